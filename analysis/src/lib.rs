@@ -1,0 +1,1 @@
+//! Draws conclusions from a profile.

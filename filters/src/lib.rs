@@ -1,0 +1,1 @@
+//! Filter files and patterns: is this function measured?.

@@ -1,0 +1,1 @@
+//! Presents a profile as tables, JSON and CSV.

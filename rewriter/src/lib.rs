@@ -1,0 +1,1 @@
+//! Reads an ELF file, plans its probes and writes the measured copy.

@@ -1,0 +1,1 @@
+//! Finds the sites in machine code and emits probed copies of functions.
