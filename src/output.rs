@@ -1,0 +1,56 @@
+//! Where words go: results to standard output, everything else to standard error.
+
+use std::fmt::Display;
+use std::io::{self, BufWriter, IsTerminal, Write};
+
+use anyhow::Context;
+use instr_report::text::printable;
+
+/// The `--format` option of every command that prints results.
+#[derive(clap::Args)]
+pub struct FormatArg {
+    /// How to print the results
+    #[arg(long, value_enum, default_value_t = Format::Table)]
+    pub format: Format,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Format {
+    Table,
+    Json,
+    Csv,
+}
+
+/// Writes results to standard output. A reader that has seen enough (`| head`) is no error.
+pub fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> anyhow::Result<()> {
+    let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
+    match write(&mut out).and_then(|()| out.flush()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        result => result.context("cannot write to standard output"),
+    }
+}
+
+/// The columns that results must fit, or `None` when they go to a pipe or a file.
+pub fn width() -> Option<usize> {
+    let stdout = io::stdout();
+    let (columns, _) = stdout.is_terminal().then(|| terminal_size::terminal_size_of(&stdout))??;
+    Some(columns.0.into())
+}
+
+pub fn note(message: impl Display) {
+    tell("", message);
+}
+
+pub fn warn(message: impl Display) {
+    tell("warning: ", message);
+}
+
+pub fn error(error: &anyhow::Error) {
+    tell("error: ", format_args!("{error:#}"));
+}
+
+fn tell(label: &str, message: impl Display) {
+    let lines: Vec<_> = message.to_string().split('\n').map(|line| printable(line).into_owned()).collect();
+    // With standard error closed there is nowhere left to complain.
+    let _ = writeln!(io::stderr(), "instr: {label}{}", lines.join("\n"));
+}
