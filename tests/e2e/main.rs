@@ -1,0 +1,87 @@
+//! End-to-end tests: each builds or finds a program, and uses `instr` on it as a user would.
+//!
+//! ```text
+//! cargo test --test e2e                        everything
+//! cargo test --test e2e -- longjmp::static     tests whose name contains the text
+//! KEEP_SANDBOX=1 cargo test --test e2e -- ...  leave each test's folder behind, and print its path
+//! ```
+//!
+//! # Programs
+//!
+//! Each file in `fixtures/programs/` becomes a test `ARCH::programs::FILE::BUILD` for each build in
+//! `programs/builds.rs`. The rewritten program runs twice, with and without the throttle. Both times it must
+//! behave as the original does, and its report must be consistent (`Report::assert_consistent`).
+//!
+//! A program's first line says what it guards. Directives follow, in `//` or `!` comments, and may be repeated:
+//!
+//! | Directive | Meaning |
+//! |---|---|
+//! | `flags: -O2` | added after the build's own flags; `gcc-flags` and `clang-flags` are for one compiler |
+//! | `arch: x86_64` | only this target |
+//! | `cc: gcc` | no Clang build (implied for Fortran) |
+//! | `link: dynamic` | no static builds |
+//! | `link: all` | also with gold, lld and mold, as a static PIE, and with packed relocations |
+//! | `exit: -9` | the exit status, negative for a signal (default 0) |
+//! | `calls: f=3 g=10` | entries to each ELF symbol, over all threads and processes |
+//! | `imports: qsort=3` | calls to each import; not checked in static builds |
+//! | `paths: main>f>g=10` | calls on the paths that end so, without the throttle; `..` is any run of frames |
+//! | `never: f>..>main` | frames that no path contains, without the throttle |
+//!
+//! A tail call is an entry and nests under its caller; a loop back to a function's first instruction and a jump to
+//! its `.cold` part are not entries. Paths start at `main`, or at the start routine of a thread or fiber, after
+//! any start-up frames of a static C library. Recursion folds into the outermost call on the path. A signal handler
+//! nests under what it interrupted. `KEEP` marks a function weak and noinline, so that no compiler inlines or clones
+//! it, or merges calls to it.
+//!
+//! # Other tests
+//!
+//! A test is a function of a [`Sandbox`] that panics to fail. A module lists its tests with `tests![..]`, and is
+//! itself listed in [`ON_EVERY_TARGET`] or [`ON_THE_HOST`]. Its sources go in `fixtures/MODULE/`.
+
+use std::process::ExitCode;
+
+use instr_testkit::{Arch, Sandbox};
+use libtest_mimic::{Arguments, Trial};
+
+/// Declares a module's `TESTS` from the names of its test functions.
+macro_rules! tests {
+    ($($test:ident),+ $(,)?) => {
+        pub const TESTS: crate::Tests = &[$((stringify!($test), $test)),+];
+    };
+}
+
+mod call_tree;
+mod programs;
+
+type Tests = &'static [(&'static str, fn(&Sandbox))];
+
+/// The architectures that programs are built for.
+const TARGETS: &[Arch] = &[Arch::X86_64];
+
+/// Modules that need only `Sandbox::compile` and `Sandbox::program`, and so also work under emulation.
+const ON_EVERY_TARGET: &[(&str, Tests)] = &[("call_tree", call_tree::TESTS)];
+
+/// Modules that need installed programs, native speed or the real kernel.
+const ON_THE_HOST: &[(&str, Tests)] = &[];
+
+fn main() -> ExitCode {
+    instr_testkit::forbid_core_dumps();
+    let mut trials = module_trials(Arch::HOST, ON_THE_HOST);
+    for &arch in TARGETS {
+        trials.extend(module_trials(arch, ON_EVERY_TARGET));
+        trials.extend(programs::trials(arch));
+    }
+    libtest_mimic::run(&Arguments::from_args(), trials).exit_code()
+}
+
+fn module_trials(arch: Arch, modules: &[(&str, Tests)]) -> Vec<Trial> {
+    let tests = modules.iter().flat_map(|(module, tests)| tests.iter().map(move |test| (module, test)));
+    tests.map(|(module, &(name, test))| trial(arch, &format!("{module}::{name}"), test)).collect()
+}
+
+fn trial(arch: Arch, name: &str, test: impl FnOnce(&Sandbox) + Send + 'static) -> Trial {
+    Trial::test(format!("{}::{name}", arch.name()), move || {
+        test(&Sandbox::new(env!("CARGO_BIN_EXE_instr"), arch));
+        Ok(())
+    })
+}

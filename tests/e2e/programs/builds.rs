@@ -1,0 +1,116 @@
+//! The ways in which each program is compiled and linked.
+
+use std::path::Path;
+
+use instr_testkit::{Arch, Sandbox};
+
+use super::directives::Directives;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Build {
+    Pie,
+    Unoptimised,
+    Static,
+    Hardened,
+    Clang,
+    Stripped,
+    Gold,
+    Lld,
+    Mold,
+    StaticPie,
+    PackedRelocations,
+}
+
+impl Build {
+    const USUAL: [Self; 6] = [Self::Pie, Self::Unoptimised, Self::Static, Self::Hardened, Self::Clang, Self::Stripped];
+    const OTHER_LINKS: [Self; 5] = [Self::Gold, Self::Lld, Self::Mold, Self::StaticPie, Self::PackedRelocations];
+
+    /// The builds that `source` has for `arch`.
+    pub fn all_of(source: &Path, directives: &Directives, arch: Arch) -> Vec<Self> {
+        if directives.arch.as_ref().is_some_and(|only| only != arch.name()) {
+            return Vec::new();
+        }
+        // The cross compilers come with neither Rust's library nor the other linkers.
+        let native = arch == Arch::HOST;
+        let applies = |build: &Self| match (build, extension(source)) {
+            (_, "rs") => native && build.rustc_flags().is_some(),
+            (Self::Clang, language) => language != "f90" && !directives.gcc_only,
+            _ => !(build.is_static() && directives.dynamic_only),
+        };
+        let other_links = Self::OTHER_LINKS.into_iter().filter(|_| directives.every_link && native);
+        Self::USUAL.into_iter().chain(other_links).filter(applies).collect()
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Pie => "pie",
+            Self::Unoptimised => "O0",
+            Self::Static => "static",
+            Self::Hardened => "hardened",
+            Self::Clang => "clang",
+            Self::Stripped => "stripped",
+            Self::Gold => "gold",
+            Self::Lld => "lld",
+            Self::Mold => "mold",
+            Self::StaticPie => "static_pie",
+            Self::PackedRelocations => "packed_relocations",
+        }
+    }
+
+    pub fn is_static(self) -> bool {
+        matches!(self, Self::Static | Self::StaticPie)
+    }
+
+    /// Leaves the symbols in, even for [`Self::Stripped`]: the test needs their addresses first.
+    pub fn compile(self, sandbox: &Sandbox, source: &Path, directives: &Directives, output: &str) {
+        let language = extension(source);
+        if language == "rs" {
+            let flags = [self.rustc_flags().expect("a build that Rust has"), &["--edition=2024"]].concat();
+            return sandbox.compile_with("rustc", source, output, &flags);
+        }
+        let compiler_flags = if self == Self::Clang { &directives.clang_flags } else { &directives.gcc_flags };
+        let declared = directives.flags.iter().chain(compiler_flags).map(String::as_str);
+        let flags: Vec<_> =
+            self.flags(sandbox.arch).iter().copied().chain(declared).chain(["-pthread", "-lm"]).collect();
+        if self == Self::Clang {
+            let compiler = if language == "cpp" { "clang++-19" } else { "clang-19" };
+            sandbox.compile_with(
+                compiler,
+                source,
+                output,
+                &[&flags[..], &["-target", &sandbox.arch.triple()]].concat(),
+            );
+        } else {
+            sandbox.compile(source, output, &flags);
+        }
+    }
+
+    fn flags(self, arch: Arch) -> &'static [&'static str] {
+        match (self, arch) {
+            (Self::Pie | Self::Stripped, _) => &["-O2", "-fPIE", "-pie"],
+            (Self::Unoptimised, _) => &["-O0", "-fno-PIE", "-no-pie"],
+            (Self::Static, _) => &["-O2", "-static"],
+            (Self::Hardened, Arch::X86_64) => &["-O2", "-fPIE", "-pie", "-fcf-protection=full"],
+            (Self::Hardened, Arch::Aarch64) => &["-O2", "-fPIE", "-pie", "-mbranch-protection=standard"],
+            (Self::Clang, _) => &["-O3", "-fuse-ld=lld"],
+            (Self::Gold, _) => &["-O2", "-fuse-ld=gold"],
+            (Self::Lld, _) => &["-O2", "-fuse-ld=lld", "-fno-PIE", "-no-pie"],
+            (Self::Mold, _) => &["-O2", "-fuse-ld=mold"],
+            (Self::StaticPie, _) => &["-O2", "-fPIE", "-static-pie"],
+            (Self::PackedRelocations, _) => &["-O2", "-fPIE", "-pie", "-Wl,-z,pack-relative-relocs"],
+        }
+    }
+
+    fn rustc_flags(self) -> Option<&'static [&'static str]> {
+        match self {
+            Self::Pie | Self::Stripped => Some(&["-O"]),
+            Self::Unoptimised => Some(&["-Crelocation-model=static"]),
+            Self::Static => Some(&["-O", "-Ctarget-feature=+crt-static"]),
+            _ => None,
+        }
+    }
+}
+
+fn extension(source: &Path) -> &str {
+    source.extension().and_then(|extension| extension.to_str()).unwrap_or_default()
+}

@@ -1,0 +1,24 @@
+//! Drives `instr` from outside, as a user does, for the end-to-end tests and the benchmarks.
+//!
+//! Everything happens in a [`Sandbox`], and file names are relative to it. A step that fails panics with the
+//! command and its output, so callers read as a list of steps:
+//!
+//! ```text
+//! sandbox.compile("programs/longjmp.c", "app", &["-O2"]);
+//! sandbox.rewrite("app", "app.inst", &["--exclude", "inner"]);
+//! sandbox.program("app.inst").env("INSTR_THROTTLE", "off").succeeds();
+//! assert_eq!(sandbox.report(".").calls("outer"), 20000);
+//! ```
+
+mod arch;
+mod elf;
+mod invariants;
+mod json;
+mod process;
+mod sandbox;
+
+pub use arch::Arch;
+pub use elf::function_addresses;
+pub use json::{CallPath, Function, Listed, Module, Process, Report, Skipped};
+pub use process::{Outcome, Run, Running, forbid_core_dumps};
+pub use sandbox::{Sandbox, fixture};

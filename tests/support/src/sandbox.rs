@@ -1,0 +1,159 @@
+//! A scratch folder, and the steps that users take in one.
+
+use std::ffi::OsStr;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+use tempfile::TempDir;
+
+use crate::{Arch, Listed, Module, Report, Run};
+
+/// The path of a file or folder under `fixtures/`.
+pub fn fixture(name: impl AsRef<Path>) -> PathBuf {
+    repository().join("fixtures").join(name)
+}
+
+pub(crate) fn repository() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).expect("this crate is in tests/support")
+}
+
+/// An empty folder in which commands start. It is removed afterwards, unless `KEEP_SANDBOX` is set.
+pub struct Sandbox {
+    folder: TempDir,
+    instr: PathBuf,
+    /// What [`Self::compile`] builds for and [`Self::program`] runs.
+    pub arch: Arch,
+}
+
+impl Sandbox {
+    /// Makes a sandbox in which to try the `instr` executable at this absolute path.
+    pub fn new(instr: impl Into<PathBuf>, arch: Arch) -> Self {
+        let mut folder = TempDir::with_prefix("sandbox-").expect("a temporary folder");
+        if std::env::var_os("KEEP_SANDBOX").is_some() {
+            folder.disable_cleanup(true);
+            eprintln!("keeping {}", folder.path().display());
+        }
+        Self { folder, instr: instr.into(), arch }
+    }
+
+    /// The absolute path of `name`.
+    pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    /// The contents of a file.
+    #[track_caller]
+    pub fn read(&self, name: &str) -> Vec<u8> {
+        fs::read(self.path(name)).unwrap_or_else(|error| panic!("cannot read {name}: {error}"))
+    }
+
+    /// Writes a file that will not be executed.
+    pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
+        fs::write(self.path(name), contents).unwrap_or_else(|error| panic!("cannot write {name}: {error}"));
+    }
+
+    /// Writes an executable file.
+    pub fn write_executable(&self, name: &str, contents: impl AsRef<[u8]>) {
+        let draft = format!("{name}.draft");
+        self.write(&draft, contents);
+        // Written by another process: a fork on another thread could inherit our descriptor ("Text file busy").
+        self.tool("install").args([&draft, name]).succeeds();
+        fs::remove_file(self.path(draft)).expect("the draft is removable");
+    }
+
+    /// Makes a folder and its parents.
+    pub fn make_folder(&self, name: &str) {
+        fs::create_dir_all(self.path(name)).unwrap_or_else(|error| panic!("cannot make {name}: {error}"));
+    }
+
+    /// The sorted names of what `folder` holds.
+    #[track_caller]
+    pub fn entries(&self, folder: impl AsRef<Path>) -> Vec<String> {
+        let folder = self.path(folder);
+        let entries = fs::read_dir(&folder).unwrap_or_else(|error| panic!("cannot list {folder:?}: {error}"));
+        let mut names: Vec<_> =
+            entries.map(|entry| entry.expect("a readable entry").file_name().to_string_lossy().into_owned()).collect();
+        names.sort();
+        names
+    }
+
+    /// The sorted names of the run folders in `folder`.
+    #[track_caller]
+    pub fn runs(&self, folder: &str) -> Vec<String> {
+        self.entries(folder).into_iter().filter(|name| name.starts_with("instr-")).collect()
+    }
+
+    /// A command that runs on the host: a name to look up in `PATH`, or an absolute path.
+    pub fn tool(&self, name: impl AsRef<OsStr>) -> Run {
+        Run::new(name, self.folder.path())
+    }
+
+    /// An `instr` command.
+    pub fn instr(&self, arguments: &[&str]) -> Run {
+        self.tool(&self.instr).args(arguments)
+    }
+
+    /// A command that runs a program built for [`Self::arch`].
+    pub fn program(&self, name: &str) -> Run {
+        self.launched(&[], name)
+    }
+
+    /// Like [`Self::program`], but started by a host command such as `["taskset", "-c", "0"]`.
+    pub fn launched(&self, launcher: &[&str], name: &str) -> Run {
+        let (emulator, program) = (self.arch.launcher(), self.path(name));
+        let launchers = launcher.iter().map(OsStr::new).chain(emulator.iter().map(OsStr::new));
+        let mut words = launchers.chain([program.as_os_str()]);
+        self.tool(words.next().expect("at least the program")).args(words)
+    }
+
+    /// Builds a C, C++ or Fortran file under `fixtures/` with GCC. The flags follow the source, so `-l` works.
+    #[track_caller]
+    pub fn compile(&self, source: impl AsRef<Path>, output: &str, flags: &[&str]) {
+        let compiler = match source.as_ref().extension().and_then(OsStr::to_str) {
+            Some("cpp") => "g++",
+            Some("f90") => "gfortran",
+            _ => "gcc",
+        };
+        self.compile_with(&self.arch.tool(compiler), source, output, flags);
+    }
+
+    /// Builds a file under `fixtures/` with a compiler of the caller's choice.
+    #[track_caller]
+    pub fn compile_with(&self, compiler: &str, source: impl AsRef<Path>, output: &str, flags: &[&str]) {
+        self.tool(compiler).arg(fixture(source)).args(flags).args(["-o", output]).succeeds();
+    }
+
+    /// Runs `instr rewrite`, which must succeed. Returns the program's summary, then those of its libraries.
+    #[track_caller]
+    pub fn rewrite(&self, input: &str, output: &str, options: &[&str]) -> Vec<Module> {
+        #[derive(Deserialize)]
+        struct Summary {
+            modules: Vec<Module>,
+        }
+        self.instr(&["rewrite", input, "-o", output]).args(options).json::<Summary>().modules
+    }
+
+    /// Builds a fixture as `app`, with `-O2 -pthread` and then `flags`, and rewrites all of it as `app.inst`.
+    #[track_caller]
+    pub fn compile_and_rewrite(&self, source: &str, flags: &[&str]) {
+        self.compile(source, "app", &[&["-O2", "-pthread"], flags].concat());
+        self.rewrite("app", "app.inst", &[]);
+    }
+
+    /// Runs `instr list`, which must succeed.
+    #[track_caller]
+    pub fn list(&self, binary: &str, options: &[&str]) -> Vec<Listed> {
+        #[derive(Deserialize)]
+        struct Listing {
+            functions: Vec<Listed>,
+        }
+        self.instr(&["list", binary]).args(options).json::<Listing>().functions
+    }
+
+    /// Runs `instr report --tree`, which must succeed, on a run's folder or on the newest run in a folder.
+    #[track_caller]
+    pub fn report(&self, profile: &str) -> Report {
+        self.instr(&["report", profile, "--tree"]).json()
+    }
+}
