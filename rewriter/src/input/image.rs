@@ -1,0 +1,82 @@
+//! The file as the loader maps it.
+
+use std::ops::Range;
+
+use object::LittleEndian as LE;
+use object::elf;
+use object::read::elf::ProgramHeader;
+
+use super::InputError;
+use super::elf::Elf;
+
+/// No machine maps anything this high, and below it sums of addresses cannot overflow.
+const ADDRESS_LIMIT: u64 = 1 << 57;
+
+/// One `PT_LOAD` segment.
+pub(super) struct Load<'a> {
+    pub memory: Range<u64>,
+    pub bytes: &'a [u8],
+    pub executable: bool,
+    pub writable: bool,
+}
+
+impl Load<'_> {
+    /// The addresses whose contents come from the file.
+    pub fn stored(&self) -> Range<u64> {
+        self.memory.start..self.memory.start + self.bytes.len() as u64
+    }
+}
+
+/// The loaded segments, sorted and disjoint.
+pub(super) struct Image<'a> {
+    pub loads: Vec<Load<'a>>,
+}
+
+impl<'a> Image<'a> {
+    pub fn parse(file: &Elf<'a>) -> Result<Self, InputError> {
+        let mut loads = Vec::new();
+        for segment in file.segments.iter().filter(|segment| segment.p_type(LE) == elf::PT_LOAD) {
+            let bytes = segment.data(LE, file.bytes).map_err(|()| InputError::Truncated("code and data"))?;
+            let memory = segment.p_vaddr(LE)..segment.p_vaddr(LE).saturating_add(segment.p_memsz(LE));
+            if memory.end > ADDRESS_LIMIT || segment.p_filesz(LE) > segment.p_memsz(LE) {
+                return Err(InputError::Corrupt("segment size"));
+            }
+            let flags = segment.p_flags(LE);
+            if !memory.is_empty() {
+                loads.push(Load {
+                    memory,
+                    bytes,
+                    executable: flags & elf::PF_X != 0,
+                    writable: flags & elf::PF_W != 0,
+                });
+            }
+        }
+        loads.sort_by_key(|load| load.memory.start);
+        if loads.is_empty() || !loads.is_sorted_by(|lower, upper| lower.memory.end <= upper.memory.start) {
+            return Err(InputError::Corrupt("layout of segments"));
+        }
+        Ok(Self { loads })
+    }
+
+    pub fn load_at(&self, address: u64) -> Option<&Load<'a>> {
+        let load = self.loads.get(self.loads.partition_point(|load| load.memory.end <= address))?;
+        load.stored().contains(&address).then_some(load)
+    }
+
+    pub fn bytes_from(&self, address: u64) -> Option<&'a [u8]> {
+        self.load_at(address).map(|load| &load.bytes[(address - load.memory.start) as usize..])
+    }
+
+    pub fn bytes_at(&self, address: u64, size: u64) -> Option<&'a [u8]> {
+        self.bytes_from(address)?.get(..usize::try_from(size).ok()?)
+    }
+
+    pub fn stored_word(&self, address: u64) -> Option<u64> {
+        self.bytes_from(address)?.first_chunk().copied().map(u64::from_le_bytes)
+    }
+}
+
+/// The one of some sorted, disjoint ranges that holds an address.
+pub(super) fn range_holding(ranges: &[Range<u64>], address: u64) -> Option<&Range<u64>> {
+    ranges.get(ranges.partition_point(|range| range.end <= address)).filter(|range| range.contains(&address))
+}
