@@ -1,0 +1,127 @@
+//! Finds room for a longer program header table.
+//!
+//! The table should follow the ELF header. Kernels before 5.18 tell a program that it is at the first segment's
+//! address plus its file offset, and GNU `strip` puts it back there whatever else is in the way.
+
+use std::ops::Range;
+
+use object::elf;
+
+use crate::headers::{FileHeader, Headers, ProgramHeader, SectionHeader};
+
+/// Where the table starts when it follows the ELF header.
+pub const TABLE_OFFSET: u64 = size_of::<FileHeader>() as u64;
+
+const DT_RELRSZ: u32 = 35;
+const DT_RELR: u32 = 36;
+
+/// The dynamic entries that point at tables which only the loader reads, with the entries that give their sizes.
+pub const LOADER_TABLES: [(u32, Option<u32>); 11] = [
+    (elf::DT_HASH, None),
+    (elf::DT_GNU_HASH, None),
+    (elf::DT_SYMTAB, None),
+    (elf::DT_VERSYM, None),
+    (elf::DT_VERDEF, None),
+    (elf::DT_VERNEED, None),
+    (elf::DT_STRTAB, Some(elf::DT_STRSZ)),
+    (elf::DT_RELA, Some(elf::DT_RELASZ)),
+    (elf::DT_REL, Some(elf::DT_RELSZ)),
+    (elf::DT_JMPREL, Some(elf::DT_PLTRELSZ)),
+    (DT_RELR, Some(DT_RELRSZ)),
+];
+
+/// The usual `vm.mmap_min_addr`: nothing can load below it.
+const LOWEST_ADDRESS: u64 = 0x1_0000;
+
+/// No loader table needs more alignment than this, so a gap of this size holds something else.
+const PADDING_LIMIT: u64 = 16;
+
+/// Where the table goes, best first.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Room {
+    /// After the ELF header, once the bytes at these file offsets have moved away.
+    Vacated(Range<u64>),
+    /// After a new ELF header, in this many bytes that go before the file and load below it. For static programs,
+    /// whose code holds the address of the relocations that are in the way.
+    Prepended(u64),
+    /// In a segment of its own at the end.
+    Appended,
+}
+
+impl Room {
+    pub fn find(original: &Headers, segment_count: usize) -> Self {
+        let table_end = TABLE_OFFSET + (segment_count * size_of::<ProgramHeader>()) as u64;
+        let Some(first) = original.loads().next().filter(|first| first.offset == 0) else {
+            return Self::Appended;
+        };
+        if table_end <= first.file_size
+            && let Some(range) = bytes_in_the_way(original, table_end).filter(|range| range.end <= first.file_size)
+        {
+            return Self::Vacated(range);
+        }
+        let size = table_end.next_multiple_of(original.page_size());
+        if original.file.kind == elf::ET_EXEC && first.address >= LOWEST_ADDRESS + size {
+            return Self::Prepended(size);
+        }
+        Self::Appended
+    }
+}
+
+/// The whole tables that start before `table_end`, or `None` if something that cannot move is there too.
+fn bytes_in_the_way(original: &Headers, table_end: u64) -> Option<Range<u64>> {
+    let mut tables = movable_tables(original);
+    tables.retain(|table| table.start >= TABLE_OFFSET && !table.is_empty());
+    tables.sort_by_key(|table| table.start);
+
+    let start = tables.first().map_or(table_end, |table| table.start.min(table_end));
+    let mut end = start;
+    let mut widest_gap = start.saturating_sub(old_table_end(original));
+    for table in &tables {
+        if table.start < end.max(table_end) {
+            widest_gap = widest_gap.max(table.start.saturating_sub(end));
+            end = end.max(table.end);
+        }
+    }
+
+    let only_tables = if original.sections.is_empty() {
+        widest_gap.max(table_end.saturating_sub(end)) < PADDING_LIMIT
+    } else {
+        let sections = original.sections.iter().filter_map(SectionHeader::file_range);
+        let is_table =
+            |range: Range<u64>| tables.iter().any(|table| table.start <= range.start && range.end <= table.end);
+        sections.filter(|range| range.start < end.max(table_end)).all(is_table)
+    };
+    only_tables.then_some(start..end)
+}
+
+/// The end of the headers at the start of the original.
+pub fn old_table_end(original: &Headers) -> u64 {
+    let follows_header = original.file.segments_offset == TABLE_OFFSET;
+    TABLE_OFFSET + if follows_header { size_of_val(original.segments.as_slice()) as u64 } else { 0 }
+}
+
+/// The file ranges of what is found only through headers and dynamic entries, never by an address in code.
+fn movable_tables(original: &Headers) -> Vec<Range<u64>> {
+    let segments = original.segments.iter();
+    let described =
+        segments.filter(|segment| matches!(segment.kind, elf::PT_INTERP | elf::PT_NOTE | elf::PT_GNU_PROPERTY));
+    let loader_tables = LOADER_TABLES.iter().filter_map(|&(tag, size_tag)| {
+        let address = original.dynamic_value(tag)?;
+        let size = match size_tag {
+            Some(size_tag) => original.dynamic_value(size_tag)?,
+            None => unstated_size(original, address)?,
+        };
+        original.file_range_of(address, size)
+    });
+    described.map(ProgramHeader::file_range).chain(loader_tables).collect()
+}
+
+fn unstated_size(original: &Headers, address: u64) -> Option<u64> {
+    if original.sections.is_empty() {
+        // Every linker puts these tables side by side, with one of a stated size last.
+        let starts = LOADER_TABLES.iter().filter_map(|&(tag, _)| original.dynamic_value(tag));
+        return starts.filter(|&start| start > address).min().map(|next| next - address);
+    }
+    let mut sections = original.sections.iter().filter(|section| section.has(elf::SHF_ALLOC) && section.size > 0);
+    sections.find(|section| section.address == address).map(|section| section.size)
+}

@@ -1,0 +1,175 @@
+//! The program header table of the output: the original's segments, and new ones above them.
+
+use std::borrow::Cow;
+use std::ops::Range;
+
+use object::elf;
+
+use super::image::Image;
+use super::{Access, OutputError};
+use crate::headers::{Headers, ProgramHeader};
+
+/// Where some bytes are, in memory and in the output file.
+#[derive(Debug, Clone, Copy)]
+pub struct Place {
+    pub address: u64,
+    pub offset: u64,
+    pub size: u64,
+}
+
+/// Bytes of the original that load at another address in the output.
+pub struct Move {
+    pub from: Range<u64>,
+    pub to: Place,
+}
+
+impl Move {
+    /// The new place of `size` bytes at `address`, if they are among those that moved.
+    pub fn apply(&self, address: u64, size: u64) -> Option<Place> {
+        self.from.contains(&address).then(|| {
+            let distance = address - self.from.start;
+            Place { address: self.to.address + distance, offset: self.to.offset + distance, size }
+        })
+    }
+}
+
+pub struct Segments {
+    table: Vec<ProgramHeader>,
+    page_size: u64,
+    /// The end of the highest segment.
+    free_address: u64,
+    /// The index and access of the newest segment, which more bytes may join.
+    open: Option<(usize, Access)>,
+}
+
+impl Segments {
+    pub fn of(original: &Headers) -> Self {
+        let free_address = original.loads().map(|load| load.address + load.memory_size).max().unwrap_or_default();
+        Self { table: original.segments.clone(), page_size: original.page_size(), free_address, open: None }
+    }
+
+    pub fn table(&self) -> &[ProgramHeader] {
+        &self.table
+    }
+
+    /// The first address on a page that no segment touches.
+    pub fn free_page(&self) -> u64 {
+        self.free_address.next_multiple_of(self.page_size)
+    }
+
+    /// Starts the first segment `size` bytes earlier in memory, for bytes that go before the whole original file.
+    pub fn grow_downwards(&mut self, size: u64) {
+        let first = self.table.iter().position(ProgramHeader::is_load);
+        for (index, segment) in self.table.iter_mut().enumerate() {
+            if segment.is_load() {
+                // Offsets and addresses now agree only modulo the page, and at fixed addresses nothing more matters.
+                segment.alignment = segment.alignment.min(self.page_size);
+            }
+            if Some(index) == first {
+                segment.address -= size;
+                segment.physical_address = segment.address;
+                segment.file_size += size;
+                segment.memory_size += size;
+            } else if segment.offset != 0 {
+                segment.offset += size;
+            }
+        }
+    }
+
+    /// Loads `bytes` at `address`, in the newest segment if that has the same access.
+    pub fn load_at<'a>(
+        &mut self,
+        image: &mut Image<'a>,
+        address: u64,
+        access: Access,
+        bytes: impl Into<Cow<'a, [u8]>>,
+    ) -> Result<Place, OutputError> {
+        if address < self.next_address(access) {
+            return Err(OutputError::Misplaced { address });
+        }
+        let index = match self.open {
+            Some((index, open_access)) if open_access == access => index,
+            _ => {
+                let offset = image.end().next_multiple_of(self.page_size) + address % self.page_size;
+                self.start(address, offset, access)
+            }
+        };
+        Ok(self.extend(index, image, address, bytes.into()))
+    }
+
+    /// The lowest address at which more bytes with this access can load.
+    pub fn next_address(&self, access: Access) -> u64 {
+        match self.open {
+            Some((_, open_access)) if open_access == access => self.free_address,
+            _ => self.free_page(),
+        }
+    }
+
+    /// Adds a segment for the program header table itself and returns its place. With `base`, the offset equals
+    /// the distance from that address, whatever hole this leaves in the file.
+    pub fn load_own_table(&mut self, image: &mut Image, base: Option<u64>) -> Place {
+        let (mut address, mut offset) = (self.free_page(), image.end().next_multiple_of(self.page_size));
+        if let Some(base) = base {
+            address = address.max(base + offset);
+            offset = address - base;
+        }
+        let index = self.start(address, offset, Access::Read);
+        self.extend(index, image, address, vec![0; size_of_val(self.table.as_slice())].into())
+    }
+
+    /// Points the segments of a kind at `place`, and says whether there was one.
+    pub fn point(&mut self, kind: u32, place: Place) -> bool {
+        let segments = self.table.iter_mut().filter(|segment| segment.kind == kind);
+        segments.map(|segment| set_place(segment, place)).count() > 0
+    }
+
+    pub fn point_or_add(&mut self, kind: u32, alignment: u64, place: Place) {
+        if !self.point(kind, place) {
+            let mut segment = ProgramHeader { kind, flags: elf::PF_R, alignment, ..Default::default() };
+            set_place(&mut segment, place);
+            self.table.push(segment);
+        }
+    }
+
+    /// Lets the segments that describe moved bytes follow them.
+    pub fn follow(&mut self, moved: &Move) {
+        for segment in self.table.iter_mut().filter(|segment| !segment.is_load() && segment.file_size > 0) {
+            if let Some(place) = moved.apply(segment.address, segment.file_size) {
+                set_place(segment, place);
+            }
+        }
+    }
+
+    /// Loaders take the extent of the image from the first and the last loadable segment, so these stay in order.
+    fn start(&mut self, address: u64, offset: u64, access: Access) -> usize {
+        let flags = match access {
+            Access::ReadWrite => elf::PF_R | elf::PF_W,
+            Access::Execute => elf::PF_R | elf::PF_X,
+            Access::Read => elf::PF_R,
+        };
+        let mut segment = ProgramHeader { kind: elf::PT_LOAD, flags, alignment: self.page_size, ..Default::default() };
+        set_place(&mut segment, Place { address, offset, size: 0 });
+        let index = self.table.iter().rposition(ProgramHeader::is_load).map_or(0, |last| last + 1);
+        self.table.insert(index, segment);
+        self.open = Some((index, access));
+        index
+    }
+
+    fn extend<'a>(&mut self, index: usize, image: &mut Image<'a>, address: u64, bytes: Cow<'a, [u8]>) -> Place {
+        let segment = &mut self.table[index];
+        let place = Place { address, offset: segment.offset + (address - segment.address), size: bytes.len() as u64 };
+        self.free_address = address + place.size;
+        segment.file_size = self.free_address - segment.address;
+        segment.memory_size = segment.file_size;
+        image.put(place.offset, bytes);
+        place
+    }
+}
+
+fn set_place(segment: &mut ProgramHeader, place: Place) {
+    segment.offset = place.offset;
+    segment.address = place.address;
+    segment.physical_address = place.address;
+    segment.file_size = place.size;
+    segment.memory_size = place.size;
+}
