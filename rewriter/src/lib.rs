@@ -1,8 +1,15 @@
 //! Reads an ELF file, plans its probes and writes the measured copy.
 
+mod destination;
+mod error;
 mod headers;
 mod input;
+mod libraries;
+mod mapped;
 mod outcome;
 mod output;
+mod request;
 
+pub use error::Error;
 pub use outcome::{FunctionStatus, LibraryAdvice, Listing, Module, Outcome, Progress, Verdict};
+pub use request::{Request, Selection};

@@ -5,7 +5,10 @@
 mod linking;
 mod records;
 
+use std::ffi::OsStr;
 use std::ops::Range;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 
 use object::elf;
 use zerocopy::FromBytes;
@@ -68,6 +71,22 @@ impl<'a> Headers<'a> {
 
     pub fn dynamic_strings(&self) -> Option<&'a [u8]> {
         self.loaded(self.dynamic_value(elf::DT_STRTAB)?, self.dynamic_value(elf::DT_STRSZ)?)
+    }
+
+    /// The path of the dynamic loader.
+    pub fn interpreter(&self) -> Option<&'a Path> {
+        let path = self.bytes.get(indices(self.segment(elf::PT_INTERP)?.file_range()))?;
+        Some(Path::new(OsStr::from_bytes(string_at(path, 0)?)))
+    }
+
+    pub fn code_bytes(&self) -> u64 {
+        // Some linkers put read-only data in the executable segment, so sections say it better.
+        if self.sections.is_empty() {
+            self.loads().filter(|load| load.flags & elf::PF_X != 0).map(|load| load.file_size).sum()
+        } else {
+            let code = self.sections.iter().filter(|section| section.has(elf::SHF_EXECINSTR));
+            code.map(|section| self.contents(section).len() as u64).sum()
+        }
     }
 
     /// Where in the file the `size` bytes that load at `address` are.
