@@ -9,6 +9,7 @@ mod mapped;
 mod outcome;
 mod output;
 mod request;
+mod unwind;
 
 pub use error::Error;
 pub use outcome::{FunctionStatus, LibraryAdvice, Listing, Module, Outcome, Progress, Verdict};

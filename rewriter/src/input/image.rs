@@ -13,6 +13,7 @@ use super::elf::Elf;
 const ADDRESS_LIMIT: u64 = 1 << 57;
 
 /// One `PT_LOAD` segment.
+#[derive(Clone)]
 pub(super) struct Load<'a> {
     pub memory: Range<u64>,
     pub bytes: &'a [u8],
@@ -28,12 +29,13 @@ impl Load<'_> {
 }
 
 /// The loaded segments, sorted and disjoint.
-pub(super) struct Image<'a> {
-    pub loads: Vec<Load<'a>>,
+#[derive(Clone)]
+pub struct Image<'a> {
+    pub(super) loads: Vec<Load<'a>>,
 }
 
 impl<'a> Image<'a> {
-    pub fn parse(file: &Elf<'a>) -> Result<Self, InputError> {
+    pub(super) fn parse(file: &Elf<'a>) -> Result<Self, InputError> {
         let mut loads = Vec::new();
         for segment in file.segments.iter().filter(|segment| segment.p_type(LE) == elf::PT_LOAD) {
             let bytes = segment.data(LE, file.bytes).map_err(|()| InputError::Truncated("code and data"))?;
@@ -58,20 +60,26 @@ impl<'a> Image<'a> {
         Ok(Self { loads })
     }
 
-    pub fn load_at(&self, address: u64) -> Option<&Load<'a>> {
+    pub(super) fn load_at(&self, address: u64) -> Option<&Load<'a>> {
         let load = self.loads.get(self.loads.partition_point(|load| load.memory.end <= address))?;
         load.stored().contains(&address).then_some(load)
     }
 
+    /// Whether an address is in an executable segment.
+    pub fn is_executable(&self, address: u64) -> bool {
+        self.load_at(address).is_some_and(|load| load.executable)
+    }
+
+    /// The bytes from an address to the end of what the file holds of its segment.
     pub fn bytes_from(&self, address: u64) -> Option<&'a [u8]> {
         self.load_at(address).map(|load| &load.bytes[(address - load.memory.start) as usize..])
     }
 
-    pub fn bytes_at(&self, address: u64, size: u64) -> Option<&'a [u8]> {
+    pub(super) fn bytes_at(&self, address: u64, size: u64) -> Option<&'a [u8]> {
         self.bytes_from(address)?.get(..usize::try_from(size).ok()?)
     }
 
-    pub fn stored_word(&self, address: u64) -> Option<u64> {
+    pub(super) fn stored_word(&self, address: u64) -> Option<u64> {
         self.bytes_from(address)?.first_chunk().copied().map(u64::from_le_bytes)
     }
 }

@@ -28,7 +28,8 @@ use rustc_hash::FxHashMap;
 use self::dynamic::Dynamic;
 use self::elf::{Elf, is_executable, section_range};
 pub use self::error::InputError;
-use self::image::{Image, range_holding};
+pub use self::image::Image;
+use self::image::range_holding;
 pub use self::relocations::Slot;
 use self::relocations::{Relocations, Words};
 pub use self::sources::Source;
@@ -86,8 +87,9 @@ pub struct Binary<'a> {
     pub code_pointers: Vec<u64>,
     /// The addresses in `code` that the kernel, the loader or the start-up code enters; sorted.
     pub entry_points: Vec<u64>,
+    /// The loaded segments.
+    pub image: Image<'a>,
     file: Elf<'a>,
-    image: Image<'a>,
     relative: Words,
     debug_file: Option<Mmap>,
 }
@@ -220,7 +222,7 @@ fn executable_ranges(file: &Elf, image: &Image, plt: bool) -> Result<Vec<Range<u
     if !ranges.iter().all(is_loaded) || !ranges.is_sorted_by(|lower, upper| lower.end <= upper.start) {
         return Err(InputError::Corrupt("layout of code sections"));
     }
-    ranges.retain(|range| image.load_at(range.start).is_some_and(|load| load.executable));
+    ranges.retain(|range| image.is_executable(range.start));
     Ok(ranges)
 }
 
