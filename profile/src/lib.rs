@@ -1,5 +1,11 @@
 //! Reads a profile folder into one model of processes, threads and call paths.
 
+mod locate;
 mod model;
+#[cfg(any(test, feature = "sketch"))]
+pub mod sketch;
+mod totals;
 
+pub use locate::{LocateError, Located, locate, runs_in};
 pub use model::*;
+pub use totals::{Part, Scope, ScopeError, Totals, list_numbers};

@@ -2,4 +2,17 @@
 
 pub mod csv;
 pub mod json;
+pub mod table;
 pub mod text;
+pub mod units;
+
+mod cells;
+#[cfg(test)]
+mod fixtures;
+mod flat;
+mod records;
+mod report;
+mod summary;
+mod tree;
+
+pub use report::{Options, Report, Rows, Sort};

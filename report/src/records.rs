@@ -1,0 +1,161 @@
+//! The report for scripts: JSON and CSV, written a record at a time.
+
+use std::io::{self, Write};
+use std::iter::successors;
+
+use instr_profile::{CallPath, Ending, FunctionCost, Process};
+use serde::Serialize;
+
+use crate::json::{self, Stream};
+use crate::{Report, csv, summary, tree};
+
+#[derive(Serialize)]
+struct Document<Functions, Paths, Processes> {
+    profile: String,
+    wall_ns: u64,
+    time_ns: u64,
+    overhead_ns: u64,
+    slowdown: f64,
+    gaps: Vec<String>,
+    functions: Functions,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    paths: Option<Paths>,
+    processes: Processes,
+    messages: [(); 0],
+}
+
+#[derive(Serialize)]
+struct FunctionRecord<'a> {
+    name: &'a str,
+    symbol: Option<&'a str>,
+    module: &'a str,
+    address: Option<u64>,
+    file: Option<&'a str>,
+    line: Option<u32>,
+    calls: u64,
+    inclusive_ns: u64,
+    self_ns: u64,
+    estimated: bool,
+    calls_are_lower_bound: bool,
+    timed_calls: u64,
+    overhead_ns: u64,
+    events: NoEvents,
+}
+
+#[derive(Serialize)]
+struct NoEvents {}
+
+#[derive(Serialize)]
+struct PathRecord<'a> {
+    path: Vec<&'a str>,
+    calls: u64,
+    inclusive_ns: u64,
+    self_ns: u64,
+    estimated: bool,
+}
+
+#[derive(Serialize)]
+struct ProcessRecord<'a> {
+    pid: u32,
+    rank: Option<u32>,
+    host: &'a str,
+    program: &'a str,
+    threads: usize,
+    thread_ids: Vec<u32>,
+    finished: bool,
+    running: bool,
+    wall_ns: u64,
+}
+
+pub(crate) fn write_json(out: &mut dyn Write, report: &Report) -> io::Result<()> {
+    let totals = report.totals;
+    let tree = report.options.tree.then(|| totals.call_tree());
+    let document = Document {
+        profile: totals.profile.folder.display().to_string(),
+        wall_ns: totals.wall_ns,
+        time_ns: totals.time_ns,
+        overhead_ns: totals.overhead_ns,
+        slowdown: totals.slowdown(),
+        gaps: summary::gaps(totals),
+        functions: Stream(|| function_records(report)),
+        paths: tree.as_deref().map(|paths| Stream(move || path_records(report, paths))),
+        processes: Stream(|| totals.parts.iter().map(|part| process_record(part.process))),
+        messages: [],
+    };
+    json::write(out, &document)
+}
+
+pub(crate) fn write_functions_csv(out: &mut dyn Write, report: &Report) -> io::Result<()> {
+    let header = "name,symbol,module,address,file,line,calls,inclusive_ns,self_ns,estimated,\
+                  calls_are_lower_bound,timed_calls,overhead_ns";
+    let rows = function_records(report).map(|record| {
+        let names = (csv::text(record.name), record.symbol.map(csv::text), csv::text(record.module));
+        let place = (record.address, record.file.map(csv::text), record.line);
+        let cost = (record.calls, record.inclusive_ns, record.self_ns, record.estimated);
+        (names, place, cost, record.calls_are_lower_bound, record.timed_calls, record.overhead_ns)
+    });
+    csv::write(out, &header.split(',').collect::<Vec<_>>(), rows)
+}
+
+pub(crate) fn write_paths_csv(out: &mut dyn Write, report: &Report) -> io::Result<()> {
+    let paths = report.totals.call_tree();
+    let rows = path_records(report, &paths).map(|record| {
+        let path = csv::text(&record.path.join(";")).into_owned();
+        (path, record.calls, record.inclusive_ns, record.self_ns, record.estimated)
+    });
+    csv::write(out, &["path", "calls", "inclusive_ns", "self_ns", "estimated"], rows)
+}
+
+fn function_records<'a>(report: &Report<'a>) -> impl Iterator<Item = FunctionRecord<'a>> {
+    let record = |entry: &FunctionCost| {
+        let function = &report.totals.profile.functions[entry.function.0];
+        FunctionRecord {
+            name: &function.name,
+            symbol: function.symbol.as_deref(),
+            module: &function.module,
+            address: function.address,
+            file: function.file.as_deref(),
+            line: function.line,
+            calls: entry.cost.calls,
+            inclusive_ns: entry.cost.inclusive_ns,
+            self_ns: entry.cost.self_ns,
+            estimated: entry.cost.estimated,
+            calls_are_lower_bound: function.calls_are_lower_bound,
+            timed_calls: entry.timed_calls,
+            overhead_ns: entry.overhead_ns,
+            events: NoEvents {},
+        }
+    };
+    report.sorted_functions().into_iter().take(report.options.rows.limit(usize::MAX)).map(record)
+}
+
+fn path_records<'a>(report: &Report<'a>, paths: &[CallPath]) -> impl Iterator<Item = PathRecord<'a>> {
+    tree::walk(report, paths, report.options.rows.limit(usize::MAX)).into_iter().map(|visit| {
+        let leaf = &paths[visit.index];
+        let upwards = successors(Some(leaf), |path| path.parent.map(|parent| &paths[parent]));
+        let mut path: Vec<_> = upwards.map(|path| report.name(path.function)).collect();
+        path.reverse();
+        let cost = leaf.cost;
+        PathRecord {
+            path,
+            calls: cost.calls,
+            inclusive_ns: cost.inclusive_ns,
+            self_ns: cost.self_ns,
+            estimated: cost.estimated,
+        }
+    })
+}
+
+fn process_record(process: &Process) -> ProcessRecord<'_> {
+    ProcessRecord {
+        pid: process.pid,
+        rank: process.rank,
+        host: &process.host,
+        program: &process.program,
+        threads: process.threads.len(),
+        thread_ids: process.threads.iter().map(|thread| thread.tid).collect(),
+        finished: process.ending == Ending::Finished,
+        running: process.ending == Ending::Running,
+        wall_ns: process.wall_ns,
+    }
+}

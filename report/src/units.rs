@@ -1,0 +1,73 @@
+//! Numbers as people read them.
+
+/// A time to three significant digits, such as `12.3 ms`.
+pub fn duration(nanoseconds: u64) -> String {
+    let (scale, unit) = match nanoseconds {
+        0..1_000 => return format!("{nanoseconds} ns"),
+        1_000..999_500 => (1e3, "µs"),
+        999_500..999_500_000 => (1e6, "ms"),
+        _ => (1e9, "s"),
+    };
+    let value = nanoseconds as f64 / scale;
+    let decimals = usize::from(value < 99.95) + usize::from(value < 9.995);
+    format!("{value:.decimals$} {unit}")
+}
+
+/// The mean time of a call; a dash when there was none, as for a frame that a forked child inherited.
+pub fn per_call(nanoseconds: u64, calls: u64) -> String {
+    nanoseconds.checked_div(calls).map_or_else(|| "-".into(), duration)
+}
+
+/// A count with its thousands set apart.
+pub fn count(number: u64) -> String {
+    let mut digits = number.to_string();
+    for at in (1..digits.len()).rev().skip(2).step_by(3) {
+        digits.insert(at, ',');
+    }
+    digits
+}
+
+/// A count and its noun, such as `1 process` or `4 processes`.
+pub fn counted(number: usize, noun: &str) -> String {
+    let ending = match number {
+        1 => "",
+        _ if noun.ends_with('s') => "es",
+        _ => "s",
+    };
+    format!("{} {noun}{ending}", count(number as u64))
+}
+
+/// A fraction as a percentage.
+pub fn percent(fraction: f64) -> String {
+    format!("{:.1}%", fraction * 100.0)
+}
+
+/// `part` as a percentage of `whole`.
+pub fn share(part: u64, whole: u64) -> String {
+    percent(part as f64 / whole.max(1) as f64)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn durations_keep_three_digits_across_every_boundary() {
+        let spelled = [0, 999, 1_000, 9_996, 99_960, 999_499, 999_500, 999_999_999, 7_200_000_000_000].map(duration);
+        assert_eq!(
+            spelled,
+            ["0 ns", "999 ns", "1.00 µs", "10.0 µs", "100 µs", "999 µs", "1.00 ms", "1.00 s", "7200 s"]
+        );
+    }
+
+    #[test]
+    fn counts_are_grouped_and_nouns_agree() {
+        assert_eq!([0, 999, 1_000, 123_456, 1_234_567].map(count), ["0", "999", "1,000", "123,456", "1,234,567"]);
+        assert_eq!([counted(1, "process"), counted(2, "process")], ["1 process", "2 processes"]);
+    }
+
+    #[test]
+    fn nothing_divides_by_zero() {
+        assert_eq!([share(0, 0), per_call(5, 0)], ["0.0%", "-"]);
+    }
+}
