@@ -37,7 +37,6 @@ const LOWEST_ADDRESS: u64 = 0x1_0000;
 const PADDING_LIMIT: u64 = 16;
 
 /// Where the table goes, best first.
-#[derive(Debug, PartialEq, Eq)]
 pub enum Room {
     /// After the ELF header, once the bytes at these file offsets have moved away.
     Vacated(Range<u64>),
@@ -49,21 +48,17 @@ pub enum Room {
 }
 
 impl Room {
-    pub fn find(original: &Headers, segment_count: usize) -> Self {
+    /// Room for this many headers at the start of the file, if it can be made.
+    pub fn at_start(original: &Headers, segment_count: usize) -> Option<Self> {
         let table_end = TABLE_OFFSET + (segment_count * size_of::<ProgramHeader>()) as u64;
-        let Some(first) = original.loads().next().filter(|first| first.offset == 0) else {
-            return Self::Appended;
-        };
-        if table_end <= first.file_size
-            && let Some(range) = bytes_in_the_way(original, table_end).filter(|range| range.end <= first.file_size)
+        let first = original.loads().next().filter(|first| first.offset == 0)?;
+        if let Some(range) = bytes_in_the_way(original, table_end)
+            && table_end.max(range.end) <= first.file_size
         {
-            return Self::Vacated(range);
+            return Some(Self::Vacated(range));
         }
         let size = table_end.next_multiple_of(original.page_size());
-        if original.file.kind == elf::ET_EXEC && first.address >= LOWEST_ADDRESS + size {
-            return Self::Prepended(size);
-        }
-        Self::Appended
+        (original.file.kind == elf::ET_EXEC && first.address >= LOWEST_ADDRESS + size).then_some(Self::Prepended(size))
     }
 }
 

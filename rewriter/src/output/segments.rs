@@ -40,12 +40,20 @@ pub struct Segments {
     free_address: u64,
     /// The index and access of the newest segment, which more bytes may join.
     open: Option<(usize, Access)>,
+    /// Whether read-only bytes join the code before them, to save a header.
+    is_thrifty: bool,
 }
 
 impl Segments {
     pub fn of(original: &Headers) -> Self {
         let free_address = original.loads().map(|load| load.address + load.memory_size).max().unwrap_or_default();
-        Self { table: original.segments.clone(), page_size: original.page_size(), free_address, open: None }
+        Self {
+            table: original.segments.clone(),
+            page_size: original.page_size(),
+            free_address,
+            open: None,
+            is_thrifty: false,
+        }
     }
 
     pub fn table(&self) -> &[ProgramHeader] {
@@ -76,6 +84,17 @@ impl Segments {
         }
     }
 
+    /// Does with fewer headers: one for the new code and read-only data, and none for the last `notes` note segments.
+    /// Loaders need no notes but the properties, which have a segment of their own, and tools read the sections.
+    pub fn economise(&mut self, notes: usize) {
+        self.is_thrifty = true;
+        for _ in 0..notes {
+            if let Some(index) = self.table.iter().rposition(|segment| segment.kind == elf::PT_NOTE) {
+                self.table.remove(index);
+            }
+        }
+    }
+
     /// Loads `bytes` at `address`, in the newest segment if that has the same access.
     pub fn load_at<'a>(
         &mut self,
@@ -87,22 +106,16 @@ impl Segments {
         if address < self.next_address(access) {
             return Err(OutputError::Misplaced { address });
         }
-        let index = match self.open {
-            Some((index, open_access)) if open_access == access => index,
-            _ => {
-                let offset = image.end().next_multiple_of(self.page_size) + address % self.page_size;
-                self.start(address, offset, access)
-            }
-        };
+        let index = self.joinable(access).unwrap_or_else(|| {
+            let offset = image.end().next_multiple_of(self.page_size) + address % self.page_size;
+            self.start(address, offset, access)
+        });
         Ok(self.extend(index, image, address, bytes.into()))
     }
 
     /// The lowest address at which more bytes with this access can load.
     pub fn next_address(&self, access: Access) -> u64 {
-        match self.open {
-            Some((_, open_access)) if open_access == access => self.free_address,
-            _ => self.free_page(),
-        }
+        if self.joinable(access).is_some() { self.free_address } else { self.free_page() }
     }
 
     /// Adds a segment for the program header table itself and returns its place. With `base`, the offset equals
@@ -138,6 +151,12 @@ impl Segments {
                 set_place(segment, place);
             }
         }
+    }
+
+    /// The index of the newest segment, if bytes with this access can join it.
+    fn joinable(&self, access: Access) -> Option<usize> {
+        let (index, open) = self.open?;
+        (open == access || (self.is_thrifty && (open, access) == (Access::Execute, Access::Read))).then_some(index)
     }
 
     /// Loaders take the extent of the image from the first and the last loadable segment, so these stay in order.

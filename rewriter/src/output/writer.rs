@@ -26,14 +26,15 @@ pub fn assemble<'a>(
     linking: &Linking,
 ) -> Result<Image<'a>, OutputError> {
     let mut dynamic = Dynamic::edit(original, additions, linking)?;
-    let room = Room::find(original, original.segments.len() + most_new_segments(original, additions, dynamic.as_ref()));
+    let mut segments = Segments::of(original);
+    let room = make_room(original, &mut segments, additions, dynamic.as_ref());
     let loaded = patched_copy(original, additions)?;
     let displaced = match &room {
         Room::Vacated(range) if !range.is_empty() => Some((range.start, loaded[indices(range.clone())].to_vec())),
         _ => None,
     };
 
-    let mut writer = Writer::start(original, &room, loaded);
+    let mut writer = Writer::start(original, segments, &room, loaded);
     writer.add_sections(additions)?;
     let moved = displaced.map(|(offset, bytes)| writer.move_tables(offset, bytes)).transpose()?;
     if let Some(dynamic) = &mut dynamic {
@@ -43,13 +44,29 @@ pub fn assemble<'a>(
     writer.finish(additions, table)
 }
 
-fn most_new_segments(original: &Headers, additions: &Additions, dynamic: Option<&Dynamic>) -> usize {
-    let mut accesses: Vec<Access> = additions.sections.iter().map(|section| section.access).collect();
-    accesses.push(Access::Read);
-    accesses.extend(dynamic.filter(|dynamic| !dynamic.fits()).map(|_| Access::ReadWrite));
-    accesses.dedup();
+/// Decides where the program headers go, and gives some of them up if only then they fit at the start.
+fn make_room(original: &Headers, segments: &mut Segments, additions: &Additions, dynamic: Option<&Dynamic>) -> Room {
+    let mut loads: Vec<Access> = additions.sections.iter().map(|section| section.access).collect();
+    loads.push(Access::Read);
+    loads.extend(dynamic.filter(|dynamic| !dynamic.fits()).map(|_| Access::ReadWrite));
+    loads.dedup();
     let has_unwind_index = additions.sections.iter().any(|section| section.name == UNWIND_INDEX);
-    accesses.len() + usize::from(has_unwind_index && original.segment(elf::PT_GNU_EH_FRAME).is_none())
+    let adds_unwind_segment = has_unwind_index && original.segment(elf::PT_GNU_EH_FRAME).is_none();
+    let count = original.segments.len() + loads.len() + usize::from(adds_unwind_segment);
+    if let Some(room) = Room::at_start(original, count) {
+        return room;
+    }
+
+    // GNU ld's `--rosegment`, the default on Fedora, leaves only a note or two between the headers and the code.
+    let joined = loads.windows(2).filter(|pair| pair == &[Access::Execute, Access::Read]).count();
+    let notes = original.segments.iter().filter(|segment| segment.kind == elf::PT_NOTE).count();
+    for dropped in 0..=notes {
+        if let Some(room) = Room::at_start(original, count - joined - dropped) {
+            segments.economise(dropped);
+            return room;
+        }
+    }
+    Room::Appended
 }
 
 /// The original up to the end of its last segment, patched. Debug information beyond that is never copied.
@@ -79,8 +96,7 @@ struct Writer<'a, 'h> {
 }
 
 impl<'a, 'h> Writer<'a, 'h> {
-    fn start(original: &'h Headers<'a>, room: &Room, loaded: Vec<u8>) -> Self {
-        let mut segments = Segments::of(original);
+    fn start(original: &'h Headers<'a>, mut segments: Segments, room: &Room, loaded: Vec<u8>) -> Self {
         let mut shift = 0;
         if let Room::Prepended(size) = *room {
             segments.grow_downwards(size);
