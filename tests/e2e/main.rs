@@ -50,8 +50,15 @@ macro_rules! tests {
     };
 }
 
+mod accuracy;
+mod bad_input;
 mod call_tree;
+mod debugging;
+mod filters;
+mod mpi_launches;
 mod programs;
+mod real_programs;
+mod run_folders;
 
 type Tests = &'static [(&'static str, fn(&Sandbox))];
 
@@ -59,10 +66,17 @@ type Tests = &'static [(&'static str, fn(&Sandbox))];
 const TARGETS: &[Arch] = &[Arch::X86_64];
 
 /// Modules that need only `Sandbox::compile` and `Sandbox::program`, and so also work under emulation.
-const ON_EVERY_TARGET: &[(&str, Tests)] = &[("call_tree", call_tree::TESTS)];
+const ON_EVERY_TARGET: &[(&str, Tests)] = &[("call_tree", call_tree::TESTS), ("filters", filters::TESTS)];
 
 /// Modules that need installed programs, native speed or the real kernel.
-const ON_THE_HOST: &[(&str, Tests)] = &[];
+const ON_THE_HOST: &[(&str, Tests)] = &[
+    ("accuracy", accuracy::TESTS),
+    ("bad_input", bad_input::TESTS),
+    ("debugging", debugging::TESTS),
+    ("mpi_launches", mpi_launches::TESTS),
+    ("real_programs", real_programs::TESTS),
+    ("run_folders", run_folders::TESTS),
+];
 
 fn main() -> ExitCode {
     instr_testkit::forbid_core_dumps();

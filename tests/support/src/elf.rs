@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::path::Path;
 
 use object::read::elf::ElfFile64;
-use object::{Endianness, Object, ObjectSymbol, SymbolKind};
+use object::{Endianness, Object, ObjectSection, ObjectSymbol, SymbolKind};
 
 /// The address of each function in the symbol table of `binary`, by symbol.
 pub fn function_addresses(binary: &Path) -> HashMap<String, u64> {
@@ -14,4 +14,32 @@ pub fn function_addresses(binary: &Path) -> HashMap<String, u64> {
         .filter(|symbol| symbol.kind() == SymbolKind::Text && !symbol.is_undefined())
         .map(|symbol| (symbol.name().expect("symbols are UTF-8").to_owned(), symbol.address()))
         .collect()
+}
+
+/// The `.text` section of an ELF file.
+pub struct Code {
+    address: u64,
+    file_offset: u64,
+    bytes: Vec<u8>,
+}
+
+impl Code {
+    /// Reads the code of `binary`.
+    pub fn read(binary: &Path) -> Self {
+        let bytes = std::fs::read(binary).expect("the binary is readable");
+        let file = ElfFile64::<Endianness>::parse(&*bytes).expect("the binary is 64-bit ELF");
+        let text = file.section_by_name(".text").expect("the binary has a .text section");
+        let (file_offset, _) = text.file_range().expect(".text is in the file");
+        Self { address: text.address(), file_offset, bytes: text.data().expect(".text is readable").to_vec() }
+    }
+
+    /// The code from `address` on, if that lies in the section.
+    pub fn at(&self, address: u64) -> Option<&[u8]> {
+        self.bytes.get(address.checked_sub(self.address)? as usize..).filter(|rest| !rest.is_empty())
+    }
+
+    /// The address of the byte at `file_offset`, which must be in the same segment as the section.
+    pub fn address_of(&self, file_offset: u64) -> u64 {
+        file_offset.wrapping_sub(self.file_offset).wrapping_add(self.address)
+    }
 }

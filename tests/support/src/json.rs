@@ -19,6 +19,14 @@ pub struct Module {
     pub skipped: Vec<Skipped>,
 }
 
+impl Module {
+    /// Whether `function` is defined in this file. A report may call the file by either of its names.
+    pub fn defines(&self, function: &Function) -> bool {
+        let is_named = |path: &String| path.rsplit('/').next() == function.module.as_deref();
+        function.address.is_some() && (is_named(&self.input) || is_named(&self.output))
+    }
+}
+
 /// A function that `instr rewrite` could not measure.
 #[derive(Debug, Deserialize)]
 pub struct Skipped {
@@ -46,6 +54,8 @@ pub struct Listed {
 /// The result of `instr report`.
 #[derive(Debug, Deserialize)]
 pub struct Report {
+    /// The report's own estimate of the time that measuring added, as a fraction of the original's.
+    pub slowdown: f64,
     /// Sums over all threads and processes.
     pub functions: Vec<Function>,
     /// The call tree; empty without `--tree`.

@@ -11,14 +11,21 @@
 //! ```
 
 mod arch;
+mod callgrind;
+mod counts;
 mod elf;
+mod installed;
 mod invariants;
 mod json;
 mod process;
 mod sandbox;
+mod workloads;
 
 pub use arch::Arch;
-pub use elf::function_addresses;
+pub use counts::CountComparison;
+pub use elf::{Code, function_addresses};
+pub use installed::{Installed, Job, Variant};
 pub use json::{CallPath, Function, Listed, Module, Process, Report, Skipped};
 pub use process::{Outcome, Run, Running, forbid_core_dumps};
-pub use sandbox::{Sandbox, fixture};
+pub use sandbox::{Sandbox, fixture, repository};
+pub use workloads::{LOCAL_MPI, Size, WORKLOADS, Workload};

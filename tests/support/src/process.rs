@@ -227,6 +227,15 @@ impl Outcome {
         self
     }
 
+    /// Requires the status and output of `original`, and exactly one more line on standard error.
+    #[track_caller]
+    pub fn expect_one_complaint_more_than(self, original: &Self) -> Self {
+        let one_more = self.stderr.lines().count() == original.stderr.lines().count() + 1;
+        let same = self.status == original.status && self.stdout == original.stdout;
+        assert!(same && one_more, "expected one complaint and no other change: {self}\nwhereas {original}");
+        self
+    }
+
     /// Parses standard output as JSON.
     #[track_caller]
     pub fn json<T: DeserializeOwned>(&self) -> T {

@@ -14,7 +14,8 @@ pub fn fixture(name: impl AsRef<Path>) -> PathBuf {
     repository().join("fixtures").join(name)
 }
 
-pub(crate) fn repository() -> &'static Path {
+/// The top of the source tree.
+pub fn repository() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).expect("this crate is in tests/support")
 }
 
@@ -122,6 +123,12 @@ impl Sandbox {
     #[track_caller]
     pub fn compile_with(&self, compiler: &str, source: impl AsRef<Path>, output: &str, flags: &[&str]) {
         self.tool(compiler).arg(fixture(source)).args(flags).args(["-o", output]).succeeds();
+    }
+
+    /// Builds a launcher under which `perf_event_open` fails, as it does in many containers, and gives its path.
+    pub fn perf_denier(&self) -> String {
+        self.compile_with("gcc", "accuracy/deny_perf.c", "deny_perf", &[]);
+        self.path("deny_perf").to_string_lossy().into_owned()
     }
 
     /// Runs `instr rewrite`, which must succeed. Returns the program's summary, then those of its libraries.

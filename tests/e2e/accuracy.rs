@@ -1,0 +1,141 @@
+//! Time lands on the right function and path when only some calls are timed, with perf events and without.
+
+use instr_testkit::{Report, Sandbox};
+use serde::Deserialize;
+
+tests![
+    short_then_slow,
+    short_then_slow_without_perf,
+    cheap_and_dear_callers,
+    cheap_and_dear_callers_without_perf,
+    every_64th_call_long,
+    every_64th_call_long_without_perf,
+    blocking_call_among_fast_ones,
+    blocking_call_among_fast_ones_without_perf,
+    wrapper_of_a_rare_long_callee,
+    wrapper_of_a_rare_long_callee_without_perf,
+    only_throttled_functions_are_marked_as_estimates,
+];
+
+/// As a share of the run. Wide enough for a loaded machine; blaming the wrong function is off by about a half.
+const MARGIN: f64 = 0.2;
+
+/// A pattern in `fixtures/accuracy/hard_cases.c`.
+struct Case {
+    argument: &'static str,
+    /// The path that holds the long calls. Its last function has their self time.
+    long_calls: &'static [&'static str],
+    hot_function: &'static str,
+    hot_calls: u64,
+}
+
+const SHORT_THEN_SLOW: Case = Case {
+    argument: "short_then_slow",
+    long_calls: &["short_then_slow", "work"],
+    hot_function: "work",
+    hot_calls: 1_000_020,
+};
+const CHEAP_AND_DEAR: Case = Case {
+    argument: "cheap_and_dear",
+    long_calls: &["dear_caller", "work"],
+    hot_function: "work",
+    hot_calls: 1_000_020,
+};
+const EVERY_64TH: Case =
+    Case { argument: "every_64th", long_calls: &["every_64th", "work"], hot_function: "work", hot_calls: 640_000 };
+const BLOCKING: Case = Case {
+    argument: "blocking",
+    long_calls: &["blocking", "fetch", "nanosleep"],
+    hot_function: "fetch",
+    hot_calls: 1_000_020,
+};
+const RARE_CALLEE: Case = Case {
+    argument: "rare_callee",
+    long_calls: &["rare_callee", "wrapper", "refill"],
+    hot_function: "wrapper",
+    hot_calls: 1_000_020,
+};
+
+/// What the program timed for itself, in the same run.
+#[derive(Deserialize)]
+struct Truth {
+    long_calls_ns: u64,
+    ballast_ns: u64,
+    total_ns: u64,
+}
+
+fn measure(sandbox: &Sandbox, launcher: &[&str], case: &Case) -> (Truth, Report) {
+    sandbox.compile_and_rewrite("accuracy/hard_cases.c", &[]);
+    let outcome = sandbox.launched(launcher, "app.inst").arg(case.argument).succeeds();
+    let report = sandbox.report(".");
+    report.assert_consistent(outcome.wall);
+    (outcome.json(), report)
+}
+
+fn verify(sandbox: &Sandbox, launcher: &[&str], case: &Case) {
+    let (truth, report) = measure(sandbox, launcher, case);
+    let assert_near = |what: &str, found_ns: u64, true_ns: u64| {
+        let (found, expected) = (found_ns as f64 / truth.total_ns as f64, true_ns as f64 / truth.total_ns as f64);
+        assert!((found - expected).abs() <= MARGIN, "{what} is {found:.2} of the run, not {expected:.2}\n{report:#?}");
+    };
+    assert_eq!(report.calls(case.hot_function), case.hot_calls);
+    assert_near("the sum of self times", report.total_ns(), truth.total_ns);
+    assert_near("ballast's self time", report.function("ballast").self_ns, truth.ballast_ns);
+    assert_near("the long calls' self time", report.path(case.long_calls).self_ns, truth.long_calls_ns);
+    for depth in 1..=case.long_calls.len() {
+        let path = &case.long_calls[..depth];
+        assert_near(&format!("the inclusive time of {path:?}"), report.path(path).inclusive_ns, truth.long_calls_ns);
+    }
+}
+
+fn verify_without_perf(sandbox: &Sandbox, case: &Case) {
+    verify(sandbox, &[&sandbox.perf_denier()], case);
+}
+
+fn short_then_slow(sandbox: &Sandbox) {
+    verify(sandbox, &[], &SHORT_THEN_SLOW);
+}
+
+fn short_then_slow_without_perf(sandbox: &Sandbox) {
+    verify_without_perf(sandbox, &SHORT_THEN_SLOW);
+}
+
+fn cheap_and_dear_callers(sandbox: &Sandbox) {
+    verify(sandbox, &[], &CHEAP_AND_DEAR);
+}
+
+fn cheap_and_dear_callers_without_perf(sandbox: &Sandbox) {
+    verify_without_perf(sandbox, &CHEAP_AND_DEAR);
+}
+
+fn every_64th_call_long(sandbox: &Sandbox) {
+    verify(sandbox, &[], &EVERY_64TH);
+}
+
+fn every_64th_call_long_without_perf(sandbox: &Sandbox) {
+    verify_without_perf(sandbox, &EVERY_64TH);
+}
+
+fn blocking_call_among_fast_ones(sandbox: &Sandbox) {
+    verify(sandbox, &[], &BLOCKING);
+}
+
+fn blocking_call_among_fast_ones_without_perf(sandbox: &Sandbox) {
+    verify_without_perf(sandbox, &BLOCKING);
+}
+
+fn wrapper_of_a_rare_long_callee(sandbox: &Sandbox) {
+    verify(sandbox, &[], &RARE_CALLEE);
+}
+
+fn wrapper_of_a_rare_long_callee_without_perf(sandbox: &Sandbox) {
+    verify_without_perf(sandbox, &RARE_CALLEE);
+}
+
+fn only_throttled_functions_are_marked_as_estimates(sandbox: &Sandbox) {
+    let (_, throttled) = measure(sandbox, &[], &RARE_CALLEE);
+    assert!(throttled.function("wrapper").estimated);
+    assert!(!throttled.function("ballast").estimated);
+    let (_, exact) = measure(sandbox, &["env", "INSTR_THROTTLE=off"], &RARE_CALLEE);
+    assert!(exact.functions.iter().all(|function| !function.estimated), "{exact:#?}");
+}

@@ -1,0 +1,45 @@
+//! `gdb` and `perf` name the right functions in a rewritten program.
+
+use instr_testkit::Sandbox;
+
+tests![gdb_backtrace, gdb_backtrace_with_debug_information, gdb_backtrace_of_a_static_program, perf_report];
+
+const NESTED: &str = "debugging/nested.c";
+
+/// A symbol without any suffix, such as `.cold`.
+fn source_name(symbol: &str) -> &str {
+    symbol.split('.').next().unwrap_or(symbol)
+}
+
+fn verify_backtrace(sandbox: &Sandbox, flags: &[&str]) {
+    sandbox.compile_and_rewrite(NESTED, flags);
+    let commands = ["-nx", "-batch", "-ex", "run", "-ex", "backtrace", "--args", "./app.inst", "crash"];
+    let outcome = sandbox.tool("gdb").args(commands).env("DEBUGINFOD_URLS", "").succeeds();
+    // A frame reads `#1  0x1234 in between (seed=0x0) at nested.c:11`, or the same with no address.
+    let frames = outcome.stdout.lines().filter(|line| line.starts_with('#'));
+    let names = frames.filter_map(|frame| frame.split(" (").next()?.split_whitespace().last()).map(source_name);
+    assert_eq!(names.take(4).collect::<Vec<_>>(), ["innermost", "between", "outermost", "main"], "{outcome}");
+}
+
+fn gdb_backtrace(sandbox: &Sandbox) {
+    verify_backtrace(sandbox, &[]);
+}
+
+fn gdb_backtrace_with_debug_information(sandbox: &Sandbox) {
+    verify_backtrace(sandbox, &["-g"]);
+}
+
+fn gdb_backtrace_of_a_static_program(sandbox: &Sandbox) {
+    verify_backtrace(sandbox, &["-static"]);
+}
+
+fn perf_report(sandbox: &Sandbox) {
+    sandbox.compile_and_rewrite(NESTED, &[]);
+    sandbox.launched(&["perf", "record", "--no-buildid-cache", "-e", "cpu-clock:u", "--"], "app.inst").succeeds();
+    let outcome = sandbox.tool("perf").args(["report", "--stdio", "--quiet", "--sort", "symbol"]).succeeds();
+    // The first row reads `99.50%  [.] innermost`.
+    let hottest: Vec<_> = outcome.stdout.split_whitespace().take(3).collect();
+    let [share, _, symbol] = hottest[..] else { panic!("no samples: {outcome}") };
+    let percent: f64 = share.trim_end_matches('%').parse().expect("a percentage");
+    assert!(source_name(symbol) == "innermost" && percent > 80.0, "{outcome}");
+}
