@@ -1,0 +1,109 @@
+//! Measures `instr` against its targets and its peers, and prints a Markdown table. Start it with `bench/run`.
+
+mod calls;
+mod commands;
+mod counts;
+mod footprint;
+mod perf;
+mod python_suite;
+mod shares;
+mod slowdown;
+mod statistics;
+mod table;
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::process::ExitCode;
+
+use instr_testkit::{Arch, Installed, Sandbox, WORKLOADS, Workload};
+
+use table::{Row, Table};
+
+enum Measure {
+    Once(fn(&Sandbox) -> Vec<Row>),
+    EachWorkload(fn(&Installed) -> Vec<Row>),
+}
+
+struct Section {
+    name: &'static str,
+    about: &'static str,
+    measure: Measure,
+}
+
+const fn section(name: &'static str, measure: Measure, about: &'static str) -> Section {
+    Section { name, about, measure }
+}
+
+const USUAL_SECTIONS: &[Section] = &[
+    section("calls", Measure::Once(calls::measure), "the cost of one call, beside XRay and uftrace"),
+    section("slowdown", Measure::EachWorkload(slowdown::unfiltered), "with no filter, and the report's own estimate"),
+    section("shares", Measure::EachWorkload(shares::measure), "self times against perf, with and without perf events"),
+    section("score", Measure::EachWorkload(slowdown::with_budget), "the predicted slowdown with score's filter"),
+    section("commands", Measure::Once(commands::measure), "rewrite, list, report and score on cc1plus"),
+    section("footprint", Measure::Once(footprint::measure), "start-up time and memory"),
+];
+
+/// These take many minutes, and run only when named.
+const SLOW_SECTIONS: &[Section] = &[
+    section("counts", Measure::EachWorkload(counts::measure), "call counts against callgrind (only when named)"),
+    section("python-suite", Measure::Once(python_suite::measure), "python3.11's own tests (only when named)"),
+];
+
+fn all_sections() -> impl Iterator<Item = &'static Section> {
+    USUAL_SECTIONS.iter().chain(SLOW_SECTIONS)
+}
+
+fn usage() -> String {
+    let sections: String = all_sections().map(|section| format!("  {:14}{}\n", section.name, section.about)).collect();
+    let workloads = WORKLOADS.iter().map(|workload| workload.name).collect::<Vec<_>>().join(" ");
+    format!(
+        "usage: bench/run [SECTION|WORKLOAD]...\n\nSections:\n{sections}\nWorkloads:\n  {workloads}\n\n\
+         The exit status is 1 if a target is missed or a measurement fails."
+    )
+}
+
+fn main() -> ExitCode {
+    let words: Vec<String> = std::env::args().skip(1).collect();
+    let is_named = |name: &str| words.iter().any(|word| word == name);
+    if is_named("--help") {
+        println!("{}", usage());
+        return ExitCode::SUCCESS;
+    }
+    let mut sections: Vec<_> = all_sections().filter(|section| is_named(section.name)).collect();
+    let mut workloads: Vec<_> = WORKLOADS.iter().filter(|workload| is_named(workload.name)).collect();
+    if sections.len() + workloads.len() != words.len() {
+        eprintln!("{}", usage());
+        return ExitCode::from(2);
+    }
+    if sections.is_empty() {
+        let applies = |section: &&Section| words.is_empty() || matches!(section.measure, Measure::EachWorkload(_));
+        sections.extend(USUAL_SECTIONS.iter().filter(applies));
+    }
+    if workloads.is_empty() {
+        workloads.extend(WORKLOADS);
+    }
+
+    let mut table = Table::start();
+    for section in sections {
+        match section.measure {
+            Measure::Once(measure) => table.extend(attempt(section.name, measure)),
+            Measure::EachWorkload(measure) => {
+                for &workload in &workloads {
+                    table.extend(attempt_workload(section, workload, measure));
+                }
+            }
+        }
+    }
+    if table.all_met() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+fn attempt_workload(section: &Section, workload: &Workload, measure: fn(&Installed) -> Vec<Row>) -> Vec<Row> {
+    attempt(&format!("{} {}", section.name, workload.name), |sandbox| measure(&Installed::new(sandbox, workload)))
+}
+
+/// A failed step panics and prints why. It costs its own rows, not the rest of a long run.
+fn attempt(name: &str, measure: impl FnOnce(&Sandbox) -> Vec<Row>) -> Vec<Row> {
+    let instr = std::env::current_exe().expect("this program has a path").with_file_name("instr");
+    let sandbox = Sandbox::new(instr, Arch::HOST);
+    catch_unwind(AssertUnwindSafe(|| measure(&sandbox)))
+        .unwrap_or_else(|_| vec![Row::new(format!("`bench/run {name}`"), "failed").target("completes", false)])
+}
