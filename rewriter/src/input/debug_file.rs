@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 
 use memmap2::Mmap;
 
-use super::InputError;
 use super::elf::{Elf, is_executable, section_range, string_at};
+use super::{InputError, compression};
 
 const SYSTEM_FOLDER: &str = "/usr/lib/debug";
 
@@ -79,8 +79,5 @@ fn describes(debug: &Elf, file: &Elf) -> bool {
 
 /// The ELF file of symbols that Fedora and its relatives compress into `.gnu_debugdata`.
 pub(super) fn mini_debug_info(file: &Elf) -> Option<Vec<u8>> {
-    let mut compressed = file.section_bytes(".gnu_debugdata")?;
-    let mut bytes = Vec::new();
-    lzma_rs::xz_decompress(&mut compressed, &mut bytes).ok()?;
-    Some(bytes)
+    compression::from_xz(file.section_bytes(".gnu_debugdata")?)
 }

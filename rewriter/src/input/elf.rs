@@ -3,14 +3,12 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
+use object::LittleEndian as LE;
 use object::elf::{self, FileHeader64, ProgramHeader64, SectionHeader64, Sym64};
 use object::read::elf::{FileHeader, ProgramHeader, SectionHeader};
-use object::{CompressedData, CompressionFormat, LittleEndian as LE};
 
 use super::InputError;
-
-/// Deflate cannot expand further, so a larger claim is an attempt to exhaust memory.
-const LARGEST_EXPANSION: u64 = 1032;
+use super::compression::{from_zlib, from_zstd};
 
 /// The headers of a 64-bit little-endian ELF file.
 pub(super) struct Elf<'a> {
@@ -65,27 +63,21 @@ impl<'a> Elf<'a> {
 
     /// The contents of a `.debug_*` section, decompressed if need be.
     pub fn debug_section(&self, name: &str) -> Option<Cow<'a, [u8]>> {
-        let compressed = if let Some(section) = self.section(name) {
-            let bytes = section.data(LE, self.bytes).ok()?;
-            if section.sh_flags(LE) & u64::from(elf::SHF_COMPRESSED) == 0 {
-                return Some(Cow::Borrowed(bytes));
-            }
-            let (header, data) = object::from_bytes::<elf::CompressionHeader64<LE>>(bytes).ok()?;
-            let format = match header.ch_type.get(LE) {
-                elf::ELFCOMPRESS_ZLIB => CompressionFormat::Zlib,
-                elf::ELFCOMPRESS_ZSTD => CompressionFormat::Zstandard,
-                _ => return None,
-            };
-            CompressedData { format, data, uncompressed_size: header.ch_size.get(LE) }
-        } else {
+        let Some(section) = self.section(name) else {
             let bytes = self.section_bytes(&name.replacen('.', ".z", 1))?;
-            let (size, data) = bytes.strip_prefix(b"ZLIB")?.split_first_chunk()?;
-            CompressedData { format: CompressionFormat::Zlib, data, uncompressed_size: u64::from_be_bytes(*size) }
+            let (_size, data) = bytes.strip_prefix(b"ZLIB")?.split_at_checked(8)?;
+            return from_zlib(data).map(Cow::Owned);
         };
-        if compressed.uncompressed_size / LARGEST_EXPANSION > compressed.data.len() as u64 {
-            return None;
+        let bytes = section.data(LE, self.bytes).ok()?;
+        if section.sh_flags(LE) & u64::from(elf::SHF_COMPRESSED) == 0 {
+            return Some(Cow::Borrowed(bytes));
         }
-        compressed.decompress().ok()
+        let (header, data) = object::from_bytes::<elf::CompressionHeader64<LE>>(bytes).ok()?;
+        match header.ch_type.get(LE) {
+            elf::ELFCOMPRESS_ZLIB => from_zlib(data).map(Cow::Owned),
+            elf::ELFCOMPRESS_ZSTD => from_zstd(data).map(Cow::Owned),
+            _ => None,
+        }
     }
 
     /// The contents of the first note of an owner and a type.

@@ -84,10 +84,19 @@ fn wrapped_program(script: &str, path: &Path) -> Option<String> {
     if script.contains("temporary wrapper script for .libs/") {
         return Some(path.with_file_name(".libs").join(path.file_name()?).display().to_string());
     }
-    script.lines().rev().filter(|line| !line.trim_start().starts_with('#')).find_map(|line| {
+    if !interpreter(script).ends_with("sh") {
+        return None;
+    }
+    let passes_arguments = |line: &&str| line.contains("$@") || line.contains("$*");
+    let commands = script.lines().rev().filter(|line| !line.trim_start().starts_with('#'));
+    let program = commands.filter(passes_arguments).find_map(|line| {
         let (before, arguments) = line.split_once("exec ")?;
         let starts_command = before.chars().next_back().is_none_or(|last| last.is_whitespace() || last == ';');
-        command(arguments).filter(|_| starts_command)
+        command(arguments).filter(|program| starts_command && !program.starts_with("$@"))
+    })?;
+    Some(match program.strip_prefix("$0") {
+        Some(suffix) => format!("{}{suffix}", path.display()),
+        None => program,
     })
 }
 
@@ -152,6 +161,7 @@ mod tests {
             ("#!/bin/sh\nexec 2>&1\nexec env A=1 /opt/app.bin \"$@\"\n# exec other\n", "it starts /opt/app.bin,"),
             ("#!/bin/bash\nexec -a app \"$(dirname \"$0\")/real\" \"$@\"\n", "it starts $(dirname $0)/real,"),
             ("#! /bin/sh\n# app - temporary wrapper script for .libs/app\n", "it starts build/.libs/app,"),
+            ("#!/bin/sh -e\nexec $0.bin \"$@\"\n", "it starts build/app.bin,"),
             ("#!/usr/bin/env python3\nprint(1)\n", "run by python3, not an ELF program; rewrite the program that"),
         ];
         for (script, expected) in cases {

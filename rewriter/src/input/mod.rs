@@ -2,6 +2,7 @@
 //!
 //! All addresses are as stated in the file. Nothing in the file is trusted.
 
+mod compression;
 mod debug_file;
 mod dynamic;
 mod elf;
@@ -11,8 +12,12 @@ mod image;
 pub mod names;
 mod refusals;
 mod relocations;
+#[cfg(test)]
+pub mod samples;
 mod sources;
 mod symbols;
+#[cfg(test)]
+mod tests;
 
 use std::borrow::Cow;
 use std::ops::Range;
@@ -190,8 +195,7 @@ fn kind(file: &Elf, dynamic: &Dynamic) -> Kind {
     // Older linkers do not flag a position-independent program, but give only programs a `DT_DEBUG`.
     let is_program = file.header.e_type(LE) == abi::ET_EXEC
         || dynamic.has_flag(abi::DT_FLAGS_1, abi::DF_1_PIE)
-        || dynamic.value(abi::DT_DEBUG).is_some()
-        || (has_interpreter && dynamic.soname().is_none());
+        || dynamic.value(abi::DT_DEBUG).is_some();
     match (is_program, has_interpreter) {
         (true, true) => Kind::DynamicProgram,
         (true, false) => Kind::StaticProgram,

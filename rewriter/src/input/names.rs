@@ -69,7 +69,32 @@ fn cpp(symbol: &str) -> Option<String> {
         return None;
     }
     let parsed = cpp_demangle::Symbol::new(symbol).ok()?;
-    capped(|name| parsed.structured_demangle(name, &cpp_demangle::DemangleOptions::new()))
+    capped(|name| parsed.structured_demangle(name, &cpp_demangle::DemangleOptions::new())).map(suffix_literals)
+}
+
+/// Spells `(unsigned long)3` as `3ul`, as c++filt does, whose output people paste into filters.
+fn suffix_literals(name: String) -> String {
+    const SUFFIXES: [(&str, &str); 5] = [
+        ("unsigned int)", "u"),
+        ("long)", "l"),
+        ("unsigned long)", "ul"),
+        ("long long)", "ll"),
+        ("unsigned long long)", "ull"),
+    ];
+    if !name.contains('<') {
+        return name;
+    }
+    let mut pieces = name.split('(');
+    let mut spelled = pieces.next().unwrap_or_default().to_owned();
+    for piece in pieces {
+        let literal = SUFFIXES.iter().find_map(|(cast, suffix)| {
+            let number = piece.strip_prefix(cast)?;
+            let rest = number.trim_start_matches(|letter: char| letter == '-' || letter.is_ascii_digit());
+            (rest.len() < number.len()).then(|| [&number[..number.len() - rest.len()], suffix, rest])
+        });
+        spelled.extend(literal.unwrap_or(["(", piece, ""]));
+    }
+    spelled
 }
 
 fn fortran(symbol: &str) -> Option<String> {
@@ -106,6 +131,7 @@ mod tests {
             ("_ZN2ns1fEi", "ns::f(int)"),
             ("_ZNK1A3getEv.isra.0", "A::get() const [clone .isra.0]"),
             ("_Z3maxIiET_S0_S0_", "int max<int>(int, int)"),
+            ("_ZNSt5arrayIdLm3EE2atEm", "std::array<double, 3ul>::at(unsigned long)"),
             ("_ZN4core3fmt5write17h0123456789abcdefE", "core::fmt::write"),
             ("_ZN3app4main17h0123456789abcdefE.llvm.123", "app::main"),
             ("_RNvCs1234_7mycrate3foo", "mycrate::foo"),

@@ -14,6 +14,8 @@ mod moves;
 mod pointer;
 mod records;
 mod rows;
+#[cfg(test)]
+mod tests;
 
 use self::abi::Abi;
 pub use self::encode::Tables;
