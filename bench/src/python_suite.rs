@@ -8,10 +8,10 @@ use instr_testkit::{Installed, Sandbox, Variant, Workload};
 use crate::table::Row;
 
 /// Threads, signals, processes and foreign calls, then a broad sample. None of them needs a network.
-const MODULES: &str = "threading thread threading_local threadsignals signal faulthandler subprocess fork1 wait4 ctypes \
-                       array ast bytes class cmath collections contextlib coroutines csv dataclasses datetime decimal \
-                       descr dict enum exceptions float functools gc generators io itertools json list long math \
-                       memoryview mmap pickle re set struct sys sys_settrace traceback unicode weakref zlib";
+const MODULES: &str = "threading thread threading_local threadsignals signal faulthandler subprocess fork1 wait4 \
+                       ctypes array ast bytes class cmath collections contextlib coroutines csv dataclasses datetime \
+                       decimal descr dict enum exceptions float functools gc generators io itertools json list long \
+                       math memoryview mmap pickle re set struct sys sys_settrace traceback unicode weakref zlib";
 
 pub fn measure(sandbox: &Sandbox) -> Vec<Row> {
     let installed = Installed::new(sandbox, Workload::named("python3.11"));

@@ -77,8 +77,9 @@ impl Workload {
 }
 
 /// A broad load for the interpreter: those of its own tests that only compute.
-const PYTHON_COMPUTING_TESTS: &str = "test test_difflib test_fractions test_dataclasses test_pprint test_configparser test_ipaddress test_heapq \
-     test_deque test_set test_enum test_typing test_descr test_dict test_long test_ordered_dict";
+const PYTHON_COMPUTING_TESTS: &str = "test test_difflib test_fractions test_dataclasses test_pprint test_configparser \
+                                      test_ipaddress test_heapq test_deque test_set test_enum test_typing test_descr \
+                                      test_dict test_long test_ordered_dict";
 
 /// Every workload.
 pub const WORKLOADS: &[Workload] = &[
