@@ -207,7 +207,8 @@ fn words_in_pattern(words: &[&str]) -> usize {
     let leading = &words[..name];
     let is_one_declaration = match leading {
         [qualifiers @ .., last] if qualifiers.iter().all(is_type) => {
-            is_from_gcc || !qualifiers.is_empty() || is_type(last) || is_class_result(last)
+            let returns_reference = words[name].starts_with('&');
+            is_from_gcc || returns_reference || !qualifiers.is_empty() || is_type(last) || is_class_result(last)
         }
         _ => leading.is_empty(),
     };
