@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::fs::{self, File, Permissions};
 use std::io;
+use std::os::fd::IntoRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -106,6 +107,7 @@ impl Staging<'_> {
         write(&file)?;
         // The owner of a copy is not that of the original, and has to read it whatever the original allowed.
         file.set_permissions(Permissions::from_mode(mode & PLAIN_MODE | 0o400))?;
+        close(file)?;
         Ok(path)
     }
 
@@ -144,6 +146,12 @@ impl Staging<'_> {
 /// Whether a file with this mode runs with its owner's or its group's privileges, which its copy will not.
 pub fn is_privileged(mode: u32) -> bool {
     mode & 0o6000 != 0
+}
+
+/// NFS reports a full disk or quota only when the file is closed, and dropping a `File` ignores that.
+fn close(file: File) -> io::Result<()> {
+    // SAFETY: `into_raw_fd` gives up the descriptor, so nothing else uses or closes it.
+    if unsafe { libc::close(file.into_raw_fd()) } == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
 }
 
 fn is_copy(entry: &fs::DirEntry) -> bool {

@@ -54,7 +54,9 @@ mod accuracy;
 mod bad_input;
 mod call_tree;
 mod debugging;
+mod elf_output;
 mod filters;
+mod libraries;
 mod mpi_launches;
 mod programs;
 mod real_programs;
@@ -73,6 +75,8 @@ const ON_THE_HOST: &[(&str, Tests)] = &[
     ("accuracy", accuracy::TESTS),
     ("bad_input", bad_input::TESTS),
     ("debugging", debugging::TESTS),
+    ("elf_output", elf_output::TESTS),
+    ("libraries", libraries::TESTS),
     ("mpi_launches", mpi_launches::TESTS),
     ("real_programs", real_programs::TESTS),
     ("run_folders", run_folders::TESTS),

@@ -28,7 +28,7 @@ pub enum OutputError {
     NotDynamic,
     #[error("the plan puts bytes at {address:#x}, where there is no room for them; please report this bug in instr")]
     Misplaced { address: u64 },
-    #[error("the output failed its check ({0}); please report this bug in instr")]
+    #[error("the output failed its check ({0}); unless the input is damaged, please report this bug in instr")]
     Unsound(String),
 }
 
