@@ -1,0 +1,111 @@
+//! Compiles this crate a second time, as the freestanding image, and describes the result to `embedded.rs`.
+//!
+//! It calls `rustc` and the linker that ships with it, so a stock toolchain is all that a build needs.
+
+use std::error::Error;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs};
+
+use object::read::elf::ElfFile64;
+use object::{Endianness, Object, ObjectSection, ObjectSymbol};
+
+type Result<T> = std::result::Result<T, Box<dyn Error>>;
+
+const HOOKS: [&str; 7] = ["enter", "leave", "resume", "jump_away", "start", "load", "unload"];
+
+struct Target {
+    arch: &'static str,
+    largest_page: u32,
+}
+
+fn main() -> Result<()> {
+    let filters = PathBuf::from(env::var("DEP_INSTR_FILTERS_SOURCE")?);
+    println!("cargo::rustc-check-cfg=cfg(image)");
+    println!("cargo::rerun-if-env-changed=CLIPPY_ARGS");
+    for watched in [Path::new("src"), Path::new("image.ld"), filters.parent().ok_or("no filter sources")?] {
+        println!("cargo::rerun-if-changed={}", watched.display());
+    }
+    let out = PathBuf::from(env::var("OUT_DIR")?);
+    let target = Target { arch: "x86_64", largest_page: 4096 };
+    let linked = compile(&target, &filters, &out)?;
+    fs::write(out.join(format!("{}.rs", target.arch)), describe(&linked)?)?;
+    Ok(())
+}
+
+fn compile(target: &Target, filters: &Path, out: &Path) -> Result<PathBuf> {
+    let library = out.join(format!("libinstr_filters-{}.rlib", target.arch));
+    let image = out.join(format!("{}.elf", target.arch));
+    let sources = filters.parent().ok_or("no filter sources")?;
+    run(rustc(target, None)?
+        .args(["--crate-name=instr_filters", "--crate-type=rlib", "-Copt-level=s", "--cap-lints=allow"])
+        .arg(format!("--remap-path-prefix={}=filters", sources.display()))
+        .arg(filters)
+        .arg("-o")
+        .arg(&library))?;
+    // Under `cargo clippy` the wrapper is clippy, which so gets to see the image's code too.
+    run(rustc(target, env::var("RUSTC_WORKSPACE_WRAPPER").ok().filter(|wrapper| !wrapper.is_empty()))?
+        .args(["--crate-name=instr_runtime", "--crate-type=bin", "--cfg=image", "-Copt-level=3", "-Clto=fat"])
+        .args(["-Wclippy::undocumented_unsafe_blocks", "-Clinker=rust-lld", "-Clinker-flavor=ld.lld"])
+        .arg(format!("-Clink-args=-Timage.ld --no-dynamic-linker -znorelro -zmax-page-size={}", target.largest_page))
+        .arg("-Clink-args=--no-eh-frame-hdr --entry=instr_start")
+        .arg(format!("--extern=instr_filters={}", library.display()))
+        .args(["src/lib.rs", "-o"])
+        .arg(&image))?;
+    Ok(image)
+}
+
+fn rustc(target: &Target, wrapper: Option<String>) -> Result<Command> {
+    let rustc = env::var("RUSTC")?;
+    let mut command = Command::new(wrapper.as_ref().unwrap_or(&rustc));
+    command.args(wrapper.map(|_| rustc));
+    command.arg(format!("--target={}-unknown-linux-gnu", target.arch));
+    command.args(["--edition=2024", "-Cpanic=abort", "-Ccodegen-units=1", "-Cforce-unwind-tables=yes"]);
+    Ok(command)
+}
+
+fn run(command: &mut Command) -> Result<()> {
+    let output = command.output()?;
+    let messages = String::from_utf8_lossy(&output.stderr);
+    if !output.status.success() {
+        eprintln!("{messages}");
+        return Err("the runtime image did not compile".into());
+    }
+    messages.lines().for_each(|line| println!("cargo::warning={line}"));
+    Ok(())
+}
+
+/// Splits the linked image into files, and returns the Rust expression that describes it.
+fn describe(linked: &Path) -> Result<String> {
+    let bytes = fs::read(linked)?;
+    let elf = ElfFile64::<Endianness>::parse(&*bytes)?;
+    let symbol = |name: &str| {
+        let found = elf.symbol_by_name(&format!("instr_{name}"));
+        found.map(|symbol| symbol.address()).ok_or(format!("the image has no symbol instr_{name}"))
+    };
+    let section = |name: &str| elf.section_by_name(name).ok_or(format!("the image has no section {name}"));
+    let part = |extension: &str, names: &[&str]| -> Result<String> {
+        let start = section(names[0])?.address();
+        let mut contents = Vec::new();
+        for name in names {
+            contents.resize((section(name)?.address() - start) as usize, 0);
+            contents.extend(section(name)?.data()?);
+        }
+        let path = linked.with_extension(extension);
+        fs::write(&path, contents)?;
+        Ok(format!("include_bytes!({path:?})"))
+    };
+    let mut hooks = String::new();
+    for hook in HOOKS {
+        hooks += &format!("{hook}: {}, ", symbol(hook)?);
+    }
+    Ok(format!(
+        "Some(&Image {{ data: {}, code: {}, eh_frame: ({}, {}), descriptor: {}, countdown_base: {}, hooks: Hooks {{ {hooks} }} }})",
+        part("data", &[".data"])?,
+        part("code", &[".text", ".rodata", ".rela.dyn"])?,
+        section(".eh_frame")?.address(),
+        part("eh_frame", &[".eh_frame"])?,
+        symbol("descriptor")?,
+        symbol("attachment")?,
+    ))
+}

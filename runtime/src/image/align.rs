@@ -1,0 +1,107 @@
+//! Brings a thread's frames in line with its real stack.
+//!
+//! They part when a caller was not timed, after an exception or a `longjmp`, in a signal handler on an alternate
+//! stack, and on a switch of fibers. One walk of the stack repairs all of these.
+
+use super::arch::CALL_PUSH;
+use super::frames::{Frame, Frames};
+use super::modules::Loaded;
+use super::sys;
+use super::thread::Thread;
+use super::unwind::{Position, Walk};
+use crate::layout::module::Traits;
+
+/// Unmeasured code between two frames on a fiber's stack takes less room than this, and a fiber's stack more.
+const LARGEST_GAP_ON_A_FIBER: usize = 16 << 10;
+
+impl Thread {
+    /// Makes the top frame the innermost measured call at `position`, closing and opening frames as needed.
+    /// `entering` is the function that the call at `position` is entering, if it has not returned yet.
+    pub fn align(&mut self, modules: &Loaded, position: Position, entering: Option<u32>) {
+        let switched = self.top_traits().has(Traits::SWITCHES_STACK);
+        self.follow_signal_stack(position.stack_pointer);
+        self.close_below(position.stack_pointer - CALL_PUSH + 1);
+
+        let mut stack = self.live_stack(position.stack_pointer);
+        let walk = Walk::new(modules, &mut stack, position);
+        let walk = if entering.is_some() { walk.above(entering) } else { walk };
+        // Calls that lack a frame are noted in the room above the frames, innermost first.
+        let (notes, mut missing) = (Frames::above(self.frames.top, 1), 0);
+        let (mut reached, mut met_a_frame) = (position.stack_pointer, false);
+        for activation in walk {
+            reached = activation.stack_pointer;
+            self.close_below(reached);
+            let function = activation.function.and_then(|number| self.tree.function_cell(number, modules));
+            let is_open = function.is_none_or(|cell| self.tree.function(cell).opener != 0);
+            if self.frames.top().stack_pointer == reached {
+                met_a_frame = is_open || self.top_traits().has(Traits::TAIL_CALLS);
+                if !met_a_frame {
+                    self.close_below(reached + 1);
+                }
+            }
+            let place = Frames::above(notes, missing);
+            if let Some(function) = function.filter(|_| !(met_a_frame && is_open)) {
+                if self.frames.make_room_at(place).is_none() {
+                    break;
+                }
+                *self.frames.at(place) = Frame { stack_pointer: reached, node: 0, function };
+                missing += 1;
+            }
+            if met_a_frame {
+                break;
+            }
+        }
+        if !met_a_frame && self.frames.top != 0 && (switched || !self.is_under_top_frame(reached)) {
+            self.close_below(usize::MAX);
+        }
+
+        for index in 0..missing / 2 {
+            let [one, other] = [index, missing - 1 - index].map(|index| self.frames.at(Frames::above(notes, index)));
+            core::mem::swap(one, other);
+        }
+        for index in 0..missing {
+            let note = *self.frames.at(Frames::above(notes, index));
+            self.open(note.function, note.stack_pointer);
+        }
+        if entering.is_none() {
+            self.close_bare_separator();
+        }
+    }
+
+    /// Closes the frames that were entered with the stack pointer below `limit`.
+    pub fn close_below(&mut self, limit: usize) {
+        while self.frames.top().stack_pointer < limit {
+            self.close();
+        }
+    }
+
+    /// When a handler's last frame closes, the frames that it interrupted are in charge again.
+    pub fn close_bare_separator(&mut self) {
+        if self.frames.signal_stack.as_ref().is_some_and(|&(_, separator)| separator == self.frames.top) {
+            self.close();
+        }
+    }
+
+    /// Keeps a handler on a higher stack from taking the frames that it interrupted for stale ones.
+    fn follow_signal_stack(&mut self, stack_pointer: usize) {
+        while self.frames.signal_stack.as_ref().is_some_and(|(stack, _)| !stack.contains(&stack_pointer)) {
+            self.close();
+        }
+        let (top, place) = (*self.frames.top(), Frames::above(self.frames.top, 1));
+        if top.stack_pointer < stack_pointer
+            && let Some(stack) = sys::active_signal_stack().filter(|stack| !stack.contains(&top.stack_pointer))
+            && self.frames.make_room_at(place).is_some()
+        {
+            *self.frames.at(place) = Frame { stack_pointer: stack.end, node: top.node, function: Frame::SPECIAL };
+            (self.frames.top, self.frames.signal_stack) = (place, Some((stack, place)));
+        }
+    }
+
+    /// Whether a walk that ended in unmeasured code at `reached` was on the top frame's stack, or interrupts it.
+    fn is_under_top_frame(&self, reached: usize) -> bool {
+        let top = self.frames.top().stack_pointer;
+        top - reached <= LARGEST_GAP_ON_A_FIBER
+            || self.stack_top(reached).is_some_and(|end| self.stack_top(top) == Some(end))
+            || sys::active_signal_stack().is_some()
+    }
+}

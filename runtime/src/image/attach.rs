@@ -1,0 +1,113 @@
+//! Joins this module to the process's state.
+
+use alloc::format;
+use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicUsize, Ordering};
+
+use super::arch;
+use super::launch::{self, Launch, filter, folder};
+use super::modules::Tables;
+use super::process::Process;
+use super::sys::{self, Errno, File};
+use super::thread::{ATTACHED, COUNTDOWNS};
+use crate::layout::module::Descriptor;
+use crate::layout::process::{MODULES_FOLDER, gap};
+
+/// What probes know of their module. It fills a page that `fork` wipes, which sends a child to the slow path.
+#[repr(C)]
+pub struct Attachment {
+    /// Added to the thread's word, it gives the module's countdowns, and a carry if both are set up.
+    pub countdown_base: AtomicUsize,
+    /// The process-wide number of the module's first function.
+    pub first_function: AtomicU32,
+}
+
+/// The rewriter fills it in.
+#[unsafe(export_name = "instr_descriptor")]
+#[unsafe(link_section = ".data.descriptor")]
+#[used]
+// SAFETY: A descriptor is all integers.
+static mut DESCRIPTOR: Descriptor = unsafe { core::mem::zeroed() };
+
+static PROCESS: AtomicPtr<Process> = AtomicPtr::new(core::ptr::null_mut());
+static FIRST_FUNCTION: AtomicU32 = AtomicU32::new(0);
+static DISABLED: AtomicBool = AtomicBool::new(false);
+
+pub fn is_disabled() -> bool {
+    DISABLED.load(Ordering::Relaxed)
+}
+
+pub fn first_function() -> u32 {
+    FIRST_FUNCTION.load(Ordering::Relaxed)
+}
+
+pub fn tables() -> Tables {
+    let descriptor = arch::address_of!("instr_descriptor");
+    // SAFETY: This module is loaded while its code runs.
+    unsafe { Tables::at(descriptor) }
+}
+
+fn attachment_page() -> usize {
+    arch::address_of!("instr_attachment")
+}
+
+/// The process's state. The first call, which comes while the module is being loaded, registers the module.
+pub fn process() -> Option<&'static Process> {
+    // SAFETY: The state is never freed.
+    unsafe { PROCESS.load(Ordering::Acquire).as_ref() }.or_else(|| {
+        let process = register();
+        DISABLED.store(process.is_none(), Ordering::Relaxed);
+        process
+    })
+}
+
+/// Opens the fast path to this module's probes.
+pub fn publish() {
+    // SAFETY: The linker script reserves the page, and zeros are a valid `Attachment`.
+    let attachment = unsafe { &*(attachment_page() as *const Attachment) };
+    if attachment.countdown_base.load(Ordering::Relaxed) == 0 {
+        let first = first_function();
+        attachment.first_function.store(first, Ordering::Relaxed);
+        attachment.countdown_base.store(ATTACHED + COUNTDOWNS + 4 * first as usize, Ordering::Release);
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn register() -> Option<&'static Process> {
+    let tables = tables();
+    let process = Process::find_or_create(tables.descriptor().runtime_id).map_err(sys::warn).ok()?;
+    process.notice_fork(true);
+    let first = process.modules.load_again(tables).or_else(|| {
+        let excluded = filter::excluded(&process.launch, tables.catalog()).unwrap_or_else(|cause| {
+            process.header().gaps |= gap::FILTER_IGNORED;
+            process.warn(&format!("INSTR_FILTER is ignored: {cause}"));
+            alloc::vec::Vec::new()
+        });
+        if let (Err(error), Ok(folder)) = (write_catalog(&process.launch, tables), process.launch.folder) {
+            process.warn(&launch::cannot_record(folder, error));
+        }
+        process.modules.load(tables, excluded.leak(), &mut process.lock().store)
+    });
+    let Some(first) = first else {
+        process.header().gaps |= gap::TOO_MANY_FUNCTIONS;
+        process.warn("cannot record a module: the process has too many measured functions; filter some out");
+        return None;
+    };
+    process.header().ended = 0;
+    // SAFETY: Probes find the page all zeros both before and after.
+    unsafe { sys::wipe_on_fork(attachment_page(), arch::PAGE_BYTES) };
+    FIRST_FUNCTION.store(first, Ordering::Relaxed);
+    PROCESS.store(core::ptr::from_ref(process).cast_mut(), Ordering::Release);
+    Some(process)
+}
+
+/// The first process of the run to load the module writes its names.
+fn write_catalog(launch: &Launch, tables: Tables) -> sys::Result<()> {
+    let Ok(run) = launch.folder else { return Ok(()) };
+    let folder = launch::join(&[run, MODULES_FOLDER.as_bytes()]);
+    folder::make_or_keep(&folder)?;
+    match File::open(&launch::join(&[&folder, format!("{:016x}", tables.descriptor().id).as_bytes()]), File::NEW) {
+        Err(Errno::EXISTS) => Ok(()),
+        opened => opened?.write_at(0, tables.catalog()),
+    }
+}

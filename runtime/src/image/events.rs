@@ -1,0 +1,138 @@
+//! The slow path: what each hook does when its assembly cannot finish alone.
+
+use core::sync::atomic::Ordering;
+
+use super::arch::{self, CALL_PUSH};
+use super::modules::Loaded;
+use super::thread::Thread;
+use super::unwind::Position;
+use super::{attach, sys};
+use crate::layout::module::Traits;
+
+/// See `Hooks` in the tool's half of this crate.
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(usize)]
+pub enum Hook {
+    Enter,
+    Leave,
+    Resume,
+    JumpAway,
+    Start,
+    Load,
+    Unload,
+}
+
+pub struct Event {
+    pub hook: Hook,
+    /// Just after the probe's call of the hook.
+    pub here: Position,
+    /// At an entry or an exit, the function's caller.
+    pub caller: Position,
+    /// Where a jump leads.
+    pub destination: usize,
+}
+
+pub fn handle(event: &Event) {
+    if event.hook == Hook::Start {
+        arch::set_stand_in_thread_pointer();
+    }
+    if attach::is_disabled() {
+        return;
+    }
+    let arrived = arch::ticks();
+    let signals = sys::SignalsBlocked::new();
+    let Some(process) = attach::process() else { return };
+    let Some(thread) = Thread::current(process) else { return };
+    attach::publish();
+    process.header().tick_scale = process.calibration.refine(arrived);
+
+    let elapsed = thread.stop_clock(arrived);
+    let modules = process.modules.read((attach::tables(), attach::first_function()));
+    // SAFETY: The entry hook returns to `here`.
+    let entering = (event.hook == Hook::Enter).then(|| unsafe { arch::entered_function(event.here.pc) });
+    let entering = entering.map(|function| attach::first_function() + function);
+    thread.collect_samples(&modules, event, entering, elapsed);
+    match (event.hook, entering) {
+        (_, Some(function)) => thread.enter(&modules, function, event.caller).unwrap_or(()),
+        (Hook::Leave, _) => thread.leave(&modules, event.caller),
+        (Hook::Resume, _) => thread.leave(&modules, event.here),
+        (Hook::JumpAway, _) => thread.jump_away(&modules, event),
+        _ => {}
+    }
+    drop(modules);
+    if event.hook == Hook::Unload && process.modules.unload(attach::tables()) {
+        process.mark_end();
+    }
+    thread.sampler.skip_own_ticks();
+    thread.publish();
+    thread.restart_clock(signals);
+}
+
+impl Thread {
+    fn enter(&mut self, modules: &Loaded, number: u32, caller: Position) -> Option<()> {
+        let countdown = self.countdown(number);
+        if *countdown > 0 {
+            *countdown -= 1;
+            return Some(());
+        }
+        let function = self.tree.function_cell(number, modules)?;
+        let traits = self.tree.function(function).review.traits;
+        if traits.has(Traits::FILTERED) {
+            self.ignore(number);
+            return Some(());
+        }
+        let stack_pointer = caller.stack_pointer - CALL_PUSH;
+        let is_tail_call =
+            self.frames.top().stack_pointer == stack_pointer && self.top_traits().has(Traits::TAIL_CALLS);
+        if !is_tail_call && !traits.has(Traits::FRAMELESS) {
+            self.align(modules, caller, Some(number));
+        }
+        let node = self.open(function, stack_pointer)?;
+        self.tree.node(node).calls += 1;
+        self.review(function, node);
+        if traits.has(Traits::STARTS_THREAD) && !self.process.threaded.swap(true, Ordering::Relaxed) {
+            self.time_again(|traits| traits.has(Traits::LOCKS));
+        }
+        if traits.has(Traits::ENDS_PROCESS) {
+            self.process.mark_end();
+        }
+        Some(())
+    }
+
+    /// Control is about to be, or already is, back at `caller`.
+    fn leave(&mut self, modules: &Loaded, caller: Position) {
+        let stack_pointer = caller.stack_pointer - CALL_PUSH;
+        if self.frames.top().stack_pointer == stack_pointer {
+            self.close_below(stack_pointer + 1);
+            self.close_bare_separator();
+        } else if stack_pointer >= self.exit_limit {
+            self.align(modules, caller, None);
+        }
+    }
+
+    fn jump_away(&mut self, modules: &Loaded, event: &Event) {
+        let stack_pointer = event.here.stack_pointer;
+        if stack_pointer < self.exit_limit {
+            return;
+        }
+        if self.frames.top().stack_pointer != stack_pointer {
+            // The stack pointer was replaced, as in `longjmp`.
+            return self.align(modules, Position { pc: event.destination + 1, ..event.here }, None);
+        }
+        // SAFETY: The program is about to jump to the destination, which will return to the caller.
+        let return_will_be_seen = unsafe {
+            const MOST_HOPS: usize = 5;
+            let mut hops = core::iter::successors(Some(event.destination), |&at| arch::jump_at(at)).take(MOST_HOPS);
+            arch::has_resume_probe(event.caller.pc)
+                || hops.any(|at| modules.code_at(at).is_some_and(|code| code.function.is_some()))
+        };
+        if !return_will_be_seen {
+            // Left open, the frames would collect the caller's time without end.
+            while self.frames.top().stack_pointer == stack_pointer {
+                self.frames.top().function_cell().into_iter().for_each(|cell| self.tree.function(cell).cut_short = 1);
+                self.close();
+            }
+            self.close_bare_separator();
+        }
+    }
+}

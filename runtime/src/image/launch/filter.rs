@@ -1,0 +1,27 @@
+//! Applies `INSTR_FILTER` to a module.
+
+use alloc::format;
+use alloc::string::{String, ToString};
+use alloc::vec::Vec;
+
+use instr_filters::{Candidate, Filter, Name};
+
+use super::Launch;
+use crate::layout::catalog::{self, Entry};
+
+/// For each function in the catalog, whether the filter excludes it. Empty if there is no filter.
+pub fn excluded(launch: &Launch, catalog: &[u8]) -> Result<Vec<bool>, String> {
+    let Some((path, contents)) = launch.filter else { return Ok(Vec::new()) };
+    let mut filter = Filter::default();
+    let contents = contents.map_err(|error| format!("{path}: {error}"))?;
+    filter.add_file(path, contents).map_err(|error| error.to_string())?;
+    let matcher = filter.matcher();
+    let (_, lines) = catalog::split(core::str::from_utf8(catalog).unwrap_or_default());
+    let excludes = |line| {
+        let entry = Entry::parse(line).unwrap_or_default();
+        let names: Vec<Name> = entry.names.iter().map(|&(symbol, readable)| Name { symbol, readable }).collect();
+        let file = (entry.address.is_some() && !entry.file.is_empty()).then_some(entry.file);
+        !matcher.measures(&Candidate { names: &names, file })
+    };
+    Ok(lines.map(excludes).collect())
+}

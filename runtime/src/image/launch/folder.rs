@@ -1,0 +1,78 @@
+//! Making and recognising a run's folder, `instr-<program>-<run>`.
+
+use alloc::format;
+use alloc::vec::Vec;
+
+use super::join;
+use crate::image::arch::{O_DIRECTORY, O_NOFOLLOW};
+use crate::image::sys::{self, Errno, File};
+use crate::layout::process::{EXTENSION, HOSTS_FOLDER};
+
+const PREFIX: &[u8] = b"instr-";
+/// Holds the run's name, which the folder's name does not delimit.
+const NAME_FILE: &[u8] = b"run";
+const RANKS_FOLDER: &[u8] = b"ranks";
+
+/// Text that is safe as one part of a file's name.
+pub fn file_name(text: &[u8]) -> Vec<u8> {
+    const LONGEST: usize = 110;
+    let safe = |&byte: &u8| if byte == b'/' || byte.is_ascii_control() { b'_' } else { byte };
+    if text.is_empty() { Vec::from(b"_") } else { text.iter().take(LONGEST).map(safe).collect() }
+}
+
+/// The absolute path of the run's folder in `out`, whichever program made it. It is made if there is none.
+pub fn open(out: &[u8], program: &[u8], run: &[u8]) -> sys::Result<Vec<u8>> {
+    let parent = File::open(out, O_DIRECTORY).or_else(|_| {
+        let slashes = (1..out.len()).filter(|&at| out[at] == b'/');
+        slashes.for_each(|end| _ = sys::make_folder(&out[..end]));
+        make_or_keep(out).and_then(|()| File::open(out, O_DIRECTORY))
+    })?;
+    // Ranks that run different programs would each make a folder.
+    parent.lock();
+    let mut candidates = parent.entries()?.into_iter().filter(|name| name.starts_with(PREFIX) && name.ends_with(run));
+    let path = match candidates.find(|name| is_run(&join(&[out, name]), run)) {
+        Some(name) => join(&[out, &name]),
+        None => join(&[out, &[PREFIX, &file_name(program), b"-", run].concat()]),
+    };
+    make_or_keep(&path)?;
+    // In a shared folder, someone else may have planted a link or a folder under the name.
+    let folder = File::open(&path, O_DIRECTORY | O_NOFOLLOW)?;
+    match File::open(&join(&[&path, NAME_FILE]), File::NEW) {
+        Ok(file) if file.identity()?.owner != folder.identity()?.owner => return Err(Errno::NOT_PERMITTED),
+        Ok(file) => file.write_at(0, run)?,
+        Err(Errno::EXISTS) if folder.identity()?.owner != sys::effective_user() => return Err(Errno::NOT_PERMITTED),
+        Err(Errno::EXISTS) => {}
+        Err(error) => return Err(error),
+    }
+    sys::read_link(format!("/proc/self/fd/{}", folder.0).as_bytes())
+}
+
+pub fn make_or_keep(path: &[u8]) -> sys::Result<()> {
+    sys::make_folder(path).or_else(|error| if error == Errno::EXISTS { Ok(()) } else { Err(error) })
+}
+
+pub fn is_run(folder: &[u8], run: &[u8]) -> bool {
+    sys::read_file(&join(&[folder, NAME_FILE])).is_ok_and(|name| name == run)
+}
+
+pub fn is_in(folder: &[u8], out: &[u8]) -> bool {
+    let identity = |path: &[u8]| File::open(path, O_DIRECTORY).and_then(|folder| folder.identity());
+    identity(out).is_ok_and(|out| identity(&join(&[folder, b".."])) == Ok(out))
+}
+
+/// The run's folder, if `path` is a process's file in one.
+pub fn around(path: &[u8]) -> Option<Vec<u8>> {
+    let mut parts = path.strip_suffix(EXTENSION.as_bytes())?.rsplitn(4, |&byte| byte == b'/');
+    (parts.nth(2)? == HOSTS_FOLDER.as_bytes()).then_some(parts.next()?.into())
+}
+
+/// Whether `process` is, or has now become, the run's process of this rank.
+pub fn claim_rank(folder: &[u8], rank: u32, process: &[u8]) -> sys::Result<bool> {
+    make_or_keep(&join(&[folder, RANKS_FOLDER]))?;
+    let claim = join(&[folder, RANKS_FOLDER, format!("{rank}").as_bytes()]);
+    match File::open(&claim, File::NEW) {
+        Ok(file) => file.write_at(0, process).map(|()| true),
+        Err(Errno::EXISTS) => Ok(sys::read_file(&claim)? == process),
+        Err(error) => Err(error),
+    }
+}

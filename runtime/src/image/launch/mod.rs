@@ -1,0 +1,67 @@
+//! What a process learns once, at its start: its settings, and the run that it belongs to.
+
+pub mod filter;
+pub mod folder;
+mod run;
+
+use alloc::format;
+use alloc::string::String;
+use alloc::vec::Vec;
+
+use super::procfs::{self, Environment, Status};
+use super::sys::{self, Errno};
+
+/// It is never freed, so that any module's copy of the runtime may read it.
+pub struct Launch {
+    /// The run's folder as an absolute path, or the sentence that says why there is none.
+    pub folder: Result<&'static [u8], &'static str>,
+    pub program: &'static [u8],
+    pub host: &'static [u8],
+    pub rank: Option<u32>,
+    pub stack_start: usize,
+    pub throttle: bool,
+    /// The name and contents of `INSTR_FILTER`.
+    pub filter: Option<(&'static str, sys::Result<&'static [u8]>)>,
+}
+
+const RANK_VARIABLES: [&str; 6] =
+    ["OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "PALS_RANKID", "FLUX_TASK_RANK", "SLURM_PROCID"];
+
+impl Launch {
+    pub fn read() -> Self {
+        let environment = Environment::read();
+        let status = Status::of("self");
+        let executable = sys::read_link(b"/proc/self/exe").unwrap_or_default();
+        let program = executable.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
+        let host = folder::file_name(&sys::host_name());
+        let rank = RANK_VARIABLES.iter().find_map(|name| procfs::number(environment.get(name)?, 10)?.try_into().ok());
+        let folder = match status {
+            Ok(status) => run::folder(&environment, status, program, &host, rank),
+            Err(error) => Err(format!("cannot record: /proc/self/stat: {error}; mount /proc")),
+        };
+        let off = |value: &[u8]| ["off", "0", "no", "false"].iter().any(|no| value.eq_ignore_ascii_case(no.as_bytes()));
+        Self {
+            folder: folder.map(|path| &*path.leak()).map_err(|message| &*message.leak()),
+            program: program.to_vec().leak(),
+            host: host.leak(),
+            rank,
+            stack_start: status.unwrap_or_default().stack_start,
+            throttle: !environment.get("INSTR_THROTTLE").is_some_and(|value| off(value.trim_ascii())),
+            filter: (environment.get("INSTR_FILTER"))
+                .map(|path| (&*printable(path).leak(), sys::read_file(path).map(|contents| &*contents.leak()))),
+        }
+    }
+}
+
+pub fn join(parts: &[&[u8]]) -> Vec<u8> {
+    parts.join(&b'/')
+}
+
+fn printable(path: &[u8]) -> String {
+    String::from_utf8_lossy(path).replace(char::is_control, "?")
+}
+
+/// The line for a file or folder that cannot be written.
+pub fn cannot_record(path: &[u8], error: Errno) -> String {
+    format!("cannot record in {}: {error}; set INSTR_OUT to a writable folder with room", printable(path))
+}

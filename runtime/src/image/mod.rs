@@ -1,0 +1,29 @@
+//! The code that runs inside a measured program.
+//!
+//! It has no C library and no thread-local storage, because it runs before either is ready and may be measuring
+//! them. It uses no floating point, which would change the program's exception flags. Each rewritten module
+//! carries a copy; the copies share one [`process::Process`].
+//!
+//! Probes call the assembly in [`arch`], which handles an ordinary timed call by itself. Anything else reaches
+//! [`events`], with the program's registers saved and its signals blocked.
+
+mod align;
+#[cfg_attr(target_arch = "x86_64", path = "x86_64/mod.rs")]
+mod arch;
+mod attach;
+mod clock;
+mod events;
+mod frames;
+mod freestanding;
+mod launch;
+mod modules;
+mod perf;
+mod process;
+mod procfs;
+mod sampler;
+mod store;
+mod sys;
+mod thread;
+mod throttle;
+mod tree;
+mod unwind;

@@ -1,0 +1,195 @@
+//! The rewritten modules of the process: their function numbers, and their tables while they are loaded.
+
+use core::sync::atomic::{AtomicU32, AtomicUsize, Ordering};
+
+use super::store::Store;
+use super::sys;
+use crate::layout::module::{Descriptor, MAX_FUNCTIONS, Region, Row, Table, Traits};
+use crate::layout::process::{self as cells, CELL_BYTES, Kind, Link};
+
+const MAX_MODULES: usize = 4096;
+
+/// The address of a loaded module's descriptor.
+#[derive(Clone, Copy)]
+pub struct Tables(usize);
+
+impl Tables {
+    /// # Safety
+    /// The module must stay loaded for as long as the result, or anything from it, is used.
+    pub unsafe fn at(descriptor: usize) -> Self {
+        Self(descriptor)
+    }
+
+    pub fn descriptor(self) -> &'static Descriptor {
+        // SAFETY: See `at`.
+        unsafe { &*(self.0 as *const Descriptor) }
+    }
+
+    fn slice<T>(self, table: Table) -> &'static [T] {
+        // SAFETY: See `at`; the rewriter wrote an aligned array there.
+        unsafe { core::slice::from_raw_parts(self.0.wrapping_add(table.start as usize) as _, table.length as usize) }
+    }
+
+    pub fn catalog(self) -> &'static [u8] {
+        self.slice(self.descriptor().catalog)
+    }
+
+    fn traits(self) -> &'static [Traits] {
+        self.slice(self.descriptor().traits)
+    }
+
+    /// The region that holds `address`, its rows, and the address's offset in it.
+    fn region(self, address: usize) -> Option<(&'static Region, &'static [Row], u32)> {
+        let regions: &[Region] = self.slice(self.descriptor().regions);
+        let place = i32::try_from(address.wrapping_sub(self.0) as isize).ok()?;
+        let index = regions.partition_point(|region| region.start <= place).checked_sub(1)?;
+        let offset = place.abs_diff(regions[index].start);
+        let rows: &[Row] = self.slice(self.descriptor().rows);
+        let end = regions.get(index + 1).map_or(rows.len(), |next| next.first_row as usize);
+        (offset < regions[index].size).then(|| (&regions[index], &rows[regions[index].first_row as usize..end], offset))
+    }
+}
+
+struct Module {
+    /// 0 while it is not loaded.
+    descriptor: AtomicUsize,
+    id: u64,
+    first_function: u32,
+    functions: u32,
+    /// What `INSTR_FILTER` says of each function; empty without one.
+    excluded: &'static [bool],
+}
+
+impl Module {
+    fn announce(&self, store: &mut Store) {
+        if let Some(cell) = store.take(CELL_BYTES as usize, CELL_BYTES as usize) {
+            let link = Link { key: Kind::Module.key(self.first_function), owner: Link::PROCESS, next: 0 };
+            *store.cells.at(cell) = cells::Module { link, functions: self.functions, id: self.id };
+        }
+    }
+}
+
+/// The list only grows, and only while the loader is loading a module.
+pub struct Modules {
+    list: *mut Module,
+    count: AtomicUsize,
+    /// Threads that may be reading a module's tables.
+    readers: AtomicU32,
+}
+
+impl Modules {
+    pub fn new() -> sys::Result<Self> {
+        let list = sys::allocate(MAX_MODULES * size_of::<Module>())? as *mut Module;
+        Ok(Self { list, count: AtomicUsize::new(0), readers: AtomicU32::new(0) })
+    }
+
+    fn all(&self) -> &[Module] {
+        // SAFETY: `load` wrote that many.
+        unsafe { core::slice::from_raw_parts(self.list, self.count.load(Ordering::Acquire)) }
+    }
+
+    /// Numbers the functions of a new module, and returns the first number.
+    pub fn load(&self, tables: Tables, excluded: &'static [bool], store: &mut Store) -> Option<u32> {
+        let first_function = self.all().last().map_or(0, |last| last.first_function + last.functions);
+        let (count, functions) = (self.all().len(), tables.traits().len() as u32);
+        if count == MAX_MODULES || first_function + functions > MAX_FUNCTIONS {
+            return None;
+        }
+        let id = tables.descriptor().id;
+        let module = Module { descriptor: AtomicUsize::new(tables.0), id, first_function, functions, excluded };
+        module.announce(store);
+        // SAFETY: The slot is inside the list, and nobody reads it until the count includes it.
+        unsafe { self.list.add(count).write(module) };
+        self.count.store(count + 1, Ordering::Release);
+        Some(first_function)
+    }
+
+    /// Gives a module that was unloaded its old numbers back.
+    pub fn load_again(&self, tables: Tables) -> Option<u32> {
+        let unloaded = |module: &&Module| module.descriptor.load(Ordering::Relaxed) == 0;
+        let module = self.all().iter().filter(unloaded).find(|module| module.id == tables.descriptor().id)?;
+        module.descriptor.store(tables.0, Ordering::Release);
+        Some(module.first_function)
+    }
+
+    /// Waits until no thread can be reading the module's tables. Returns whether it was the last one loaded.
+    pub fn unload(&self, tables: Tables) -> bool {
+        for module in self.all() {
+            let _ = module.descriptor.compare_exchange(tables.0, 0, Ordering::SeqCst, Ordering::Relaxed);
+        }
+        // Readers take microseconds. The bound is for one that a debugger stopped or that died in a fault.
+        const PATIENCE: usize = 100_000;
+        let busy = (0..PATIENCE).take_while(|_| self.readers.load(Ordering::SeqCst) != 0);
+        busy.for_each(|_| sys::yield_processor());
+        self.all().iter().all(|module| module.descriptor.load(Ordering::Relaxed) == 0)
+    }
+
+    /// Describes the modules in a forked child's new file.
+    pub fn announce_again(&self, store: &mut Store) {
+        self.readers.store(0, Ordering::Relaxed);
+        self.all().iter().for_each(|module| module.announce(store));
+    }
+
+    /// Keeps the loaded modules' tables readable, for a thread that is running in the module `own`.
+    pub fn read(&self, own: (Tables, u32)) -> Loaded<'_> {
+        self.readers.fetch_add(1, Ordering::SeqCst);
+        Loaded { modules: self, own }
+    }
+}
+
+pub struct Loaded<'a> {
+    modules: &'a Modules,
+    /// The running module and its first function. Its code can run after its finaliser, as the process exits.
+    own: (Tables, u32),
+}
+
+/// What the tables say about an address in code.
+#[derive(Clone, Copy)]
+pub struct Code {
+    /// The process-wide number of the function, if it is measured.
+    pub function: Option<u32>,
+    pub traits: Traits,
+    pub in_runtime: bool,
+    pub row: Option<&'static Row>,
+}
+
+impl Loaded<'_> {
+    fn tables(&self) -> impl Iterator<Item = (Tables, &Module)> {
+        self.modules.all().iter().filter_map(|module| match module.descriptor.load(Ordering::SeqCst) {
+            0 => (module.first_function == self.own.1).then_some((self.own.0, module)),
+            descriptor => Some((Tables(descriptor), module)),
+        })
+    }
+
+    pub fn code_at(&self, address: usize) -> Option<Code> {
+        self.tables().find_map(|(tables, module)| {
+            let (region, rows, offset) = tables.region(address)?;
+            let traits = traits_of(tables, module, region.function);
+            Some(Code {
+                function: traits
+                    .filter(|traits| !traits.has(Traits::FILTERED | Traits::FRAMELESS))
+                    .map(|_| module.first_function + region.function),
+                traits: traits.unwrap_or_default(),
+                in_runtime: region.function == Region::RUNTIME,
+                row: rows[..rows.partition_point(|row| row.offset <= offset)].last(),
+            })
+        })
+    }
+
+    pub fn traits(&self, function: u32) -> Traits {
+        let traits =
+            |(tables, module): (_, &Module)| traits_of(tables, module, function.wrapping_sub(module.first_function));
+        self.tables().find_map(traits).unwrap_or_default()
+    }
+}
+
+fn traits_of(tables: Tables, module: &Module, function: u32) -> Option<Traits> {
+    let traits = *tables.traits().get(function as usize)?;
+    Some(if module.excluded.get(function as usize) == Some(&true) { Traits::FILTERED } else { traits })
+}
+
+impl Drop for Loaded<'_> {
+    fn drop(&mut self) {
+        self.modules.readers.fetch_sub(1, Ordering::Release);
+    }
+}

@@ -1,0 +1,151 @@
+//! A perf event that copies the top of this thread's stack to a ring buffer at a fixed rate. It sends no signals.
+
+use core::sync::atomic::{AtomicU64, Ordering};
+
+use super::arch::{self, PAGE_BYTES, call};
+use super::sys::{self, File};
+use super::unwind::{Position, Stack};
+
+const DATA_BYTES: usize = 64 << 10;
+/// Offsets in `perf_event_mmap_page`.
+const HEAD: usize = 1024;
+const TAIL: usize = 1032;
+const DATA_OFFSET: usize = 1040;
+
+/// `perf_event_attr`, up to `PERF_ATTR_SIZE_VER3`.
+#[derive(Default)]
+#[repr(C)]
+struct Attributes {
+    kind: u32,
+    size: u32,
+    config: u64,
+    sample_period: u64,
+    sample_type: u64,
+    read_format: u64,
+    flags: u64,
+    unused: [u64; 4],
+    sample_regs_user: u64,
+    sample_stack_user: u32,
+    clock: i32,
+}
+
+mod attribute {
+    pub const SOFTWARE: u32 = 1;
+    pub const TASK_CLOCK: u64 = 1;
+    pub const TIME_REGISTERS_AND_STACK: u64 = 1 << 2 | 1 << 12 | 1 << 13;
+    pub const EXCLUDE_KERNEL: u64 = 1 << 5;
+    pub const TIMED_CONTEXT_SWITCHES: u64 = 1 << 18 | 1 << 26;
+}
+
+pub enum Record {
+    Sample(Position, Snapshot),
+    /// The thread went to sleep at this time, in nanoseconds.
+    Blocked(u64),
+    /// The thread got a processor again.
+    Resumed(u64),
+    Other,
+}
+
+#[derive(Clone, Copy)]
+pub struct Ring {
+    control: usize,
+    data: usize,
+    sample_bytes: u64,
+}
+
+impl Ring {
+    pub fn open(period_ns: u64, stack_bytes: u32, context_switches: bool) -> sys::Result<Self> {
+        const CLOSE_ON_EXEC: usize = 8;
+        let open = |flags| {
+            let attributes = Attributes {
+                kind: attribute::SOFTWARE,
+                size: size_of::<Attributes>() as u32,
+                config: attribute::TASK_CLOCK,
+                sample_period: period_ns,
+                sample_type: attribute::TIME_REGISTERS_AND_STACK,
+                flags: flags | if context_switches { attribute::TIMED_CONTEXT_SWITCHES } else { 0 },
+                sample_regs_user: arch::SAMPLED_REGISTERS,
+                sample_stack_user: stack_bytes,
+                ..Attributes::default()
+            };
+            let arguments = [&raw const attributes as usize, 0, usize::MAX, usize::MAX, CLOSE_ON_EXEC];
+            // SAFETY: The kernel reads the attributes, which give their own size.
+            unsafe { sys::syscall(call::PERF_EVENT_OPEN, arguments) }.map(File)
+        };
+        // Time in the kernel, such as a page fault's, is sampled too where the user may see it.
+        let event = open(0).or_else(|_| open(attribute::EXCLUDE_KERNEL))?;
+        // SAFETY: The kernel picks the place. The mapping keeps the event alive once the descriptor is closed.
+        let control = unsafe { event.map(0, PAGE_BYTES + DATA_BYTES, sys::SHARED, 0) }?;
+        let fixed_words = 5 + u64::from(arch::SAMPLED_REGISTERS.count_ones());
+        let ring = Self { control, data: 0, sample_bytes: 8 * fixed_words + u64::from(stack_bytes) };
+        Ok(Self { data: control + ring.field(DATA_OFFSET).load(Ordering::Relaxed) as usize, ..ring })
+    }
+
+    pub fn close(self) {
+        // SAFETY: The ring is the runtime's own, and is consumed here.
+        unsafe { sys::unmap(self.control, PAGE_BYTES + DATA_BYTES) };
+    }
+
+    fn field(&self, offset: usize) -> &'static AtomicU64 {
+        // SAFETY: The field is aligned, and mapped until `close`.
+        unsafe { AtomicU64::from_ptr((self.control + offset) as *mut u64) }
+    }
+
+    /// The word that changes when there is something to read.
+    pub fn head(&self) -> &'static AtomicU64 {
+        self.field(HEAD)
+    }
+
+    fn word(&self, position: u64) -> u64 {
+        // SAFETY: Records are aligned, and the position wraps inside the mapping.
+        unsafe { ((self.data + position as usize % DATA_BYTES) as *const u64).read_volatile() }
+    }
+
+    /// Passes on the records up to `head` and frees their room. Returns whether some may have been lost.
+    pub fn drain(&self, head: u64, mut each: impl FnMut(Record)) -> bool {
+        let mut position = self.field(TAIL).load(Ordering::Relaxed);
+        let was_full = head - position + 2 * self.sample_bytes > DATA_BYTES as u64;
+        while position < head {
+            each(self.record(position));
+            position += (self.word(position) >> 48).max(8);
+        }
+        self.field(TAIL).store(head, Ordering::Release);
+        was_full
+    }
+
+    fn record(&self, position: u64) -> Record {
+        const SAMPLE: u32 = 9;
+        const SWITCH: u32 = 14;
+        const SWITCH_OUT: u64 = 1 << (32 + 13);
+        const PREEMPTED: u64 = 1 << (32 + 14);
+        let word = |index: u64| self.word(position + 8 * index);
+        match word(0) as u32 {
+            // After the time comes the registers' ABI, which is 0 if there are none.
+            SAMPLE if word(2) != 0 => {
+                let at = arch::sampled_position(|register| word(3 + register) as usize);
+                let size_index = 3 + u64::from(arch::SAMPLED_REGISTERS.count_ones());
+                let filled = if word(size_index) == 0 { 0 } else { word(size_index + 1 + word(size_index) / 8) };
+                let addresses = at.stack_pointer..at.stack_pointer + filled as usize;
+                Record::Sample(at, Snapshot { ring: *self, start: position + 8 * (size_index + 1), addresses })
+            }
+            SWITCH if word(0) & SWITCH_OUT == 0 => Record::Resumed(word(1)),
+            SWITCH if word(0) & PREEMPTED == 0 => Record::Blocked(word(1)),
+            _ => Record::Other,
+        }
+    }
+}
+
+/// The top of the stack as a sample found it.
+pub struct Snapshot {
+    ring: Ring,
+    start: u64,
+    pub addresses: core::ops::Range<usize>,
+}
+
+impl Stack for Snapshot {
+    fn word(&mut self, address: usize) -> Option<usize> {
+        let offset = address.wrapping_sub(self.addresses.start);
+        (self.addresses.contains(&address) && offset.is_multiple_of(8))
+            .then(|| self.ring.word(self.start + offset as u64) as usize)
+    }
+}

@@ -1,0 +1,202 @@
+//! The state that all modules and threads of a process share.
+
+use alloc::format;
+use core::cell::UnsafeCell;
+use core::ops::{Deref, DerefMut};
+use core::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+
+use super::arch::{self, PAGE_BYTES};
+use super::clock::{self, Calibration};
+use super::launch::{self, Launch};
+use super::modules::Modules;
+use super::procfs::{Maps, Status};
+use super::store::{Cells, Store};
+use super::sys::{self, Clock, File};
+use super::thread::Threads;
+use crate::layout::process::{Header, MAGIC, VERSION};
+
+/// The name of an empty mapping that lies just before the state, so that later modules can find it.
+const MARKER: &str = "instr-state-";
+
+/// It sits in a page that `fork` wipes.
+#[repr(C)]
+struct Volatile {
+    locked: AtomicBool,
+    /// The process that the state describes.
+    pid: AtomicU32,
+}
+
+pub struct Process {
+    pub launch: Launch,
+    pub calibration: Calibration,
+    pub probe_ticks: u64,
+    pub modules: Modules,
+    /// The kernel's page of clock data, or 0.
+    pub kernel_clock_page: usize,
+    /// How many threads have run probes.
+    pub threads_seen: AtomicU32,
+    /// The program has started a thread.
+    pub threaded: AtomicBool,
+    pub cells: Cells,
+    warned: AtomicBool,
+    volatile: &'static Volatile,
+    guarded: UnsafeCell<Guarded>,
+}
+
+/// What only the holder of the lock may use.
+pub struct Guarded {
+    pub store: Store,
+    pub threads: Threads,
+}
+
+impl Process {
+    /// The state that an earlier module made, or a new one. Modules are loaded one at a time.
+    pub fn find_or_create(runtime_id: u64) -> Result<&'static Self, &'static str> {
+        const INCOMPATIBLE: &str = "cannot record a module that another version of instr rewrote; rewrite them all";
+        let calibration = Calibration::start();
+        let marker = format!("{MARKER}{runtime_id:016x}");
+        let maps = Maps::of("self");
+        let mut markers = maps.named().filter_map(|(start, name)| Some((start, name.strip_prefix(b"/memfd:")?)));
+        match markers.find(|(_, name)| name.starts_with(MARKER.as_bytes())) {
+            // SAFETY: `create`, in the same build of the runtime, put the state there for good.
+            Some((start, name)) if name.starts_with(marker.as_bytes()) => Ok(unsafe { &*Self::place(start) }),
+            Some(_) => Err(INCOMPATIBLE),
+            None if arch::thread_word() != 0 => Err("cannot record a module: /proc/self/maps is unreadable"),
+            None => {
+                let clock_page = maps.named().find(|&(_, name)| name == b"[vvar]").map_or(0, |(start, _)| start);
+                Self::create(&marker, calibration, clock_page).map_err(|_| "cannot record: out of memory")
+            }
+        }
+    }
+
+    fn place(marker: usize) -> *mut Self {
+        (marker + 2 * PAGE_BYTES) as *mut Self
+    }
+
+    fn create(marker: &str, calibration: Calibration, kernel_clock_page: usize) -> sys::Result<&'static Self> {
+        let start = sys::allocate(2 * PAGE_BYTES + size_of::<Self>())?;
+        let store = Store::reserve()?;
+        let (modules, threads) = (Modules::new()?, Threads::new()?);
+        // SAFETY: All three parts are fresh pages that are never unmapped, and zeros are a valid `Volatile`.
+        let process = unsafe {
+            let _ = File::in_memory(marker).and_then(|file| file.map(start, PAGE_BYTES, sys::PRIVATE | sys::FIXED, 0));
+            sys::wipe_on_fork(start + PAGE_BYTES, PAGE_BYTES);
+            Self::place(start).write(Self {
+                launch: Launch::read(),
+                calibration,
+                probe_ticks: clock::probe_ticks(),
+                modules,
+                kernel_clock_page,
+                threads_seen: AtomicU32::new(0),
+                threaded: AtomicBool::new(false),
+                cells: store.cells,
+                warned: AtomicBool::new(false),
+                volatile: &*((start + PAGE_BYTES) as *const Volatile),
+                guarded: UnsafeCell::new(Guarded { store, threads }),
+            });
+            &*Self::place(start)
+        };
+        if let Err(message) = process.launch.folder {
+            process.warn(message);
+        }
+        process.begin(&mut process.lock());
+        Ok(process)
+    }
+
+    fn begin(&self, guarded: &mut Guarded) {
+        let launch = &self.launch;
+        if let (Err(error), Ok(folder)) = (guarded.store.begin(launch), launch.folder) {
+            self.warn(&launch::cannot_record(folder, error));
+        }
+        let header = self.header();
+        header.version = VERSION;
+        header.pid = sys::pid();
+        header.rank_plus_one = launch.rank.map_or(0, |rank| rank.saturating_add(1));
+        header.kernel_start_time = Status::of("self").unwrap_or_default().start_time;
+        header.started_ns = sys::nanoseconds(Clock::Real);
+        header.started = arch::ticks();
+        header.tick_scale = self.calibration.refine(header.started);
+        header.probe_ticks = self.probe_ticks;
+        header.host.iter_mut().zip(launch.host).for_each(|(to, from)| *to = *from);
+        header.program.iter_mut().zip(launch.program).for_each(|(to, from)| *to = *from);
+        core::sync::atomic::fence(Ordering::Release);
+        header.magic = MAGIC;
+        self.volatile.pid.store(header.pid, Ordering::Release);
+    }
+
+    /// Gives a forked child a file of its own. With `new_thread_id`, it also asks the kernel, in case that ignored
+    /// the advice to wipe. The child of `vfork`, which keeps its parent's thread id and memory, is left alone.
+    pub fn notice_fork(&self, new_thread_id: bool) {
+        if new_thread_id && !self.is_current() && arch::library_thread_id() == sys::pid() {
+            self.volatile.locked.store(false, Ordering::Relaxed);
+            self.volatile.pid.store(0, Ordering::Relaxed);
+        }
+        if self.volatile.pid.load(Ordering::Acquire) != 0 {
+            return;
+        }
+        let mut guarded = self.lock();
+        if self.volatile.pid.load(Ordering::Relaxed) == 0 {
+            guarded.threads.iter().for_each(|thread| thread.disown());
+            self.threads_seen.store(0, Ordering::Relaxed);
+            self.threaded.store(false, Ordering::Relaxed);
+            self.begin(&mut guarded);
+            self.modules.announce_again(&mut guarded.store);
+        }
+    }
+
+    fn is_current(&self) -> bool {
+        self.volatile.pid.load(Ordering::Relaxed) == sys::pid()
+    }
+
+    pub fn header(&self) -> &'static mut Header {
+        self.cells.at(0)
+    }
+
+    /// Records that the process ends now, and which threads run until then.
+    pub fn mark_end(&self) {
+        if self.is_current() {
+            let pid = sys::pid();
+            self.lock().threads.iter().for_each(|thread| thread.note_whether_alive(pid));
+            self.header().ended = arch::ticks();
+        }
+    }
+
+    /// Prints the process's one line, unless it has.
+    pub fn warn(&self, message: &str) {
+        if !self.warned.swap(true, Ordering::Relaxed) {
+            sys::warn(message);
+        }
+    }
+
+    /// Holders have their signals blocked and make only a few system calls, so waiters can spin.
+    pub fn lock(&self) -> Lock<'_> {
+        while self.volatile.locked.swap(true, Ordering::Acquire) {
+            sys::yield_processor();
+        }
+        Lock(self)
+    }
+}
+
+pub struct Lock<'a>(&'a Process);
+
+impl Deref for Lock<'_> {
+    type Target = Guarded;
+
+    fn deref(&self) -> &Guarded {
+        // SAFETY: The lock is held.
+        unsafe { &*self.0.guarded.get() }
+    }
+}
+
+impl DerefMut for Lock<'_> {
+    fn deref_mut(&mut self) -> &mut Guarded {
+        // SAFETY: The lock is held.
+        unsafe { &mut *self.0.guarded.get() }
+    }
+}
+
+impl Drop for Lock<'_> {
+    fn drop(&mut self) {
+        self.0.volatile.locked.store(false, Ordering::Release);
+    }
+}

@@ -1,0 +1,265 @@
+//! A thread's private state, and how a probe finds it.
+
+use core::sync::atomic::{AtomicU64, Ordering};
+
+use super::arch;
+use super::frames::{Frame, Frames};
+use super::process::Process;
+use super::sampler::Sampler;
+use super::sys::{self, Limit};
+use super::throttle::Throttle;
+use super::tree::Tree;
+use super::unwind::LiveStack;
+use crate::layout::module::{MAX_FUNCTIONS, Traits};
+use crate::layout::process::{self as cells, Kind, Link, gap};
+
+/// Set in the thread's word and in a module's base, so that their sum carries.
+pub const ATTACHED: usize = 1 << 63;
+/// How far after the [`Thread`] its countdowns start: an `i32` for each function number.
+pub const COUNTDOWNS: usize = 1 << 16;
+const COUNTDOWN_BYTES: usize = 4 * MAX_FUNCTIONS as usize;
+/// No thread id is this large.
+const NO_OWNER: u32 = u32::MAX;
+
+/// It belongs to the address of a thread control block: whichever thread has that address next takes it over.
+/// So the word that a dead thread leaves in a cached stack stays valid.
+pub struct Thread {
+    pub library_id: u32,
+    /// Null while no thread owns this.
+    pub cell: *mut cells::Thread,
+    pub probe_ticks: u64,
+    /// An exit with the stack pointer at or above this has work to do.
+    pub exit_limit: usize,
+    /// Zero if every exit is to call the runtime anyway.
+    pub exit_limit_mask: usize,
+    pub frames: Frames,
+    pub tree: Tree,
+    pub sampler: Sampler,
+    pub throttle: Throttle,
+    pub process: &'static Process,
+    /// Where the main thread's stack and this thread's own can be.
+    stacks: [core::ops::Range<usize>; 2],
+    control_block: usize,
+    next: *mut Thread,
+}
+
+/// Everything that a thread which runs few functions touches, in one page.
+#[repr(C)]
+struct FirstPage {
+    thread: Thread,
+    buckets: [u32; 256],
+    frames: [Frame; 128],
+}
+
+/// All the process's [`Thread`]s, chained by a hash of their control block's address.
+pub struct Threads(&'static mut [*mut Thread; Threads::BUCKETS]);
+
+impl Threads {
+    const BUCKETS: usize = 509;
+
+    pub fn new() -> sys::Result<Self> {
+        // SAFETY: Fresh memory is null pointers, and is never freed.
+        Ok(Self(unsafe { &mut *(sys::allocate(Self::BUCKETS * size_of::<usize>())? as *mut _) }))
+    }
+
+    fn chain(first: *mut Thread) -> impl Iterator<Item = &'static mut Thread> {
+        // SAFETY: Threads are never freed. Callers hold the lock, and touch only what a running owner does not.
+        core::iter::successors(unsafe { first.as_mut() }, |thread| unsafe { thread.next.as_mut() })
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &'static mut Thread> {
+        self.0.iter().flat_map(|&first| Self::chain(first))
+    }
+
+    fn find_or_add(&mut self, process: &'static Process, control_block: usize) -> Option<&'static mut Thread> {
+        let bucket = &mut self.0[control_block % Self::BUCKETS];
+        if let Some(thread) = Self::chain(*bucket).find(|thread| thread.control_block == control_block) {
+            return Some(thread);
+        }
+        let page = sys::allocate(COUNTDOWNS + COUNTDOWN_BYTES).ok()? as *mut FirstPage;
+        // SAFETY: The memory is fresh and never freed, and zeros are valid buckets and frames.
+        unsafe {
+            (&raw mut (*page).thread).write(Thread {
+                library_id: NO_OWNER,
+                cell: core::ptr::null_mut(),
+                probe_ticks: process.probe_ticks,
+                exit_limit: 0,
+                exit_limit_mask: usize::MAX,
+                frames: Frames::new(&mut (*page).frames),
+                tree: Tree::new(process, &mut (*page).buckets),
+                sampler: Sampler::OFF,
+                throttle: Throttle::default(),
+                process,
+                stacks: [0..0, 0..0],
+                control_block,
+                next: core::mem::replace(bucket, page.cast()),
+            });
+            Some(&mut (*page).thread)
+        }
+    }
+}
+
+impl Thread {
+    /// The running thread's state, set up if the thread or the process is new.
+    pub fn current(process: &'static Process) -> Option<&'static mut Self> {
+        // SAFETY: Only `publish` writes the word, with the address of a `Thread` that is this control block's.
+        let known = unsafe { ((arch::thread_word() & !ATTACHED) as *mut Self).as_mut() };
+        let library_id = arch::library_thread_id();
+        process.notice_fork(known.as_ref().is_none_or(|thread| thread.library_id != library_id));
+        match known {
+            Some(thread) if thread.library_id == library_id => Some(thread),
+            _ => Self::adopt(process, known).or_else(|| {
+                process.header().gaps |= gap::NO_MEMORY;
+                None
+            }),
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn adopt(process: &'static Process, known: Option<&'static mut Self>) -> Option<&'static mut Self> {
+        let tid = sys::tid();
+        // A static program's first thread changes its control block as it starts.
+        let control_block = if tid == sys::pid() { 0 } else { arch::thread_pointer() };
+        let thread = known.or_else(|| process.lock().threads.find_or_add(process, control_block))?;
+        if thread.cell.is_null() || thread.cell().tid != tid {
+            thread.sampler.stop();
+            thread.disown();
+            thread.begin(tid).or_else(|| {
+                arch::set_thread_word(0);
+                None
+            })?;
+        }
+        thread.library_id = arch::library_thread_id();
+        Some(thread)
+    }
+
+    /// Cuts all ties to the file, for a new thread or a forked child.
+    pub fn disown(&mut self) {
+        if self.throttle.has_countdowns() {
+            // SAFETY: These are the thread's own countdowns, and the thread that used them is gone.
+            let _ = unsafe { sys::replace_with_zeros(&raw mut *self.countdown(0) as usize, COUNTDOWN_BYTES) };
+        }
+        (self.library_id, self.cell) = (NO_OWNER, core::ptr::null_mut());
+        (self.sampler, self.throttle) = (Sampler::OFF, Throttle::default());
+    }
+
+    fn begin(&mut self, tid: u32) -> Option<()> {
+        self.tree.clear();
+        self.tree.thread = self.tree.allocate::<cells::Thread>()?;
+        let cell: &mut cells::Thread = self.tree.cells.at(self.tree.thread);
+        let now = arch::ticks();
+        (cell.tid, cell.started, cell.last) = (tid, now, now);
+        cell.link = Link { key: Kind::Thread.key(0), owner: Link::PROCESS, next: 0 };
+        self.frames.reset(self.tree.add_root(Kind::Root)?);
+        self.cell = cell;
+        self.throttle = Throttle::new(self.process);
+
+        const USUAL_THREAD_STACK: u64 = 8 << 20;
+        let below = |top: usize, size: u64| top.saturating_sub(size as usize)..top;
+        let limit = sys::limit(Limit::Stack).min(1 << 40);
+        // glibc puts the control block at the top of a thread's stack.
+        let own = below(self.control_block, limit.min(USUAL_THREAD_STACK));
+        self.stacks = [below(self.process.launch.stack_start, limit), own];
+        Some(())
+    }
+
+    pub fn cell(&self) -> &'static mut cells::Thread {
+        // SAFETY: Callers have checked that the thread has an owner, and cells are never unmapped.
+        unsafe { &mut *self.cell }
+    }
+
+    pub fn note_whether_alive(&self, pid: u32) {
+        if !self.cell.is_null() {
+            self.cell().outlived = sys::thread_exists(pid, self.cell().tid).into();
+        }
+    }
+
+    pub fn countdown(&self, function: u32) -> &'static mut i32 {
+        assert!(function < MAX_FUNCTIONS);
+        // SAFETY: The countdowns were mapped with the thread, and are its own.
+        unsafe { &mut *((&raw const *self as usize + COUNTDOWNS) as *mut i32).add(function as usize) }
+    }
+
+    /// The end of the ordinary stack that holds the address, if one does.
+    pub fn stack_top(&self, address: usize) -> Option<usize> {
+        self.stacks.iter().find(|stack| stack.contains(&address)).map(|stack| stack.end)
+    }
+
+    pub fn live_stack(&self, stack_pointer: usize) -> LiveStack {
+        LiveStack::new(stack_pointer, self.stack_top(stack_pointer))
+    }
+
+    pub fn top_traits(&self) -> Traits {
+        self.frames.top().function_cell().map_or(Traits::default(), |cell| self.tree.function(cell).review.traits)
+    }
+
+    /// Gives the time up to `now` to the top frame, and returns it. The thread's clock stands until `restart_clock`.
+    pub fn stop_clock(&mut self, now: u64) -> i64 {
+        let ticks = now.saturating_sub(self.cell().last) as i64 - self.probe_ticks as i64;
+        self.tree.node(self.frames.top().node).ticks += ticks;
+        self.cell().clock += ticks;
+        ticks
+    }
+
+    /// Lets signals in again, and leaves the cost of that out of the program's time too.
+    pub fn restart_clock(&mut self, signals: sys::SignalsBlocked) {
+        // SAFETY: The field is aligned, and a signal handler's probes are its only other writers.
+        let last = unsafe { AtomicU64::from_ptr(&raw mut (*self.cell).last) };
+        let before = arch::ticks();
+        last.store(before, Ordering::Relaxed);
+        drop(signals);
+        let _ = last.compare_exchange(before, arch::ticks(), Ordering::Relaxed, Ordering::Relaxed);
+    }
+
+    /// Tells the probes and the file where the thread now stands.
+    pub fn publish(&mut self) {
+        let top = self.frames.top();
+        self.cell().current = top.node;
+        // After a switch of stacks, the next exit may come from anywhere.
+        self.exit_limit = if self.top_traits().has(Traits::SWITCHES_STACK) { 0 } else { top.stack_pointer };
+        let inline = !self.sampler.needs_every_probe();
+        self.exit_limit_mask = if inline { usize::MAX } else { 0 };
+        arch::set_exit_limit(self.exit_limit & self.exit_limit_mask);
+        arch::set_thread_word(&raw const *self as usize | if inline { ATTACHED } else { 0 });
+    }
+
+    /// Starts a timed call under the top frame, and returns its node.
+    pub fn open(&mut self, function: u32, stack_pointer: usize) -> Option<u32> {
+        let (parent, cell) = (*self.frames.top(), self.tree.function(function));
+        let node = self.tree.child(parent.node, Kind::Call, function)?;
+        let target = self.tree.node(node).target;
+        self.tree.node(node).accept_distance(parent.stack_pointer.wrapping_sub(stack_pointer));
+        let place = Frames::above(self.frames.top, 1);
+        if parent.stack_pointer == stack_pointer && cell.opener != 0 {
+            // A cycle of tail calls takes no more frames than it has functions.
+            self.frames.top().node = target;
+        } else if !cell.review.traits.has(Traits::FRAMELESS) && self.frames.make_room_at(place).is_some() {
+            let on_separator = self.frames.signal_stack.as_ref().is_some_and(|&(_, at)| at == self.frames.top);
+            let special = on_separator || cell.review.traits.has(Traits::SWITCHES_STACK | Traits::ENDS_PROCESS);
+            let function = function | if special { Frame::SPECIAL } else { 0 };
+            *self.frames.at(place) = Frame { stack_pointer, node: target, function };
+            self.frames.top = place;
+            if cell.opener == 0 {
+                (cell.opened_at, cell.opener) = (self.cell().clock, place);
+            }
+        }
+        Some(node)
+    }
+
+    /// Ends the top frame's call.
+    pub fn close(&mut self) {
+        let place = self.frames.top;
+        if let Some(function) = self.frames.top().function_cell().map(|cell| self.tree.function(cell)) {
+            if function.opener == place {
+                function.opener = 0;
+                function.inclusive += self.cell().clock - function.opened_at;
+            }
+            if function.review.traits.has(Traits::ENDS_PROCESS) {
+                self.process.header().ended = 0;
+            }
+        }
+        self.frames.signal_stack.take_if(|(_, separator)| *separator == place);
+        self.frames.drop_top();
+    }
+}

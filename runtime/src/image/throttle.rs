@@ -1,0 +1,215 @@
+//! Decides which calls are timed. The rest only take one from a countdown, which keeps their count exact.
+//!
+//! A thread times every call until that has cost more than its allowance. From then on, a function that is
+//! called often gets one timed call in each *pace*, and the pace follows the overhead.
+
+use core::sync::atomic::{Ordering, compiler_fence};
+
+use super::arch::{self, PAGE_BYTES};
+use super::process::Process;
+use super::thread::Thread;
+use crate::layout::module::Traits;
+use crate::layout::process::{Function, Kind, Page};
+
+/// What the first thread may spend beyond its budget, so that short runs are timed in full.
+const ALLOWANCE_NS: u64 = 4_000_000;
+/// The budget, as one part in this many of the time.
+const BUDGET_PARTS: u64 = 100;
+/// How long the overhead is watched before the pace changes.
+const WINDOW_NS: u64 = 2_000_000;
+const FASTEST_PACE_NS: u64 = 100_000;
+/// How often the pace can double.
+const MOST_PRESSURE: u32 = 10;
+/// A function that is called less often than this is always timed.
+const LONGEST_GAP_NS: u64 = 50_000;
+/// A throttled function's timed calls take the slow path, which costs about as much as this many fast ones.
+const LEAST_SKIP: u64 = 24;
+const MOST_SKIP: u64 = 1 << 15;
+const FIRST_REVIEW: u32 = 4;
+const RAREST_REVIEW: u32 = 512;
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum State {
+    #[default]
+    Never,
+    Waiting,
+    On,
+}
+
+#[derive(Default)]
+pub struct Throttle {
+    state: State,
+    /// Some countdown is not zero.
+    has_countdowns: bool,
+    microsecond: u64,
+    allowance: u64,
+    pressure: u32,
+    /// The time and the overhead at the start of the current window.
+    window: (u64, u64),
+    random: u32,
+}
+
+impl Throttle {
+    pub fn new(process: &Process) -> Self {
+        const SHARES: u32 = 16;
+        let serial = process.threads_seen.fetch_add(1, Ordering::Relaxed) + 1;
+        Self {
+            state: if process.launch.throttle { State::Waiting } else { State::Never },
+            microsecond: process.calibration.ticks_in(1000).max(1),
+            allowance: process.calibration.ticks_in(ALLOWANCE_NS / u64::from(serial.min(SHARES))),
+            random: serial.wrapping_mul(0x9e37_79b9) | 1,
+            ..Self::default()
+        }
+    }
+
+    pub fn has_countdowns(&self) -> bool {
+        self.has_countdowns
+    }
+
+    fn ticks(&self, nanoseconds: u64) -> u64 {
+        nanoseconds / 1000 * self.microsecond
+    }
+
+    /// How many calls to leave untimed, for a function with `calls` so far that come `gap` ticks apart.
+    fn skip(&mut self, gap: u64, calls: u64) -> u32 {
+        let wanted = (self.ticks(FASTEST_PACE_NS) << self.pressure) / gap.max(1);
+        if self.state != State::On || wanted < LEAST_SKIP || gap > self.ticks(LONGEST_GAP_NS) {
+            return 0;
+        }
+        // A skip stays a small part of the calls so far, so that the timed calls can tell their paths.
+        let mean = wanted.min((calls << self.pressure) / 16).clamp(LEAST_SKIP, MOST_SKIP) as u32;
+        // A fixed skip could fall in step with a cycle in the program. This is Marsaglia's xorshift.
+        self.random ^= self.random << 13;
+        self.random ^= self.random >> 17;
+        self.random ^= self.random << 5;
+        mean / 2 + self.random % mean
+    }
+}
+
+impl Thread {
+    /// Accounts for a timed call at `node`, and decides when the function's next one is.
+    pub fn review(&mut self, cell: u32, node: u32) {
+        let function = self.tree.function(cell);
+        let (review, clock) = (function.review, self.cell().clock);
+        const ALWAYS_SLOW: Traits =
+            Traits(Traits::FRAMELESS.0 | Traits::ENDS_PROCESS.0 | Traits::STARTS_THREAD.0 | Traits::SWITCHES_STACK.0);
+        self.follow_budget();
+        self.tree.node(node).represented_calls += u64::from(review.skipped);
+        if function.until_review > 0 {
+            function.until_review -= 1;
+            return;
+        }
+        let calls = u64::from(review.timed) + u64::from(review.skipped) + 1;
+        let threaded =
+            self.process.threaded.load(Ordering::Relaxed) || self.process.threads_seen.load(Ordering::Relaxed) > 1;
+        let may_wait = review.traits.has(Traits::WAITS) || (threaded && review.traits.has(Traits::LOCKS));
+        let must_time =
+            may_wait || review.calls == 0 || review.traits.has(Traits(ALWAYS_SLOW.0 & !Traits::SWITCHES_STACK.0));
+        let gap = (clock - review.clock).max(0) as u64 / calls;
+        let skip = if must_time { 0 } else { self.throttle.skip(gap, review.calls + calls) };
+        let skipped = if skip > 0 && self.share_countdown(function).is_some() { skip } else { 0 };
+        let timed = match () {
+            _ if skipped > 0 || review.traits.has(ALWAYS_SLOW) => 0,
+            _ if may_wait || self.throttle.state == State::Never => (2 * review.timed).clamp(FIRST_REVIEW, 1 << 30),
+            _ => (2 * review.timed).clamp(FIRST_REVIEW, RAREST_REVIEW),
+        };
+        function.until_review = timed as i32;
+        (function.review.clock, function.review.calls) = (clock, review.calls + calls);
+        (function.review.timed, function.review.skipped) = (timed, skipped);
+        if skipped > 0 {
+            self.add_to_countdown(function, skipped as i32);
+        }
+    }
+
+    /// Empties the countdowns of the functions with some traits, so that their next calls are timed.
+    pub fn time_again(&mut self, selected: impl Fn(Traits) -> bool) {
+        let mut cell = self.tree.newest_function;
+        while cell != 0 {
+            let function = self.tree.function(cell);
+            let left = *self.countdown(function.link.number());
+            if function.review.skipped > 0 && left > 0 && selected(function.review.traits) {
+                self.add_to_countdown(function, -left);
+                function.review.skipped -= left as u32;
+            }
+            cell = function.review.previous;
+        }
+    }
+
+    /// Keeps a function that `INSTR_FILTER` excludes away from the runtime.
+    pub fn ignore(&mut self, function: u32) {
+        *self.countdown(function) += 1 << 30;
+        self.throttle.has_countdowns = true;
+    }
+
+    fn follow_budget(&mut self) {
+        let (cell, throttle) = (self.cell(), &mut self.throttle);
+        let elapsed = cell.last.saturating_sub(cell.started);
+        let overhead = (elapsed as i64 - cell.clock).max(0) as u64;
+        match throttle.state {
+            State::Waiting if overhead > throttle.allowance + elapsed / BUDGET_PARTS => {
+                let before = arch::ticks();
+                // Without samples, untimed calls' time would go to their callers.
+                self.throttle.state = if self.start_sampling() { State::On } else { State::Never };
+                let start_up = arch::ticks() - before;
+                self.throttle.window = (elapsed + start_up, overhead + start_up);
+            }
+            State::On if elapsed > throttle.window.0 + throttle.ticks(WINDOW_NS) => {
+                let (time, spent) = (elapsed - throttle.window.0, overhead.saturating_sub(throttle.window.1));
+                if spent * BUDGET_PARTS > time {
+                    throttle.pressure = (throttle.pressure + 1).min(MOST_PRESSURE);
+                } else if spent * BUDGET_PARTS < time / 2 {
+                    throttle.pressure = throttle.pressure.saturating_sub(1);
+                }
+                throttle.window = (elapsed, overhead);
+            }
+            _ => {}
+        }
+    }
+
+    /// The flag in `credit` keeps the count exact for a reader that comes between the two changes.
+    fn add_to_countdown(&mut self, function: &mut Function, calls: i32) {
+        let (credit, countdown) = (function.credit, self.countdown(function.link.number()));
+        let left = i64::from(*countdown).max(0);
+        let write = |to: &mut u64, value| {
+            compiler_fence(Ordering::SeqCst);
+            *to = value;
+            compiler_fence(Ordering::SeqCst);
+        };
+        write(&mut function.credit, credit.wrapping_add_signed(-2 * left) | 1);
+        *countdown += calls;
+        write(&mut function.credit, credit.wrapping_add_signed(2 * i64::from(calls)));
+    }
+
+    /// Moves the page that holds the function's countdown into the file, where it outlives the process.
+    fn share_countdown(&mut self, function: &mut Function) -> Option<()> {
+        if function.countdown != 0 {
+            return Some(());
+        }
+        let address = &raw mut *self.countdown(function.link.number()) as usize;
+        let page = address & !(PAGE_BYTES - 1);
+        let key = Kind::Page.key(function.link.number() / (PAGE_BYTES as u32 / 4));
+        let cell = self.tree.find(self.tree.thread, key).or_else(|| {
+            let cell = self.tree.allocate::<Page>()?;
+            let mut guarded = self.process.lock();
+            let start = guarded.store.take(PAGE_BYTES, PAGE_BYTES)?;
+            let announcement: &mut Page = self.tree.cells.at(cell);
+            (announcement.start, announcement.bytes) = (start, PAGE_BYTES as u32);
+            self.tree.insert(cell, self.tree.thread, key);
+            // SAFETY: The page is the thread's own, and its contents carry over to what replaces it.
+            unsafe {
+                self.tree
+                    .cells
+                    .at::<[u64; PAGE_BYTES / 8]>(start)
+                    .copy_from_slice(&*(page as *const [u64; PAGE_BYTES / 8]));
+                if !guarded.store.map_again(start, page, PAGE_BYTES) {
+                    self.throttle.state = State::Never;
+                    return None;
+                }
+            }
+            Some(cell)
+        })?;
+        self.throttle.has_countdowns = true;
+        function.countdown = self.tree.cells.at::<Page>(cell).start + (address - page) as u32;
+        Some(())
+    }
+}

@@ -1,0 +1,108 @@
+//! What the rewriter tells the runtime about a module. Places are offsets from the [`Descriptor`].
+
+/// The most functions and imports that one process can measure, over all its modules.
+pub const MAX_FUNCTIONS: u32 = 1 << 20;
+
+shared! {
+    /// Where a module's tables are.
+    pub struct Descriptor {
+        /// [`MARK`](crate::MARK).
+        pub mark: [u8; 16],
+        /// A hash of the catalog, which names its file in the profile.
+        pub id: u64,
+        /// A hash of the runtime's code. Modules can share a process only if theirs is the same.
+        pub runtime_id: u64,
+        /// One [`Traits`] for each measured function and import; an index here is the function's number.
+        pub traits: Table,
+        /// [`Region`]s in order of address.
+        pub regions: Table,
+        /// The regions' [`Row`]s.
+        pub rows: Table,
+        /// The bytes of the [`catalog`](super::catalog).
+        pub catalog: Table,
+    }
+
+    /// An array in the module.
+    pub struct Table {
+        /// Where it starts.
+        pub start: i64,
+        /// How many elements it has.
+        pub length: u64,
+    }
+
+    /// A stretch of code that the runtime can name and unwind.
+    pub struct Region {
+        /// Its first byte.
+        pub start: i32,
+        /// Its length in bytes.
+        pub size: u32,
+        /// The function's number, [`Region::UNMEASURED`] or [`Region::RUNTIME`].
+        pub function: u32,
+        /// Its rows run from here to the next region's.
+        pub first_row: u32,
+    }
+
+    /// How to find the caller, from one offset in a region up to the next row's.
+    pub struct Row {
+        /// The offset in the region.
+        pub offset: u32,
+        /// The caller's stack pointer, as a distance above this one; see the constants.
+        pub frame: u32,
+        /// How far below the caller's stack pointer its frame pointer is saved; 0 if it is still in its register.
+        pub frame_pointer_slot: u16,
+        /// The same for the return address.
+        pub return_address_slot: u16,
+    }
+
+    /// What the runtime must know about a function, as a set of bits.
+    #[derive(Default, PartialEq, Eq)]
+    pub struct Traits(pub u32);
+}
+
+impl Region {
+    /// Code whose time belongs to its nearest measured caller.
+    pub const UNMEASURED: u32 = u32::MAX;
+    /// The runtime itself, whose time belongs to no function.
+    pub const RUNTIME: u32 = u32::MAX - 1;
+}
+
+impl Row {
+    /// The value of `frame` where the caller cannot be found.
+    pub const UNKNOWN: u32 = u32::MAX;
+    /// Set in `frame` when the distance counts from the frame pointer.
+    pub const FROM_FRAME_POINTER: u32 = 1 << 31;
+}
+
+impl Traits {
+    /// It lives in another module, and is measured at its call sites.
+    pub const IMPORT: Self = Self(1);
+    /// It may hand its frame to another function.
+    pub const TAIL_CALLS: Self = Self(1 << 1);
+    /// Start-up code above `main`: counted, but on no call path.
+    pub const FRAMELESS: Self = Self(1 << 2);
+    /// It may go on in another frame or on another stack.
+    pub const SWITCHES_STACK: Self = Self(1 << 3);
+    /// Unless it returns, the process image has ended with no finalisers run.
+    pub const ENDS_PROCESS: Self = Self(1 << 4);
+    /// Any call may block or communicate, so every call is timed.
+    pub const WAITS: Self = Self(1 << 5);
+    /// Like [`Self::WAITS`], once the process has a second thread.
+    pub const LOCKS: Self = Self(1 << 6);
+    /// It starts a thread.
+    pub const STARTS_THREAD: Self = Self(1 << 7);
+    /// `INSTR_FILTER` excludes it. Only the runtime sets this.
+    pub const FILTERED: Self = Self(1 << 8);
+
+    /// Whether any of the traits in `other` is present.
+    pub const fn has(self, other: Self) -> bool {
+        self.0 & other.0 != 0
+    }
+}
+
+impl core::ops::BitOr for Traits {
+    type Output = Self;
+
+    fn bitor(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+}

@@ -1,0 +1,249 @@
+//! A process's file in a profile: a [`Header`], then cells that refer to each other by file offset.
+//!
+//! The runtime records straight into a shared mapping of this file, so it is valid at every instant. A cell is
+//! in use once its [`Link::owner`] is not zero. Times are in ticks of the process's clock.
+
+use super::module::Traits;
+
+/// The first bytes of the file.
+pub const MAGIC: [u8; 8] = *b"instrprf";
+/// The format's version.
+pub const VERSION: u32 = 1;
+/// Cells start at multiples of this.
+pub const CELL_BYTES: u32 = 64;
+/// The offset of the first cell.
+pub const FIRST_CELL: u32 = 512;
+/// The unit of [`Node::samples`] and [`Function::samples`].
+pub const SAMPLE_UNIT_NS: u64 = 250_000;
+
+/// The folder of a run that holds its catalogs, each named by its module's id in 16 hexadecimal digits.
+pub const MODULES_FOLDER: &str = "modules";
+/// The folder of a run that holds a folder of process files for each host.
+pub const HOSTS_FOLDER: &str = "hosts";
+/// The extension of a process's file.
+pub const EXTENSION: &str = "process";
+
+shared! {
+    /// The start of the file.
+    pub struct Header {
+        /// [`MAGIC`].
+        pub magic: [u8; 8],
+        /// [`VERSION`].
+        pub version: u32,
+        /// The process id.
+        pub pid: u32,
+        /// The launcher's rank plus one, or 0.
+        pub rank_plus_one: u32,
+        /// The bits of [`gap`].
+        pub gaps: u32,
+        /// The error that stopped the file from growing.
+        pub write_error: u32,
+        /// How long the file should be.
+        pub file_bytes: u32,
+        /// When the process started, as `/proc/<pid>/stat` gives it, which tells it from a later one with its id.
+        pub kernel_start_time: u64,
+        /// When recording started, in nanoseconds since 1970.
+        pub started_ns: u64,
+        /// The same moment in ticks.
+        pub started: u64,
+        /// When the process finished, or 0.
+        pub ended: u64,
+        /// Nanoseconds in 2³² ticks.
+        pub tick_scale: u64,
+        /// What one timed probe costs. It has been subtracted from all times.
+        pub probe_ticks: u64,
+        /// The host's name, padded with zeros.
+        pub host: [u8; 72],
+        /// The program's file name, padded with zeros.
+        pub program: [u8; 256],
+    }
+
+    /// The start of every cell.
+    pub struct Link {
+        /// A [`Kind`] in the top byte, and below it a number that the kind explains.
+        pub key: u32,
+        /// The cell that this one belongs to, or 1 for one that belongs to the process.
+        pub owner: u32,
+        /// The runtime's hash chain.
+        pub next: u32,
+    }
+
+    /// A rewritten program or library. Its key is the process-wide number of its first function.
+    pub struct Module {
+        /// The cell's identity.
+        pub link: Link,
+        /// How many function numbers it takes.
+        pub functions: u32,
+        /// The id that names its catalog.
+        pub id: u64,
+    }
+
+    /// A thread.
+    pub struct Thread {
+        /// The cell's identity.
+        pub link: Link,
+        /// The kernel's thread id.
+        pub tid: u32,
+        /// When it first ran a probe.
+        pub started: u64,
+        /// When it last ran a timed probe.
+        pub last: u64,
+        /// Its own clock at that moment: the ticks since `started`, less the cost of measuring.
+        pub clock: i64,
+        /// The node that it has been in since.
+        pub current: u32,
+        /// One of [`sampling`].
+        pub sampling: u32,
+        /// Not zero if it was still there when the process finished.
+        pub outlived: u32,
+        /// Zero.
+        pub reserved: u32,
+    }
+
+    /// A call of the key's function from the owner, which is a node or, for a root, a thread.
+    pub struct Node {
+        /// The cell's identity.
+        pub link: Link,
+        /// The node that gets the time and the callees: this one or, in a recursion, an ancestor.
+        pub target: u32,
+        /// The thread's [`Function`] cell for the same function.
+        pub function: u32,
+        /// The least distance on the stack at which the runtime has seen the owner make this call itself.
+        pub least_distance: u32,
+        /// How much greater that distance has been.
+        pub distance_spread: u32,
+        /// Time sampled here, in [`SAMPLE_UNIT_NS`].
+        pub samples: u32,
+        /// Timed calls.
+        pub calls: u64,
+        /// Time as the innermost timed call. Samples share it out between this node and its [`Kind::Sample`]s.
+        pub ticks: i64,
+        /// More such time, which samples say nothing about: before sampling began, or blocked.
+        pub settled_ticks: i64,
+        /// Untimed calls that the timed ones here stand for.
+        pub represented_calls: u64,
+    }
+
+    /// One thread's totals for the key's function. The owner is the thread. It takes two cells.
+    pub struct Function {
+        /// The cell's identity.
+        pub link: Link,
+        /// Not zero while a timed call is open.
+        pub opener: u32,
+        /// The thread's clock when the outermost open call began.
+        pub opened_at: i64,
+        /// Time in outermost timed calls that have ended.
+        pub inclusive: i64,
+        /// Twice the sum of all that was put in the function's countdown, plus one while the countdown changes.
+        /// The untimed calls are that sum less what the countdown still holds.
+        pub credit: u64,
+        /// Timed calls left before the throttle looks at the function again.
+        pub until_review: i32,
+        /// Time sampled in or under its untimed calls, outside timed ones, in [`SAMPLE_UNIT_NS`].
+        pub samples: u32,
+        /// The offset of its countdown, an `i32`; 0 until it is first throttled.
+        pub countdown: u32,
+        /// Not zero if a call left for unmeasured code whose return could not be seen.
+        pub cut_short: u32,
+        /// The runtime's working state; readers ignore it.
+        pub review: Review,
+    }
+
+    /// What the throttle and the sampler remember about a function.
+    pub struct Review {
+        /// The thread's clock at the last review.
+        pub clock: i64,
+        /// Calls up to the last review.
+        pub calls: u64,
+        /// What `until_review` was set to.
+        pub timed: u32,
+        /// What the countdown was given.
+        pub skipped: u32,
+        /// The thread's previous [`Function`] cell.
+        pub previous: u32,
+        /// The last sample that counted towards `samples`.
+        pub sample: u32,
+        /// The function's traits.
+        pub traits: Traits,
+        /// Zero.
+        pub reserved: u32,
+    }
+
+    /// Announces a page of countdowns, which holds no cells. The owner is the thread.
+    pub struct Page {
+        /// The cell's identity.
+        pub link: Link,
+        /// The page's offset, which is greater than this cell's.
+        pub start: u32,
+        /// Its length.
+        pub bytes: u32,
+    }
+}
+
+const _: () = assert!(size_of::<Header>() <= FIRST_CELL as usize && size_of::<Node>() == CELL_BYTES as usize);
+
+/// What a cell is.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    /// A [`Node`] for timed calls. It is zero so that a probe can use a function's number as the key.
+    Call,
+    /// A [`Node`] for untimed calls that samples found under the nearest ancestor of another kind.
+    Sample,
+    /// The [`Node`] outside all measured functions.
+    Root,
+    /// The [`Node`] that owns the calls for whose paths there was no room.
+    Overflow,
+    /// A [`Function`].
+    Function,
+    /// A [`Thread`].
+    Thread,
+    /// A [`Module`].
+    Module,
+    /// A [`Page`].
+    Page,
+}
+
+impl Kind {
+    /// The key of a cell of this kind.
+    pub const fn key(self, number: u32) -> u32 {
+        (self as u32) << 24 | number
+    }
+}
+
+impl Link {
+    /// The owner of cells that belong to the process.
+    pub const PROCESS: u32 = 1;
+
+    /// The kind in the key.
+    pub fn kind(&self) -> Option<Kind> {
+        use Kind::*;
+        [Call, Sample, Root, Overflow, Function, Thread, Module, Page].get(self.key as usize >> 24).copied()
+    }
+
+    /// The number in the key.
+    pub const fn number(&self) -> u32 {
+        self.key & 0xff_ffff
+    }
+}
+
+/// The bits of [`Header::gaps`].
+pub mod gap {
+    /// The file could not grow, and what came later was kept in memory only.
+    pub const FILE_FULL: u32 = 1;
+    /// There was no memory or address space for a thread or a cell.
+    pub const NO_MEMORY: u32 = 1 << 1;
+    /// A module would have taken the process past [`MAX_FUNCTIONS`](crate::layout::module::MAX_FUNCTIONS).
+    pub const TOO_MANY_FUNCTIONS: u32 = 1 << 2;
+    /// `INSTR_FILTER` could not be applied.
+    pub const FILTER_IGNORED: u32 = 1 << 3;
+}
+
+/// The values of [`Thread::sampling`].
+pub mod sampling {
+    /// No call has been left untimed.
+    pub const NONE: u32 = 0;
+    /// A perf event samples the stack.
+    pub const PERF: u32 = 1;
+    /// Probes sample the stack when they see that the kernel's coarse clock has ticked.
+    pub const TICK: u32 = 2;
+}
