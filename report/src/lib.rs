@@ -16,3 +16,4 @@ mod summary;
 mod tree;
 
 pub use report::{Options, Report, Rows, Sort};
+pub use summary::caveats;

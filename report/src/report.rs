@@ -69,7 +69,7 @@ pub struct Report<'a> {
 impl<'a> Report<'a> {
     /// Writes the report for people, within `width` columns if there is a limit.
     pub fn write_table(&self, out: &mut dyn Write, width: Option<usize>) -> io::Result<()> {
-        for line in summary::header(self.totals).iter().chain(&self.caveats()) {
+        for line in summary::header(self.totals).iter().chain(&summary::caveats(self.totals)) {
             write_wrapped(out, line, width)?;
         }
         writeln!(out)?;
@@ -94,11 +94,6 @@ impl<'a> Report<'a> {
     /// Writes a row for each function or, for a tree, each path.
     pub fn write_csv(&self, out: &mut dyn Write) -> io::Result<()> {
         if self.options.tree { records::write_paths_csv(out, self) } else { records::write_functions_csv(out, self) }
-    }
-
-    /// What is missing or unfinished, a sentence each. The table includes these.
-    pub fn caveats(&self) -> Vec<String> {
-        summary::caveats(self.totals)
     }
 
     pub(crate) fn name(&self, function: Option<FunctionId>) -> &'a str {

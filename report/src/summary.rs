@@ -34,7 +34,8 @@ fn programs(totals: &Totals) -> String {
     }
 }
 
-pub(crate) fn caveats(totals: &Totals) -> Vec<String> {
+/// What is missing or unfinished, a sentence each. A report's table includes these.
+pub fn caveats(totals: &Totals) -> Vec<String> {
     let processes = || totals.parts.iter().map(|part| part.process);
     let endings = [
         (Ending::Running, "Still running", "These are the numbers so far."),
