@@ -15,7 +15,7 @@ tests![
     a_changed_exit_status_is_shown,
     every_run_reads_the_same_input,
     a_pipe_that_never_ends_is_no_obstacle,
-    ranks_get_the_profile_folder_without_the_environment,
+    open_mpi_is_told_to_pass_on_the_profile_folder,
     mpirun_starts_both_programs,
     a_signal_ends_the_run_and_removes_its_profile,
     csv_has_the_fields_of_json,
@@ -104,11 +104,11 @@ fn a_pipe_that_never_ends_is_no_obstacle(sandbox: &Sandbox) {
     assert_eq!(outcome.stdout.matches("identical").count(), 2, "{outcome}");
 }
 
-fn ranks_get_the_profile_folder_without_the_environment(sandbox: &Sandbox) {
+fn open_mpi_is_told_to_pass_on_the_profile_folder(sandbox: &Sandbox) {
     scripts(sandbox, "", "");
-    sandbox.write_executable("mpirun", "#!/bin/sh\nunset INSTR_OUT\nexec \"$@\"\n");
-    assert_eq!(compare(sandbox, &["--launcher", "./mpirun"]).expect_status(0).stderr, "");
-    assert_eq!(sandbox.entries("."), ["a", "b", "mpirun"]);
+    sandbox.write_executable("orterun", "#!/bin/sh\n[ \"$1 $2\" = '-x INSTR_OUT' ] && shift 2 && exec \"$@\"\n");
+    assert_eq!(compare(sandbox, &["--launcher", "./orterun"]).expect_status(0).stderr, "");
+    assert_eq!(sandbox.entries("."), ["a", "b", "orterun"]);
 }
 
 fn mpirun_starts_both_programs(sandbox: &Sandbox) {
@@ -138,9 +138,9 @@ fn mistakes_are_named(sandbox: &Sandbox) {
     scripts(sandbox, "echo no input file >&2; exit 3", "echo no input file >&2; exit 3");
     sandbox.write("data", "");
     let cases: [(&[&str], i32, &str); 7] = [
-        (&["a", "missing"], 1, "cannot run missing"),
+        (&["a", "missing"], 1, "missing is not in PATH"),
         (&["a", "data"], 1, "chmod +x"),
-        (&["a", "b", "--launcher", "no-such-launcher -n 2"], 1, "cannot run no-such-launcher"),
+        (&["a", "b", "--launcher", "no-such-launcher -n 2"], 1, "no-such-launcher is not in PATH"),
         (&["a", "b", "--launcher", "'open"], 2, "quote"),
         (&["a", "b", "--runs", "0"], 2, "--runs"),
         (&["a", "b"], 0, "exit status 3; its last output was:\n  no input file"),

@@ -16,9 +16,10 @@ use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
-use self::invocation::{Invocation, Launcher};
+use self::invocation::Invocation;
 use self::results::Results;
 use self::runner::{Run, Runner};
+use crate::launch::Launcher;
 use crate::output::{self, FormatArg};
 
 /// Time a program against its rewritten copy, and check that both give the same output
@@ -34,7 +35,7 @@ pub struct Args {
     #[arg(long, value_name = "N", default_value_t = 10, value_parser = clap::value_parser!(u32).range(1..))]
     runs: u32,
     /// The command that starts each run, such as 'mpirun -n 2'
-    #[arg(long, value_name = "CMD")]
+    #[arg(long, value_name = "CMD", value_parser = Launcher::parse)]
     launcher: Option<Launcher>,
     #[command(flatten)]
     format: FormatArg,

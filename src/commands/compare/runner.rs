@@ -43,7 +43,7 @@ impl Runner {
 
     pub fn run(&mut self, program: &Invocation) -> anyhow::Result<Run> {
         let (stdout, stderr) = (tempfile::tempfile().context(NO_ROOM)?, tempfile::tempfile().context(NO_ROOM)?);
-        let mut command = program.command(self.profiles.path());
+        let mut command = program.command(self.profiles.path())?;
         command.stdout(stdout.try_clone()?).stderr(stderr.try_clone()?);
         let ending = self.input.replay(|stdin| {
             command.stdin(stdin);
