@@ -1,5 +1,6 @@
 //! Where words go: results to standard output, everything else to standard error.
 
+use std::ffi::OsStr;
 use std::fmt::Display;
 use std::io::{self, BufWriter, IsTerminal, Write};
 
@@ -43,6 +44,22 @@ pub fn note(message: impl Display) {
 
 pub fn warn(message: impl Display) {
     tell("warning: ", message);
+}
+
+/// On a terminal, a flood of warnings is cut short so that it does not bury the results.
+pub fn warn_of_each(warnings: &[String], what: &str) {
+    let most = if io::stderr().is_terminal() { 10 } else { usize::MAX };
+    warnings.iter().take(most).for_each(warn);
+    if warnings.len() > most {
+        warn(format_args!("{} more {what}; add 2>FILE to get them all", warnings.len() - most));
+    }
+}
+
+/// `word` as a shell must be given it.
+pub fn quoted(word: impl AsRef<OsStr>) -> String {
+    let word = word.as_ref().to_string_lossy();
+    // Only a NUL cannot be quoted, and no path or argument holds one.
+    shlex::try_quote(&word).unwrap_or_default().into_owned()
 }
 
 pub fn error(error: &anyhow::Error) {

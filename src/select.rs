@@ -1,8 +1,15 @@
 //! The options that choose which functions are measured.
 
-use std::path::PathBuf;
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
 
+use anyhow::Context;
 use clap::{ArgMatches, Command, FromArgMatches};
+use instr_filters::Filter;
+use instr_rewriter::Selection;
+
+use crate::output;
 
 #[derive(clap::Args)]
 struct Flags {
@@ -33,6 +40,38 @@ enum Rule {
 pub struct Select {
     rules: Vec<Rule>,
     min_size: Option<u64>,
+}
+
+impl Select {
+    /// Reads the filter files, and warns of anything odd in them.
+    pub fn load(&self) -> anyhow::Result<Selection> {
+        let mut filter = Filter::default();
+        for rule in &self.rules {
+            match rule {
+                Rule::Include(pattern) => filter.include(pattern),
+                Rule::Exclude(pattern) => filter.exclude(pattern),
+                Rule::File(path) => {
+                    let name = path.display().to_string();
+                    let contents = read_start(path).with_context(|| format!("cannot read the filter file {name}"))?;
+                    filter.add_file(&name, &contents)?;
+                }
+            }
+        }
+        output::warn_of_each(filter.notes(), "notes on the filter");
+        Ok(Selection { filter, min_size: self.min_size.unwrap_or(0) })
+    }
+}
+
+/// Reads more than any filter may hold, but not for ever from a device that was named by mistake.
+fn read_start(path: &Path) -> io::Result<Vec<u8>> {
+    let mut contents = Vec::new();
+    File::open(path)?.take(1 << 26).read_to_end(&mut contents)?;
+    Ok(contents)
+}
+
+pub fn warn_of_unmatched(patterns: &[String]) {
+    let warnings: Vec<_> = patterns.iter().map(|pattern| format!("{pattern} matches no function")).collect();
+    output::warn_of_each(&warnings, "patterns that match no function");
 }
 
 impl FromArgMatches for Select {

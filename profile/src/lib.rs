@@ -6,6 +6,6 @@ mod model;
 pub mod sketch;
 mod totals;
 
-pub use locate::{LocateError, Located, locate, runs_in};
+pub use locate::{LocateError, Located, locate, locate_named};
 pub use model::*;
 pub use totals::{Part, Scope, ScopeError, Totals, list_numbers};

@@ -4,6 +4,8 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 use std::{fs, io};
 
+use instr_runtime::layout::process::{HOSTS_FOLDER, MODULES_FOLDER};
+
 /// A run's folder, and how it was chosen.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Located {
@@ -51,8 +53,17 @@ pub fn locate(path: &Path) -> Result<Located, LocateError> {
     }
 }
 
+/// The run in `folder` that programs record into when `INSTR_RUN` is `name`.
+pub fn locate_named(folder: &Path, name: &[u8]) -> Option<PathBuf> {
+    // The recorder makes the name fit for a file name, and keeps that form in the run's folder.
+    const LONGEST: usize = 110;
+    let fit = |&byte: &u8| if byte == b'/' || byte.is_ascii_control() { b'_' } else { byte };
+    let name: Vec<u8> = name.iter().take(LONGEST).map(fit).collect();
+    runs_in(folder).ok()?.into_iter().find(|run| fs::read(run.join("run")).is_ok_and(|kept| kept == name))
+}
+
 /// The runs in `folder`, newest first.
-pub fn runs_in(folder: &Path) -> io::Result<Vec<PathBuf>> {
+fn runs_in(folder: &Path) -> io::Result<Vec<PathBuf>> {
     let mut runs: Vec<_> = fs::read_dir(folder)?.flatten().map(|entry| entry.path()).filter(|it| is_run(it)).collect();
     runs.sort_by_cached_key(|run| (last_process_start(run), run.clone()));
     runs.reverse();
@@ -61,12 +72,12 @@ pub fn runs_in(folder: &Path) -> io::Result<Vec<PathBuf>> {
 
 /// Judged by content, because people rename the runs that they keep.
 fn is_run(folder: &Path) -> bool {
-    folder.join("hosts").is_dir() && folder.join("modules").is_dir()
+    folder.join(HOSTS_FOLDER).is_dir() && folder.join(MODULES_FOLDER).is_dir()
 }
 
 /// A host's folder changes when a process makes its file there. The run's own also changes when someone adds notes.
 fn last_process_start(run: &Path) -> Option<SystemTime> {
-    fs::read_dir(run.join("hosts")).ok()?.filter_map(|host| host.ok()?.metadata().ok()?.modified().ok()).max()
+    fs::read_dir(run.join(HOSTS_FOLDER)).ok()?.filter_map(|host| host.ok()?.metadata().ok()?.modified().ok()).max()
 }
 
 #[cfg(test)]

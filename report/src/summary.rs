@@ -17,10 +17,10 @@ pub(crate) fn header(totals: &Totals) -> [String; 2] {
     let (processes, threads) = (counted(totals.parts.len(), "process"), counted(totals.threads().count(), "thread"));
     let (wall, measured) = (duration(totals.wall_ns), duration(totals.time_ns));
     let slowdown = totals.slowdown();
-    let advice = if slowdown >= NOTABLE_SLOWDOWN { "; `instr score` finds a filter that lowers it" } else { "" };
+    let advice = if slowdown >= NOTABLE_SLOWDOWN { "; see `instr score`" } else { "" };
     [
         format!("{}{scope}: {processes}, {threads}, {wall} wall time, {measured} in functions", programs(totals)),
-        format!("Estimated overhead of measuring: {} (taken out of the times below){advice}", percent(slowdown)),
+        format!("Estimated overhead: {}, taken out of the times below{advice}", percent(slowdown)),
     ]
 }
 

@@ -3,6 +3,8 @@
 use std::borrow::Cow;
 use std::io::{self, Write};
 
+use textwrap::Options;
+use textwrap::WordSplitter::NoHyphenation;
 use unicode_width::UnicodeWidthStr;
 
 /// Whether a terminal would obey the character instead of showing it: a control, or a change of writing direction.
@@ -28,7 +30,10 @@ pub fn printable(text: &str) -> Cow<'_, str> {
 
 /// `name` in at most `width` columns. Template arguments go first, then parameters, then the outer scopes.
 pub fn shorten(name: &str, width: usize) -> Cow<'_, str> {
-    let mut name = Cow::from(name);
+    if name.width() <= width {
+        return name.into();
+    }
+    let mut name = Cow::from(name.strip_prefix("void ").unwrap_or(name));
     for brackets in [('<', '>'), ('(', ')')] {
         if name.width() > width {
             name = collapse(&name, brackets).into();
@@ -43,7 +48,7 @@ pub fn shorten(name: &str, width: usize) -> Cow<'_, str> {
     let head = cuts().map(|at| &name[..at]).take_while(|head| head.width() <= head_width).last().unwrap_or("");
     let tail_width = room - head.width();
     let tail = cuts().rev().map(|at| &name[at..]).take_while(|tail| tail.width() <= tail_width).last().unwrap_or("");
-    format!("{head}…{tail}").into()
+    format!("{head}…{}", tail.trim_start()).into()
 }
 
 /// Empties each pair of brackets that follows a name. `operator<`, `(anonymous namespace)` and `<T as Trait>` stay.
@@ -73,17 +78,13 @@ fn collapse(name: &str, (open, close): (char, char)) -> String {
 
 /// Writes a paragraph, broken between words to fit `width` if there is one.
 pub fn write_wrapped(out: &mut dyn Write, paragraph: &str, width: Option<usize>) -> io::Result<()> {
-    let mut column = 0;
-    for word in printable(paragraph).split_inclusive(' ') {
-        let fits = width.is_none_or(|width| column + word.width() <= width);
-        if column > 0 && !fits {
-            writeln!(out)?;
-            column = 0;
+    let paragraph = printable(paragraph);
+    match width {
+        Some(width) => {
+            writeln!(out, "{}", textwrap::fill(&paragraph, Options::new(width).word_splitter(NoHyphenation)))
         }
-        write!(out, "{word}")?;
-        column += word.width();
+        None => writeln!(out, "{paragraph}"),
     }
-    writeln!(out)
 }
 
 #[cfg(test)]
@@ -114,7 +115,7 @@ mod tests {
     fn paragraphs_break_between_words() {
         let mut out = Vec::new();
         write_wrapped(&mut out, "one two\u{1b} three four", Some(16)).unwrap();
-        assert_eq!(str::from_utf8(&out).unwrap(), "one two\\u{1b} \nthree four\n");
+        assert_eq!(str::from_utf8(&out).unwrap(), "one two\\u{1b}\nthree four\n");
     }
 
     proptest! {

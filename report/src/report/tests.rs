@@ -45,7 +45,7 @@ fn chain(depth: usize) -> Profile {
 fn the_flat_table_is_sorted_by_self_time() {
     let expected = "\
 app: 1 process, 1 thread, 100 ms wall time, 100 ms in functions
-Estimated overhead of measuring: 0.0% (taken out of the times below)
+Estimated overhead: 0.0%, taken out of the times below
 
    self      %  inclusive       %  calls  per call  function  source
 80.0 ms  80.0%    80.0 ms   80.0%  2,000   40.0 µs  dot

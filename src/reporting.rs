@@ -1,0 +1,96 @@
+//! The part of reporting that `report`, `run` and `score` share: options, finding the run, and choosing a format.
+
+use std::io::{self, Write};
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+
+use instr_profile::{Profile, Totals};
+use instr_report::units::counted;
+use instr_report::{Options, Report, Rows, Sort};
+
+use crate::output::{self, Format, FormatArg};
+
+#[derive(clap::Args)]
+pub struct ProfileArg {
+    /// A run's folder, or a folder of runs to take the newest from
+    #[arg(default_value = ".", value_hint = clap::ValueHint::DirPath)]
+    profile: PathBuf,
+}
+
+impl ProfileArg {
+    pub fn read(&self) -> anyhow::Result<Profile> {
+        let run = instr_profile::locate(&self.profile)?;
+        let folder = run.folder.strip_prefix(".").unwrap_or(&run.folder).display();
+        match run.newest_of {
+            Some(1) => output::note(format_args!("reading {folder}")),
+            Some(runs) => output::note(format_args!("reading {folder}, the newest of {}", counted(runs, "run"))),
+            None => {}
+        }
+        Ok(Profile::read(&run.folder)?)
+    }
+}
+
+#[derive(clap::Args)]
+pub struct RowsArgs {
+    /// Show only the first N rows
+    #[arg(long, value_name = "N")]
+    top: Option<NonZeroUsize>,
+    /// Show every row in a table too, as JSON and CSV do
+    #[arg(long, conflicts_with = "top")]
+    all: bool,
+}
+
+impl RowsArgs {
+    pub fn rows(&self) -> Rows {
+        match self.top {
+            Some(rows) => Rows::Top(rows.get()),
+            None if self.all => Rows::All,
+            None => Rows::Usual,
+        }
+    }
+}
+
+#[derive(clap::Args)]
+pub struct ViewArgs {
+    /// Show the call tree instead of a list of functions
+    #[arg(long)]
+    tree: bool,
+    /// The order of functions, or of one caller's callees [default: self; inclusive in a tree]
+    #[arg(long, value_enum, value_name = "KEY")]
+    sort: Option<SortKey>,
+    #[command(flatten)]
+    rows: RowsArgs,
+    #[command(flatten)]
+    format: FormatArg,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum SortKey {
+    #[value(name = "self")]
+    SelfTime,
+    Inclusive,
+    Calls,
+    PerCall,
+    Name,
+}
+
+impl ViewArgs {
+    pub fn write(&self, out: &mut dyn Write, totals: &Totals, width: Option<usize>) -> io::Result<()> {
+        let sort = self.sort.map(|key| match key {
+            SortKey::SelfTime => Sort::SelfTime,
+            SortKey::Inclusive => Sort::Inclusive,
+            SortKey::Calls => Sort::Calls,
+            SortKey::PerCall => Sort::PerCall,
+            SortKey::Name => Sort::Name,
+        });
+        let report = Report { totals, options: Options { tree: self.tree, sort, rows: self.rows.rows() } };
+        if self.format.format != Format::Table {
+            instr_report::caveats(totals).iter().for_each(output::warn);
+        }
+        match self.format.format {
+            Format::Table => report.write_table(out, width),
+            Format::Json => report.write_json(out),
+            Format::Csv => report.write_csv(out),
+        }
+    }
+}
