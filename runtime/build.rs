@@ -12,7 +12,7 @@ use object::{Endianness, Object, ObjectSection, ObjectSymbol};
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
-const HOOKS: [&str; 7] = ["enter", "leave", "resume", "jump_away", "start", "load", "unload"];
+const HOOKS: [&str; 9] = ["enter", "leave", "resume", "jump_away", "enter_keeping_flags", "leave_keeping_flags", "start", "load", "unload"];
 
 struct Target {
     arch: &'static str,

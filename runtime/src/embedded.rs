@@ -37,6 +37,10 @@ pub struct Hooks {
     pub resume: u64,
     /// A function is about to jump to code that may have no exit probes.
     pub jump_away: u64,
+    /// `enter` for a function that is passed values in the flags. It counts the call itself, and is slow.
+    pub enter_keeping_flags: u64,
+    /// `leave` for a function that returns values in the flags. It is slow too.
+    pub leave_keeping_flags: u64,
     /// A static program starts, with no thread pointer yet.
     pub start: u64,
     /// The module was loaded.

@@ -115,7 +115,7 @@ impl<S: Stack> Iterator for Walk<'_, S> {
             return Some(activation);
         }
         self.at = None;
-        let row = code.row.filter(|row| row.frame != Row::UNKNOWN)?;
+        let row = code.row?;
         let base =
             if row.frame & Row::FROM_FRAME_POINTER != 0 { position.frame_pointer } else { position.stack_pointer };
         let callers = base.wrapping_add((row.frame & !Row::FROM_FRAME_POINTER) as usize);

@@ -20,6 +20,8 @@ pub mod x86_64 {
     pub const THREAD_WORD: u32 = 0x38;
     /// The offset from `fs` of the stack pointer at or above which an exit calls the runtime.
     pub const EXIT_LIMIT: u32 = 0x40;
+    /// The start of `nop [rax + number]`, which follows an entry probe's call and tells the hook the function.
+    pub const NUMBER_CARRIER: [u8; 3] = [0x0f, 0x1f, 0x80];
     /// `cmp rsp, fs:[EXIT_LIMIT]`, with which every exit probe starts.
     pub const EXIT_CHECK: [u8; 9] = [0x64, 0x48, 0x3b, 0x24, 0x25, EXIT_LIMIT as u8, 0, 0, 0];
 }

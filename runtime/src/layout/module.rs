@@ -50,7 +50,7 @@ shared! {
         pub frame: u32,
         /// How far below the caller's stack pointer its frame pointer is saved; 0 if it is still in its register.
         pub frame_pointer_slot: u16,
-        /// The same for the return address.
+        /// The same for the return address. Where that has no register, 0 means that the caller is unknown.
         pub return_address_slot: u16,
     }
 
@@ -67,8 +67,6 @@ impl Region {
 }
 
 impl Row {
-    /// The value of `frame` where the caller cannot be found.
-    pub const UNKNOWN: u32 = u32::MAX;
     /// Set in `frame` when the distance counts from the frame pointer.
     pub const FROM_FRAME_POINTER: u32 = 1 << 31;
 }

@@ -15,7 +15,7 @@ use crate::image::thread::{COUNTDOWNS, Thread};
 use crate::image::tree::{HASH_FACTOR, HASH_SHIFT};
 use crate::image::unwind::Position;
 use crate::layout::process::{self as cells, Function, Link, Node};
-use crate::layout::x86_64::{EXIT_CHECK, EXIT_LIMIT, THREAD_WORD};
+use crate::layout::x86_64::{EXIT_CHECK, EXIT_LIMIT, NUMBER_CARRIER, THREAD_WORD};
 
 /// The top of the stack on the way to the slow path.
 #[repr(C)]
@@ -52,6 +52,7 @@ global_asm!(
     EXIT_LIMIT = const EXIT_LIMIT,
     EXIT_CHECK_START = const EXIT_CHECK[0],
     EXIT_CHECK_REST = const u32::from_le_bytes([EXIT_CHECK[2], EXIT_CHECK[3], EXIT_CHECK[4], EXIT_CHECK[5]]),
+    NUMBER = const NUMBER_CARRIER.len(),
     COUNTDOWNS = const COUNTDOWNS,
     HASH_FACTOR = const HASH_FACTOR as i32,
     HASH_SHIFT = const HASH_SHIFT,

@@ -102,7 +102,7 @@ instr_\name:
 hook enter
     save_few
     mov rax, [rsp]
-    mov edx, [rax + 1]
+    mov edx, [rax + {NUMBER}]
     mov rcx, fs:[{THREAD_WORD}]
     jnc .Lenter_uncounted
     btr rcx, 63
@@ -284,6 +284,14 @@ hook jump_away
     go_slow {JUMP_AWAY}
 end_hook jump_away
 
+hook enter_keeping_flags
+    go_slow {ENTER}
+end_hook enter_keeping_flags
+
+hook leave_keeping_flags
+    go_slow {LEAVE}
+end_hook leave_keeping_flags
+
 hook start
     go_slow {START}
 end_hook start
@@ -307,6 +315,8 @@ hook save_all
     .irp register, rax, rcx, rdx, rsi, rdi, r8, r9, r10, r11
     push \register
     .endr
+    pushfq
+    cld
     sub rsp, 16 * 16
     and rsp, -16
     .irp n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15
@@ -318,7 +328,8 @@ hook save_all
     .irp n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15
     movaps xmm\n, [rsp + 16 * \n]
     .endr
-    lea rsp, [rbp - 9 * 8]
+    lea rsp, [rbp - 10 * 8]
+    popfq
     .irp register, r11, r10, r9, r8, rdi, rsi, rdx, rcx, rax
     pop \register
     .endr

@@ -5,7 +5,7 @@ mod hooks;
 use core::arch::asm;
 
 use super::unwind::Position;
-use crate::layout::x86_64::{EXIT_CHECK, EXIT_LIMIT, THREAD_WORD};
+use crate::layout::x86_64::{EXIT_CHECK, EXIT_LIMIT, NUMBER_CARRIER, THREAD_WORD};
 
 pub const PAGE_BYTES: usize = 4096;
 pub const O_DIRECTORY: usize = 0o200_000;
@@ -136,13 +136,13 @@ unsafe fn code<const N: usize>(address: usize) -> [u8; N] {
     unsafe { *(address as *const [u8; N]) }
 }
 
-/// The function's number, which follows an entry probe's call as the operand of `test eax`.
+/// The number, in its module, of the function whose entry probe this is.
 ///
 /// # Safety
 /// `site` must be the return address of the `enter` hook.
 pub unsafe fn entered_function(site: usize) -> u32 {
     // SAFETY: Passed on to the caller.
-    u32::from_le_bytes(unsafe { code(site + 1) })
+    u32::from_le_bytes(unsafe { code(site + NUMBER_CARRIER.len()) })
 }
 
 /// The return address of the call that a `resume` probe follows, given the hook's own.

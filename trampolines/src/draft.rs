@@ -1,0 +1,92 @@
+//! Machine code that is complete but for the addresses of what it refers to.
+
+use std::ops::Range;
+
+use crate::Isa;
+
+/// Something that generated code refers to. The caller numbers the copies and the stubs.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Target {
+    /// An address in the original file.
+    Original(u64),
+    /// An offset in the runtime's image.
+    Runtime(u64),
+    /// A copy's entry probe.
+    Entry(u32),
+    /// The instruction at an original offset, in a copy.
+    Inside(u32, u32),
+    /// A copy's table from original offsets to copied instructions.
+    Table(u32),
+    /// A stub's entry.
+    Stub(u32),
+}
+
+/// A distance does not fit in its instruction.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct OutOfReach;
+
+#[derive(Debug, Clone)]
+pub(crate) struct Link {
+    /// The bytes that hold the distance.
+    pub field: Range<u32>,
+    /// What the distance counts from: an offset in the draft, or an original address.
+    pub from: Origin,
+    pub to: Target,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Origin {
+    Offset(u32),
+    Original(u64),
+}
+
+/// Generated code.
+#[derive(Debug, Clone, Default)]
+pub struct Draft {
+    /// The code, with zeros for the distances.
+    pub bytes: Vec<u8>,
+    /// Where calls enter. It is to be placed at a multiple of [`Draft::ALIGNMENT`].
+    pub entry: u32,
+    /// For a copy, pairs of an original offset and its offset here. One between pairs keeps the earlier's distance.
+    pub shifts: Vec<(u32, u32)>,
+    /// For a stub, offsets from which the stack pointer is this much lower than at the entry.
+    pub stack_growth: Vec<(u32, u32)>,
+    pub(crate) links: Vec<Link>,
+}
+
+impl Draft {
+    /// What entries and loops are aligned to.
+    pub const ALIGNMENT: u32 = 16;
+
+    pub(crate) fn position(&self) -> u32 {
+        self.bytes.len() as u32
+    }
+
+    pub(crate) fn push(&mut self, bytes: &[u8]) {
+        self.bytes.extend_from_slice(bytes);
+    }
+
+    /// The offset here of the instruction at an original offset, or of the probe before it.
+    pub fn offset_of(&self, original: u32) -> u32 {
+        let (from, to) = self.shifts[self.shifts.partition_point(|&(from, _)| from <= original) - 1];
+        to + (original - from)
+    }
+
+    /// Writes the finished code for `address` into `out`, which is as long as [`Self::bytes`].
+    pub fn link(
+        &self,
+        isa: &dyn Isa,
+        address: u64,
+        resolve: impl Fn(Target) -> u64,
+        out: &mut [u8],
+    ) -> Result<(), OutOfReach> {
+        out.copy_from_slice(&self.bytes);
+        self.links.iter().try_for_each(|link| {
+            let from = match link.from {
+                Origin::Offset(offset) => address + u64::from(offset),
+                Origin::Original(address) => address,
+            };
+            isa.link(&mut out[link.field.start as usize..link.field.end as usize], from, resolve(link.to))
+        })
+    }
+}

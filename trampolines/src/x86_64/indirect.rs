@@ -1,0 +1,175 @@
+//! Indirect jumps. Jump tables and label addresses keep their original values, so a copy translates the target as
+//! it jumps: into the function through a table, and anywhere else as a tail call.
+
+use iced_x86::{FlowControl, Instruction, Mnemonic, OpKind};
+
+use super::decode::decoder;
+use super::encode::{Assembler, Condition, Operation, Register};
+use super::liveness::only_sets_flags;
+use crate::draft::{Link, Origin};
+use crate::{Body, Code, Site, Target, Translation};
+
+const RED_ZONE: i32 = 128;
+/// Three saved registers and the translated target.
+const SLOT_BYTES: u32 = 32;
+const NOTRACK: u8 = 0x3e;
+
+/// What the jump and the instructions before it say.
+struct Jump<'a> {
+    bytes: &'a [u8],
+    instruction: Instruction,
+    /// The target is in this register, which a compiler computed from a table for this jump alone.
+    disposable: Option<Register>,
+    keep_flags: bool,
+    /// The function uses the part of the red zone in which registers would be saved.
+    crowded: bool,
+}
+
+impl<'a> Jump<'a> {
+    fn read(body: &Body<'a>, site: &Site) -> Self {
+        let at = |offset: u32| {
+            let bytes = &body.code.bytes[offset as usize..];
+            decoder(Code { address: body.code.address + u64::from(offset), bytes }).decode()
+        };
+        let instruction = at(site.offset);
+        let earlier = (0..site.offset).rev().filter(|&offset| body.scan.starts_at(offset.into())).take(8).map(at);
+        let block: Vec<_> = earlier.take_while(|earlier| earlier.flow_control() == FlowControl::Next).collect();
+
+        let target = instruction.op0_register();
+        let writes_target = |earlier: &&Instruction| earlier.op0_register().full_register() == target;
+        let sum = block.iter().find(writes_target).filter(|last| last.mnemonic() == Mnemonic::Add);
+        let loads_offset = |earlier: &Instruction| match earlier.mnemonic() {
+            Mnemonic::Movsxd => earlier.memory_index_scale() == 4,
+            other => other == Mnemonic::Cdqe,
+        };
+        let sum = sum.filter(|_| instruction.op0_kind() == OpKind::Register && block.iter().any(loads_offset));
+        let flags_from = block.iter().find(|earlier| earlier.rflags_modified() != 0);
+        let flags_are_junk = sum.is_some() && flags_from == sum;
+        Self {
+            bytes: &body.code.bytes[site.offset as usize..site.end() as usize],
+            instruction,
+            disposable: sum.map(|_| Register::of(target)),
+            keep_flags: !flags_are_junk && (body.jumps_carry_flags || flags_from.is_some_and(only_sets_flags)),
+            crowded: body.red_zone > RED_ZONE as u32 - SLOT_BYTES,
+        }
+    }
+
+    fn is_quick(&self) -> bool {
+        self.disposable.is_some() && !self.keep_flags
+    }
+
+    fn notrack(&self) -> &'static [u8] {
+        if self.instruction.segment_prefix() == iced_x86::Register::DS { &[NOTRACK] } else { &[] }
+    }
+}
+
+pub fn objection(body: &Body, site: &Site) -> Option<&'static str> {
+    let jump = Jump::read(body, site);
+    let through_stack = jump.instruction.memory_base() == iced_x86::Register::RSP;
+    (jump.crowded && !jump.is_quick() && (body.shadow_stack || through_stack))
+        .then_some("an indirect jump with no free register and a full red zone")
+}
+
+impl Assembler<'_> {
+    pub fn indirect_jump(&mut self, body: &Body, site: &Site) {
+        let jump = Jump::read(body, site);
+        for translation in body.translations {
+            match jump.disposable {
+                Some(target) if jump.is_quick() => self.translate_in_place(&jump, target, translation),
+                _ => self.translate_aside(&jump, translation),
+            }
+        }
+        if body.red_zone == 0 && !jump.keep_flags {
+            self.probed_jump(|code, register| code.load_target(&jump, register), |code| code.out.push(jump.bytes));
+        } else {
+            self.out.push(jump.bytes);
+        }
+    }
+
+    /// Replaces the address in `target` with its copy's, or else falls out with it unchanged.
+    /// `inside` finishes the first case.
+    fn look_up(&mut self, target: Register, base: Register, translation: &Translation, inside: impl Fn(&mut Self)) {
+        self.with_target(Operation::Address, base, Target::Original(translation.address));
+        self.with_register(Operation::Subtract, target, base);
+        self.out.push(&[0x48 | target.high(), 0x81, 0xf8 | target.low()]); // cmp target, length
+        self.out.push(&translation.length.to_le_bytes());
+        let outside = self.jump_ahead(Some(Condition::ABOVE_OR_EQUAL));
+        // movsxd target, [base + 4 * target + table - original]
+        let prefix = 0x48 | target.high() << 2 | target.high() << 1 | base.high();
+        self.out.push(&[prefix, 0x63, 0x84 | target.low() << 3, 0x80 | target.low() << 3 | base.low(), 0, 0, 0, 0]);
+        let (end, to) = (self.out.position(), Target::Table(translation.number));
+        self.out.links.push(Link { field: end - 4..end, from: Origin::Original(translation.address), to });
+        self.with_register(Operation::Add, target, base);
+        inside(self);
+        self.land(outside);
+        self.with_register(Operation::Add, target, base);
+    }
+
+    /// Saves registers at the far end of the red zone, which signals spare, making a new one if that is in use.
+    fn save(&mut self, jump: &Jump, registers: &[Register]) {
+        if jump.crowded {
+            self.move_stack_pointer(-RED_ZONE);
+        }
+        self.each_slot(Operation::Store, registers);
+    }
+
+    fn restore(&mut self, jump: &Jump, registers: &[Register]) {
+        self.each_slot(Operation::Load, registers);
+        if jump.crowded {
+            self.move_stack_pointer(RED_ZONE);
+        }
+    }
+
+    fn each_slot(&mut self, operation: Operation, registers: &[Register]) {
+        for (index, &register) in registers.iter().enumerate() {
+            self.with_stack(operation, register, (8 * (index as i32 + 1) - RED_ZONE) as i8);
+        }
+    }
+
+    fn translate_in_place(&mut self, jump: &Jump, target: Register, translation: &Translation) {
+        let base = if target == Register::RCX { Register::RDX } else { Register::RCX };
+        self.save(jump, &[base]);
+        self.look_up(target, base, translation, |code| {
+            code.restore(jump, &[base]);
+            code.out.push(jump.bytes);
+        });
+        self.restore(jump, &[base]);
+    }
+
+    /// Leaves every register as it was, and jumps through memory.
+    fn translate_aside(&mut self, jump: &Jump, translation: &Translation) {
+        let (target, base) = (Register::RDX, Register::RCX);
+        let saved = &[target, base, Register::RAX][..if jump.keep_flags { 3 } else { 2 }];
+        let for_flags = |bytes: &'static [u8]| if jump.keep_flags { bytes } else { &[] };
+        let restore_flags = for_flags(&[0x04, 0x7f, 0x9e]); // add al, 127; sahf
+        self.save(jump, saved);
+        self.load_target(jump, target);
+        self.out.push(for_flags(&[0x9f, 0x0f, 0x90, 0xc0])); // lahf; seto al
+        self.look_up(target, base, translation, |code| {
+            code.out.push(restore_flags);
+            code.with_stack(Operation::Store, target, if jump.crowded { -8 } else { -RED_ZONE as i8 });
+            code.each_slot(Operation::Load, saved);
+            if jump.crowded {
+                // Only a return can jump and give the red zone back in one step.
+                code.move_stack_pointer(-8);
+                code.out.push(&[0xc2, RED_ZONE as u8, 0]);
+            } else {
+                code.out.push(jump.notrack());
+                code.out.push(&[0xff, 0x64, 0x24, -RED_ZONE as u8]);
+            }
+        });
+        self.out.push(restore_flags);
+        self.restore(jump, saved);
+    }
+
+    /// `jmp operand` becomes `mov register, operand`, for one of the first eight registers.
+    fn load_target(&mut self, jump: &Jump, register: Register) {
+        let opcode_at = jump.bytes.iter().position(|&byte| byte == 0xff).unwrap_or(0);
+        let (prefixes, operand) = (&jump.bytes[..opcode_at], &jump.bytes[opcode_at + 1..]);
+        let addressing = prefixes.iter().filter(|prefix| matches!(prefix, 0x64 | 0x65 | 0x67));
+        self.out.bytes.extend(addressing);
+        let rex = prefixes.last().filter(|&prefix| prefix & 0xf0 == 0x40).map_or(0, |rex| rex & 3);
+        self.out.push(&[0x48 | rex, Operation::Load as u8, operand[0] & 0xc7 | register.low() << 3]);
+        self.out.push(&operand[1..]);
+    }
+}
