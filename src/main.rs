@@ -1,7 +1,10 @@
 //! The `instr` command.
 
 mod commands;
+mod launch;
 mod output;
+mod reporting;
+mod rewriting;
 mod select;
 
 use std::process::ExitCode;

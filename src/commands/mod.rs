@@ -1,18 +1,36 @@
 //! The subcommands, a file each.
 
+mod compare;
 mod completions;
+mod list;
+mod report;
+mod rewrite;
+mod run;
+mod score;
 
 use std::process::ExitCode;
 
 /// Each command's summary is the doc comment of its `Args`.
 #[derive(clap::Subcommand)]
 pub enum Command {
+    Run(run::Args),
+    Rewrite(rewrite::Args),
+    List(list::Args),
+    Report(report::Args),
+    Score(score::Args),
+    Compare(compare::Args),
     Completions(completions::Args),
 }
 
 impl Command {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         match self {
+            Self::Run(args) => run::run(&args),
+            Self::Rewrite(args) => rewrite::run(&args),
+            Self::List(args) => list::run(&args),
+            Self::Report(args) => report::run(&args),
+            Self::Score(args) => score::run(&args),
+            Self::Compare(args) => compare::run(&args),
             Self::Completions(args) => completions::run(&args),
         }
     }

@@ -53,6 +53,8 @@ macro_rules! tests {
 mod accuracy;
 mod bad_input;
 mod call_tree;
+mod commands;
+mod compare;
 mod debugging;
 mod elf_output;
 mod filters;
@@ -74,6 +76,8 @@ const ON_EVERY_TARGET: &[(&str, Tests)] = &[("call_tree", call_tree::TESTS), ("f
 const ON_THE_HOST: &[(&str, Tests)] = &[
     ("accuracy", accuracy::TESTS),
     ("bad_input", bad_input::TESTS),
+    ("commands", commands::TESTS),
+    ("compare", compare::TESTS),
     ("debugging", debugging::TESTS),
     ("elf_output", elf_output::TESTS),
     ("libraries", libraries::TESTS),
