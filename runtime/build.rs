@@ -12,7 +12,8 @@ use object::{Endianness, Object, ObjectSection, ObjectSymbol};
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
-const HOOKS: [&str; 9] = ["enter", "leave", "resume", "jump_away", "enter_keeping_flags", "leave_keeping_flags", "start", "load", "unload"];
+const HOOKS: [&str; 9] =
+    ["enter", "leave", "resume", "jump_away", "enter_keeping_flags", "leave_keeping_flags", "start", "load", "unload"];
 
 struct Target {
     arch: &'static str,
@@ -29,7 +30,7 @@ fn main() -> Result<()> {
     let out = PathBuf::from(env::var("OUT_DIR")?);
     let target = Target { arch: "x86_64", largest_page: 4096 };
     let linked = compile(&target, &filters, &out)?;
-    fs::write(out.join(format!("{}.rs", target.arch)), describe(&linked)?)?;
+    fs::write(out.join(format!("{}.rs", target.arch)), describe(&target, &linked)?)?;
     Ok(())
 }
 
@@ -76,7 +77,7 @@ fn run(command: &mut Command) -> Result<()> {
 }
 
 /// Splits the linked image into files, and returns the Rust expression that describes it.
-fn describe(linked: &Path) -> Result<String> {
+fn describe(target: &Target, linked: &Path) -> Result<String> {
     let bytes = fs::read(linked)?;
     let elf = ElfFile64::<Endianness>::parse(&*bytes)?;
     let symbol = |name: &str| {
@@ -100,7 +101,8 @@ fn describe(linked: &Path) -> Result<String> {
         hooks += &format!("{hook}: {}, ", symbol(hook)?);
     }
     Ok(format!(
-        "Some(&Image {{ data: {}, code: {}, eh_frame: ({}, {}), descriptor: {}, countdown_base: {}, hooks: Hooks {{ {hooks} }} }})",
+        "Some(&Image {{ page_bytes: {}, data: {}, code: {}, eh_frame: ({}, {}), descriptor: {}, countdown_base: {}, hooks: Hooks {{ {hooks} }} }})",
+        target.largest_page,
         part("data", &[".data"])?,
         part("code", &[".text", ".rodata", ".rela.dyn"])?,
         section(".eh_frame")?.address(),

@@ -77,8 +77,8 @@ pub enum Placement {
     AllTimed,
     /// By samples of the stack.
     Sampled,
-    /// By scaling up the timed calls, because the system denied perf events.
-    Scaled,
+    /// By samples at the ticks of the kernel's coarse clock, because the system denied perf events.
+    Ticked,
 }
 
 /// One thread's measurements.

@@ -50,8 +50,8 @@ impl<'a> Cells<'a> {
     }
 
     pub fn legend(&self) -> impl Iterator<Item = String> {
-        let method = if self.totals.threads().any(|thread| thread.placement == Placement::Scaled) {
-            "scaled up from the timed ones, as the system denies perf events"
+        let method = if self.totals.threads().any(|thread| thread.placement == Placement::Ticked) {
+            "sampled coarsely, as the system denies perf events"
         } else {
             "sampled"
         };

@@ -4,13 +4,16 @@ mod destination;
 mod error;
 mod headers;
 mod input;
+mod job;
 mod libraries;
 mod mapped;
 mod outcome;
 mod output;
+mod plan;
 mod request;
 mod unwind;
 
 pub use error::Error;
+pub use job::{list, rewrite};
 pub use outcome::{FunctionStatus, LibraryAdvice, Listing, Module, Outcome, Progress, Verdict};
 pub use request::{Request, Selection};

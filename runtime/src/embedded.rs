@@ -12,6 +12,8 @@ pub enum Machine {
 /// The runtime for one architecture. It runs at any page-aligned address; all offsets count from there.
 #[derive(Debug)]
 pub struct Image {
+    /// The largest page size of the architecture.
+    pub page_bytes: u64,
     /// The writable part, which starts at offset 0 and is a whole number of pages.
     pub data: &'static [u8],
     /// The executable part, which follows `data`.

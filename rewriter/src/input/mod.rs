@@ -58,8 +58,6 @@ pub enum Kind {
 
 /// A file that can be rewritten.
 pub struct Binary<'a> {
-    /// The whole file.
-    pub bytes: &'a [u8],
     /// Its architecture.
     pub machine: Machine,
     /// How it comes to run.
@@ -80,8 +78,6 @@ pub struct Binary<'a> {
     pub code: Vec<Range<u64>>,
     /// The sections of procedure linkage tables, sorted.
     pub plt: Vec<Range<u64>>,
-    /// The segments that are not writable, sorted.
-    pub read_only: Vec<Range<u64>>,
     /// The functions of all symbol tables: sorted, one for each address.
     pub symbols: Vec<FunctionSymbol<'a>>,
     /// What symbols declare to be data within `code`; sorted and disjoint.
@@ -127,7 +123,6 @@ impl<'a> Binary<'a> {
         entry_points.dedup();
 
         Ok(Self {
-            bytes,
             machine,
             kind,
             position_independent: file.header.e_type(LE) == abi::ET_DYN,
@@ -138,7 +133,6 @@ impl<'a> Binary<'a> {
             shadow_stack: allows_shadow_stack(&file, machine),
             code,
             plt,
-            read_only: image.loads.iter().filter(|load| !load.writable).map(|load| load.memory.clone()).collect(),
             symbols: symbols.functions,
             data_in_code: symbols.data_in_code,
             slots: relocations.slots,

@@ -101,7 +101,8 @@ fn note_facts(instruction: &Instruction, facts: &mut Facts) {
             facts.ordinary_indirect_call |= !(base == Register::RAX && displacement == 0);
         }
         Mnemonic::Cmp
-            if instruction.segment_prefix() == Register::FS && (base, displacement) == (Register::None, SPLIT_STACK_LIMIT) =>
+            if instruction.segment_prefix() == Register::FS
+                && (base, displacement) == (Register::None, SPLIT_STACK_LIMIT) =>
         {
             facts.immovable = Some("split-stack code, which is resumed at a fixed distance from a call");
         }

@@ -14,7 +14,19 @@ pub fn only_sets_flags(instruction: &Instruction) -> bool {
     use Mnemonic::*;
     matches!(
         instruction.mnemonic(),
-        Cmp | Test | Bt | Stc | Clc | Cmc | Ucomisd | Ucomiss | Comisd | Comiss | Vucomisd | Vucomiss | Vcomisd | Vcomiss
+        Cmp | Test
+            | Bt
+            | Stc
+            | Clc
+            | Cmc
+            | Ucomisd
+            | Ucomiss
+            | Comisd
+            | Comiss
+            | Vucomisd
+            | Vucomiss
+            | Vcomisd
+            | Vcomiss
     )
 }
 
@@ -83,7 +95,8 @@ impl Search<'_> {
     /// The general registers that the instruction may read, and those that it surely replaces whole.
     fn accesses(&mut self, instruction: &Instruction) -> (u16, u16) {
         // These leave their destination alone when the source is zero.
-        let may_keep = matches!(instruction.mnemonic(), Mnemonic::Bsf | Mnemonic::Bsr | Mnemonic::Tzcnt | Mnemonic::Lzcnt);
+        let may_keep =
+            matches!(instruction.mnemonic(), Mnemonic::Bsf | Mnemonic::Bsr | Mnemonic::Tzcnt | Mnemonic::Lzcnt);
         let (mut read, mut written) = (0, 0);
         for used in self.factory.info(instruction).used_registers().iter().filter(|used| used.register().is_gpr()) {
             let bit = Register::of(used.register()).bit();

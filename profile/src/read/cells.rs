@@ -1,0 +1,151 @@
+//! Sorts the cells of a process's file by thread, and drops any that do not fit together.
+
+use instr_runtime::layout::process::{self as layout, CELL_BYTES, FIRST_CELL, Header, Kind, Link, MAGIC, VERSION};
+use rustc_hash::FxHashMap;
+use zerocopy::FromBytes;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Damage {
+    #[error("{0}")]
+    Unreadable(std::io::Error),
+    #[error("it is damaged, or its process was killed as it started")]
+    NoHeader,
+    #[error("it has format version {0}")]
+    Version(u32),
+}
+
+pub struct ProcessFile {
+    pub header: Header,
+    /// The file is shorter than its header says.
+    pub truncated: bool,
+    pub modules: Vec<layout::Module>,
+    pub threads: Vec<ThreadCells>,
+}
+
+pub struct ThreadCells {
+    pub cell: layout::Thread,
+    pub functions: Vec<FunctionCell>,
+    /// An owner comes before what it owns.
+    pub nodes: Vec<NodeCell>,
+    /// The node that the thread was last in.
+    pub current: Option<usize>,
+}
+
+pub struct FunctionCell {
+    pub cell: layout::Function,
+    pub untimed_calls: u64,
+}
+
+/// A node with its references as indices into its thread's lists.
+pub struct NodeCell {
+    pub cell: layout::Node,
+    pub kind: Kind,
+    /// `None` for a root.
+    pub parent: Option<usize>,
+    pub target: usize,
+    /// `None` for a root.
+    pub function: Option<usize>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Known {
+    Thread,
+    Function(usize),
+    Node(usize),
+}
+
+struct Parser<'a> {
+    bytes: &'a [u8],
+    threads: Vec<ThreadCells>,
+    /// By offset: the thread, and what the cell is to it.
+    known: FxHashMap<u32, (usize, Known)>,
+}
+
+impl ProcessFile {
+    pub fn parse(bytes: &[u8]) -> Result<Self, Damage> {
+        let mut parser = Parser { bytes, threads: Vec::new(), known: FxHashMap::default() };
+        let header = parser.at::<Header>(0).filter(|header| header.magic == MAGIC).ok_or(Damage::NoHeader)?;
+        if header.version != VERSION {
+            return Err(Damage::Version(header.version));
+        }
+        let (mut modules, mut pages) = (Vec::new(), FxHashMap::default());
+        let mut offset = FIRST_CELL;
+        while let Some(link) = parser.at::<Link>(offset) {
+            let mut length = CELL_BYTES;
+            match (pages.get(&offset), link.kind().filter(|_| link.owner != 0)) {
+                (Some(&page_bytes), _) => length = page_bytes,
+                (_, Some(Kind::Module)) => modules.extend(parser.at::<layout::Module>(offset)),
+                (_, Some(Kind::Page)) => {
+                    pages.extend(parser.at::<layout::Page>(offset).map(|page| (page.start, page.bytes)))
+                }
+                (_, Some(Kind::Thread)) => parser.add_thread(offset).unwrap_or(()),
+                (_, Some(Kind::Function)) => {
+                    length = size_of::<layout::Function>() as u32;
+                    parser.add_function(offset).unwrap_or(());
+                }
+                (_, Some(kind)) => parser.add_node(offset, kind).unwrap_or(()),
+                (_, None) => {}
+            }
+            let Some(next) = offset.checked_add(length.div_ceil(CELL_BYTES).max(1).saturating_mul(CELL_BYTES)) else {
+                break;
+            };
+            offset = next;
+        }
+        let Parser { mut threads, known, .. } = parser;
+        for (index, thread) in threads.iter_mut().enumerate() {
+            if let Some(&(owner, Known::Node(node))) = known.get(&thread.cell.current) {
+                thread.current = (owner == index).then_some(node);
+            }
+        }
+        Ok(Self { header, truncated: bytes.len() < header.file_bytes as usize, modules, threads })
+    }
+}
+
+impl Parser<'_> {
+    fn at<T: FromBytes>(&self, offset: u32) -> Option<T> {
+        T::read_from_prefix(self.bytes.get(offset as usize..)?).ok().map(|(value, _)| value)
+    }
+
+    fn add_thread(&mut self, offset: u32) -> Option<()> {
+        let cell = self.at(offset)?;
+        self.known.insert(offset, (self.threads.len(), Known::Thread));
+        self.threads.push(ThreadCells { cell, functions: Vec::new(), nodes: Vec::new(), current: None });
+        Some(())
+    }
+
+    fn add_function(&mut self, offset: u32) -> Option<()> {
+        let cell: layout::Function = self.at(offset)?;
+        let &(thread, Known::Thread) = self.known.get(&cell.link.owner)? else { return None };
+        let changing = cell.credit & 1 != 0;
+        let left = if cell.countdown == 0 || changing { 0 } else { self.at::<i32>(cell.countdown).unwrap_or(0) };
+        let untimed_calls = (cell.credit / 2).saturating_add_signed(-i64::from(left));
+        let functions = &mut self.threads[thread].functions;
+        self.known.insert(offset, (thread, Known::Function(functions.len())));
+        functions.push(FunctionCell { cell, untimed_calls });
+        Some(())
+    }
+
+    fn add_node(&mut self, offset: u32, kind: Kind) -> Option<()> {
+        let cell: layout::Node = self.at(offset)?;
+        let &(thread, owner) = self.known.get(&cell.link.owner)?;
+        let own = |offset| self.known.get(&offset).filter(|(owner, _)| *owner == thread).map(|&(_, known)| known);
+        let cells = &self.threads[thread];
+        let (parent, function) = match (kind, owner, own(cell.function)) {
+            (Kind::Root | Kind::Overflow, Known::Thread, _) => (None, None),
+            (Kind::Call | Kind::Sample, Known::Node(parent), Some(Known::Function(function)))
+                if cells.functions[function].cell.link.number() == cell.link.number() =>
+            {
+                (Some(parent), Some(function))
+            }
+            _ => return None,
+        };
+        let index = cells.nodes.len();
+        let target = match own(cell.target) {
+            Some(Known::Node(target)) if function.is_some() && cells.nodes[target].function == function => target,
+            _ => index,
+        };
+        self.known.insert(offset, (thread, Known::Node(index)));
+        self.threads[thread].nodes.push(NodeCell { cell, kind, parent, target, function });
+        Some(())
+    }
+}

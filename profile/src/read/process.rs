@@ -1,0 +1,76 @@
+//! How a process ended, and so how long its open calls lasted.
+
+use std::fs;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use instr_runtime::layout::module::MAX_FUNCTIONS;
+use instr_runtime::layout::process::{Header, gap};
+
+use super::cells::{ProcessFile, ThreadCells};
+use super::names::Names;
+use super::thread;
+use crate::{Ending, Process};
+
+/// The process, and when it started.
+pub fn read(file: &ProcessFile, names: &Names) -> (u64, Process) {
+    let header = &file.header;
+    let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).trim_end_matches('\0').to_owned();
+    let ending = match header.ended {
+        0 if is_running(header, &text(&header.host)) => Ending::Running,
+        0 => Ending::Unfinished,
+        _ => Ending::Finished,
+    };
+    let tick_ns = header.tick_scale.max(1) as f64 / (1u64 << 32) as f64;
+    let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() as u64;
+    let now = header.started.saturating_add((now.saturating_sub(header.started_ns) as f64 / tick_ns) as u64);
+    let end_of = |ThreadCells { cell, .. }: &ThreadCells| match ending {
+        Ending::Finished if cell.outlived != 0 => cell.last.max(header.ended),
+        Ending::Running if fs::exists(format!("/proc/{}/task/{}", header.pid, cell.tid)).unwrap_or(false) => {
+            cell.last.max(now)
+        }
+        _ => cell.last,
+    };
+    let end = file.threads.iter().map(end_of).fold(header.ended, u64::max);
+    let mut threads: Vec<&ThreadCells> = file.threads.iter().collect();
+    threads.sort_by_key(|thread| thread.cell.started);
+    let read = |cells: &ThreadCells| {
+        let ids = names.identify(&file.modules, cells.functions.iter().map(|function| function.cell.link.number()));
+        thread::read(cells, ids, names, tick_ns, end_of(cells))
+    };
+    let process = Process {
+        pid: header.pid,
+        rank: header.rank_plus_one.checked_sub(1),
+        host: text(&header.host),
+        program: text(&header.program),
+        ending,
+        wall_ns: (end.saturating_sub(header.started) as f64 * tick_ns) as u64,
+        threads: threads.into_iter().map(read).filter(|thread| !thread.functions.is_empty()).collect(),
+        gaps: gaps(file),
+    };
+    (header.started_ns, process)
+}
+
+fn is_running(header: &Header, host: &str) -> bool {
+    let here = fs::read_to_string("/proc/sys/kernel/hostname").is_ok_and(|name| name.trim_end() == host);
+    let status = fs::read(format!("/proc/{}/stat", header.pid)).unwrap_or_default();
+    // The fields after the command's name start with the state; the 20th is the start time.
+    let status = String::from_utf8_lossy(&status);
+    let fields: Vec<&str> = status.rsplit(')').next().unwrap_or_default().split_whitespace().collect();
+    here && fields.first() != Some(&"Z")
+        && fields.get(19).and_then(|time| time.parse().ok()) == Some(header.kernel_start_time)
+}
+
+fn gaps(file: &ProcessFile) -> Vec<String> {
+    let cause = std::io::Error::from_raw_os_error(file.header.write_error as i32);
+    let flagged = [
+        (
+            gap::FILE_FULL,
+            format!("its file could not grow ({cause}), so later threads, functions and paths are missing"),
+        ),
+        (gap::NO_MEMORY, "it ran out of memory or address space for recording, so calls are missing".to_owned()),
+        (gap::TOO_MANY_FUNCTIONS, format!("a module took it past {MAX_FUNCTIONS} functions, and is missing")),
+        (gap::FILTER_IGNORED, "INSTR_FILTER could not be read or parsed, so nothing was filtered at start".to_owned()),
+    ];
+    let flagged = flagged.into_iter().filter(|(bit, _)| file.header.gaps & bit != 0).map(|(_, text)| text);
+    flagged.chain(file.truncated.then(|| "its file is cut short, so calls are missing".to_owned())).collect()
+}

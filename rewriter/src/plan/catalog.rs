@@ -1,0 +1,62 @@
+//! What the runtime is told about each measured function and import, in the order of their numbers.
+
+use instr_runtime::layout::catalog::{self, Entry};
+use instr_runtime::layout::module::Traits;
+use instr_trampolines::{Kind, Site};
+use rayon::prelude::*;
+
+use super::Plan;
+use super::selection::Label;
+use super::traits::Knowledge;
+use crate::input::Kind as FileKind;
+
+pub fn names(plan: &Plan, module_name: &str) -> String {
+    fn entry(label: &Label) -> Entry<'_> {
+        let (file, line) = label.source.as_ref().map_or(("", 0), |source| (&*source.file, source.line));
+        let names = label.names.iter().map(|(symbol, readable)| (&**symbol, &**readable)).collect();
+        Entry { address: None, direct_calls_only: false, file, line, names }
+    }
+    let functions = plan.selection.measured.par_iter().map(|&index| Entry {
+        address: Some(plan.module.pieces.list[plan.module.functions.list[index].head].start()),
+        direct_calls_only: plan.patches.misses_calls[index],
+        ..entry(&plan.selection.labels[index])
+    });
+    let imports = plan.imports.list.par_iter();
+    let imports = imports.map(|import| Entry { file: import.provider.unwrap_or_default(), ..entry(&import.label) });
+    catalog::heading(module_name) + &functions.chain(imports).map(|entry| entry.to_line()).collect::<String>()
+}
+
+pub fn traits(plan: &Plan) -> Vec<Traits> {
+    let knowledge = Knowledge::new();
+    let by_name =
+        |label: &Label| label.names.iter().fold(Traits::default(), |all, (symbol, _)| all | knowledge.traits(symbol));
+    let functions =
+        plan.selection.measured.par_iter().map(|&index| by_name(&plan.selection.labels[index]) | by_code(plan, index));
+    let imports =
+        plan.imports.list.par_iter().map(|import| by_name(&import.label) | Traits::IMPORT | Traits::TAIL_CALLS);
+    functions.chain(imports).collect()
+}
+
+fn by_code(plan: &Plan, index: usize) -> Traits {
+    let module = &plan.module;
+    let (function, pieces) = (&module.functions.list[index], &module.pieces);
+    let jumps_out = function.parts(pieces).any(|piece| {
+        let leaves = |site: &Site| match site.kind {
+            Kind::Jump | Kind::Branch => !piece.range().contains(&site.target) && pieces.place(site.target).is_none(),
+            kind => matches!(kind, Kind::JumpSlot | Kind::JumpIndirect),
+        };
+        let mut jumps = piece.edges.iter().filter(|edge| edge.is_jump());
+        jumps.any(|edge| module.functions.of_piece[edge.to.piece] != Some(index)) || piece.scan.sites.iter().any(leaves)
+    });
+    let calls = function.any_scan(pieces, |scan| scan.sites.iter().any(Site::calls));
+    let is_entry_point =
+        module.binary.kind != FileKind::Library && pieces.list[function.head].start() == module.binary.entry;
+    let observed = [
+        (jumps_out, Traits::TAIL_CALLS),
+        (is_entry_point, Traits::FRAMELESS),
+        (function.any_scan(pieces, |scan| scan.facts.system_call), Traits::WAITS),
+        // With calls, it is more likely to be freeing an `alloca`.
+        (!calls && function.any_scan(pieces, |scan| scan.facts.loads_stack_pointer), Traits::SWITCHES_STACK),
+    ];
+    observed.into_iter().filter(|&(holds, _)| holds).fold(Traits::default(), |all, (_, traits)| all | traits)
+}

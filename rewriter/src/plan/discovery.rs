@@ -1,0 +1,236 @@
+//! Finds the code: from symbols and unwind entries, then from where the code found so far leads.
+
+use std::cell::Cell;
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use instr_trampolines::{Code, Isa, Kind, Scan, Via};
+use rayon::prelude::*;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::pieces::{Edge, EdgeKind, Piece, Pieces};
+use crate::input::{Binary, Kind as FileKind};
+use crate::unwind::Unwind;
+
+/// No real operand is this far from its instruction, and a copy could not reach it.
+const FURTHEST_TARGET: u64 = 0x7000_0000;
+
+/// Where a piece may lie.
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct Extent {
+    range: Range<u64>,
+    /// Nothing gives its size, so it ends where its control flow does.
+    open: bool,
+}
+
+struct Finder<'a, 'b> {
+    binary: &'a Binary<'a>,
+    unwind: &'b Unwind<'a>,
+    isa: &'b dyn Isa,
+}
+
+pub fn find_pieces<'a>(binary: &'a Binary<'a>, unwind: &Unwind<'a>, isa: &dyn Isa) -> Pieces<'a> {
+    let finder = Finder { binary, unwind, isa };
+    let main = finder.main();
+    // Each start, with the furthest end that anything states for it.
+    let mut starts: BTreeMap<u64, u64> = BTreeMap::new();
+    let stated = (binary.symbols.iter().map(|symbol| symbol.address..symbol.address.saturating_add(symbol.size)))
+        .chain(unwind.entries.iter().map(|entry| entry.range.clone()))
+        .chain(binary.entry_points.iter().chain(&main).map(|&address| address..address));
+    for range in stated.filter(|range| finder.section_of(range.start).is_some()) {
+        let end = starts.entry(range.start).or_default();
+        *end = range.end.max(*end);
+    }
+
+    let mut known: FxHashMap<Extent, Piece> = FxHashMap::default();
+    let mut pieces = loop {
+        let extents = finder.extents(&starts);
+        let fresh: Vec<_> = extents.par_iter().filter(|extent| !known.contains_key(extent)).collect();
+        let fresh: Vec<_> = fresh.into_par_iter().map(|extent| (extent.clone(), finder.read(extent))).collect();
+        let unsized_code = Unsized::new(&extents);
+        let leads = |(_, piece): &(_, Piece)| -> Vec<u64> {
+            let elsewhere = |&(target, kind): &(u64, EdgeKind)| match kind {
+                EdgeKind::Address => false,
+                _ => !piece.range().contains(&target) && unsized_code.holds(target),
+            };
+            piece.targets().filter(elsewhere).map(|(target, _)| target).collect()
+        };
+        let mut targets: Vec<u64> = fresh.par_iter().flat_map_iter(leads).collect();
+        known.extend(fresh);
+        targets.retain(|&target| !starts.contains_key(&target) && finder.starts_code(target));
+        if targets.is_empty() {
+            let mut list: Vec<_> = extents.iter().filter_map(|extent| known.remove(extent)).collect();
+            list.extend(finder.unexplained(&list));
+            list.sort_by_key(Piece::start);
+            break Pieces::new(list, main);
+        }
+        starts.extend(targets.into_iter().map(|target| (target, target)));
+    };
+    finder.add_second_decodings(&mut pieces);
+    let edges: Vec<_> = (0..pieces.list.len()).into_par_iter().map(|index| edges(&pieces, index)).collect();
+    pieces.list.iter_mut().zip(edges).for_each(|(piece, edges)| piece.edges = edges);
+    pieces
+}
+
+/// The addresses that no stated size covers.
+struct Unsized(Vec<Range<u64>>);
+
+impl Unsized {
+    fn new(extents: &[Extent]) -> Self {
+        Self(extents.iter().filter(|extent| !extent.open).map(|extent| extent.range.clone()).collect())
+    }
+
+    fn holds(&self, address: u64) -> bool {
+        self.0.get(self.0.partition_point(|range| range.end <= address)).is_none_or(|range| range.start > address)
+    }
+}
+
+fn edges(pieces: &Pieces, index: usize) -> Vec<Edge> {
+    let (piece, mut seen) = (&pieces.list[index], FxHashSet::default());
+    let is_own = |&(target, kind): &(u64, EdgeKind)| {
+        kind != EdgeKind::Address && piece.scan.starts_at(target.wrapping_sub(piece.start()))
+    };
+    let targets = piece.targets().filter(|target| !piece.unexplained && !is_own(target) && seen.insert(*target));
+    targets.filter_map(|(target, kind)| Some(Edge { to: pieces.place(target)?, kind })).collect()
+}
+
+impl<'a> Finder<'a, '_> {
+    fn main(&self) -> Option<u64> {
+        let entry = Some(self.binary.entry).filter(|_| self.binary.kind != FileKind::Library)?;
+        match self.isa.main_function(Code { address: entry, bytes: self.binary.bytes_from(entry)? })? {
+            Via::Address(address) => Some(address),
+            Via::Slot(slot) => self.binary.word_at(slot),
+        }
+    }
+
+    fn section_of(&self, address: u64) -> Option<&Range<u64>> {
+        let code = &self.binary.code;
+        code.get(code.partition_point(|range| range.end <= address)).filter(|range| range.contains(&address))
+    }
+
+    fn code(&self, range: Range<u64>) -> Code<'a> {
+        let bytes = self.binary.bytes_from(range.start).unwrap_or_default();
+        Code { address: range.start, bytes: &bytes[..bytes.len().min((range.end - range.start) as usize)] }
+    }
+
+    /// A branch that never runs may lead to the padding after a function.
+    fn starts_code(&self, address: u64) -> bool {
+        let is_data = self.binary.data_in_code.iter().any(|data| data.contains(&address));
+        self.section_of(address).is_some_and(|section| {
+            let first = self.isa.scan(self.code(address..section.end), &|_| true);
+            !is_data
+                && !first.sites.iter().any(|site| matches!(site.kind, Kind::Padding | Kind::Trap | Kind::Undecodable))
+        })
+    }
+
+    /// A start inside a stated range splits it.
+    fn extents(&self, starts: &BTreeMap<u64, u64>) -> Vec<Extent> {
+        let next_starts = starts.keys().skip(1).copied().chain([u64::MAX]);
+        let mut covered = 0;
+        let extent = |((&start, &end), next): ((&u64, &u64), u64)| {
+            let limit = next.min(self.section_of(start)?.end);
+            covered = end.max(covered);
+            let open = covered <= start;
+            Some(Extent { range: start..if open { limit } else { limit.min(covered) }, open })
+        };
+        starts.iter().zip(next_starts).filter_map(extent).collect()
+    }
+
+    fn read(&self, extent: &Extent) -> Piece<'a> {
+        let code = self.code(extent.range.clone());
+        if !extent.open {
+            return self.piece(code, self.isa.scan(code, &|_| false));
+        }
+        // It goes on for as long as a branch leads further, or a table may.
+        let furthest = Cell::new(0);
+        let flow_ends = |scan: &Scan| {
+            scan.sites.last().filter(|site| site.end() == scan.length).is_some_and(|site| {
+                match site.kind {
+                    Kind::Branch if extent.range.contains(&site.target) => {
+                        furthest.set(furthest.get().max(site.target))
+                    }
+                    Kind::JumpIndirect
+                        if scan.sites.iter().any(|site| site.kind == Kind::Reference)
+                            || !scan.facts.tables.is_empty() =>
+                    {
+                        furthest.set(u64::MAX);
+                    }
+                    _ => {}
+                }
+                site.stops() && furthest.get() < code.address + u64::from(scan.length)
+            })
+        };
+        self.piece(code, self.isa.scan(code, &flow_ends))
+    }
+
+    fn piece(&self, code: Code<'a>, mut scan: Scan) -> Piece<'a> {
+        let code = Code { bytes: &code.bytes[..scan.length as usize], ..code };
+        for site in &mut scan.sites {
+            if (site.via().is_some() || site.kind == Kind::Reference)
+                && site.target.wrapping_sub(code.address).wrapping_add(FURTHEST_TARGET) > 2 * FURTHEST_TARGET
+            {
+                site.kind = Kind::Undecodable;
+            }
+        }
+        let unwind_entry = self.unwind.entry_at(code.address);
+        let mut rows = unwind_entry.and_then(|entry| self.unwind.rows(entry).ok()).unwrap_or_default();
+        rows.truncate(rows.partition_point(|row| row.address < code.address + u64::from(scan.length)));
+        rows.drain(..rows.partition_point(|row| row.address <= code.address).saturating_sub(1));
+        let symbol = self.binary.symbols.binary_search_by_key(&code.address, |symbol| symbol.address).ok();
+        Piece { code, scan, symbol, unwind_entry, rows, host: None, unexplained: false, edges: Vec::new() }
+    }
+
+    /// What lies between the pieces and is more than padding, so that the summary can own up to it.
+    fn unexplained(&self, pieces: &[Piece]) -> Vec<Piece<'a>> {
+        let mut taken: Vec<_> =
+            pieces.iter().map(Piece::range).chain(self.binary.data_in_code.iter().cloned()).collect();
+        taken.extend(
+            self.binary.code.iter().flat_map(|section| [section.start..section.start, section.end..section.end]),
+        );
+        taken.sort_by_key(|range| (range.start, range.end));
+        let mut end = 0;
+        let gaps = taken.iter().map(|range| {
+            let gap = end..range.start;
+            end = end.max(range.end);
+            gap
+        });
+        let gaps: Vec<_> = gaps.filter(|gap| !gap.is_empty() && self.section_of(gap.start).is_some()).collect();
+        let examine = |gap: Range<u64>| {
+            let scan = self.isa.scan(self.code(gap.clone()), &|_| false);
+            let is_filler = |kind| matches!(kind, Kind::Padding | Kind::Trap);
+            let filler = scan
+                .sites
+                .iter()
+                .fold(0, |end, site| if site.offset == end && is_filler(site.kind) { site.end() } else { end });
+            let code = self.code(gap.start + u64::from(filler)..gap.end);
+            let returns = scan.has(Kind::Return) || scan.has(Kind::Jump);
+            returns.then(|| Piece { unexplained: true, ..self.piece(code, self.isa.scan(code, &|_| false)) })
+        };
+        gaps.into_par_iter().filter_map(examine).collect()
+    }
+
+    /// Data among the code, or a jump over a prefix, makes some branch land inside what was taken for an instruction.
+    fn add_second_decodings(&self, pieces: &mut Pieces<'a>) {
+        let mut examined = 0;
+        while examined < pieces.list.len() {
+            let misaligned = |index: usize| {
+                let (pieces, piece) = (&*pieces, &pieces.list[index]);
+                let branches = piece.targets().filter(|&(_, kind)| kind != EdgeKind::Address && !piece.unexplained);
+                branches.map(|(target, _)| target).filter(move |&target| pieces.instruction(target, index).is_none())
+            };
+            let targets: Vec<u64> = (examined..pieces.list.len()).into_par_iter().flat_map_iter(misaligned).collect();
+            examined = pieces.list.len();
+            for target in targets {
+                let Some(place) = pieces.place(target).filter(|place| place.offset != 0) else { continue };
+                let host = &pieces.list[place.piece];
+                let rejoins = |scan: &Scan| {
+                    host.scan.starts_at(u64::from(place.offset + scan.length))
+                        || scan.sites.last().is_some_and(|site| site.stops())
+                };
+                let code = host.code_from(place.offset);
+                let piece = Piece { host: Some(place.piece), ..self.piece(code, self.isa.scan(code, &rejoins)) };
+                pieces.add_hosted(piece);
+            }
+        }
+    }
+}

@@ -1,0 +1,154 @@
+//! Lays the additions out: the runtime's data and code, the stubs and copies, then the read-only tables.
+
+use instr_runtime::MARK;
+use instr_runtime::layout::module::{Descriptor, Table};
+use instr_trampolines::OutOfReach;
+use twox_hash::XxHash3_64;
+use zerocopy::{Immutable, IntoBytes};
+
+use super::drafts::{Drafts, Placed};
+use super::routes::Router;
+use super::selection::Choice;
+use super::tables::Regions;
+use super::{Plan, PlanError, catalog};
+use crate::input::Kind as FileKind;
+use crate::output::{Access, Additions, Section, Symbol};
+use crate::unwind::{self, Extra, Move};
+
+pub fn build(plan: &Plan, module_name: &str, at: u64) -> Result<Additions, PlanError> {
+    let image = plan.module.isa.image();
+    let (runtime_code, descriptor) = (at + image.data.len() as u64, at + image.descriptor);
+    let router = Router::new(plan);
+    let mut drafts = Drafts::generate(plan, &router, at, (runtime_code + image.code.len() as u64).next_multiple_of(64));
+
+    let address = drafts.end.next_multiple_of(image.page_bytes);
+    let translations = drafts.translation_tables(plan, address)?;
+    let mut tables =
+        Tables { bytes: Vec::new(), address: address + translations.len().next_multiple_of(8) as u64, descriptor };
+    let (text, (regions, (names, traits))) = rayon::join(
+        || drafts.link(plan),
+        || {
+            (
+                regions(plan, &router, &drafts, runtime_code, descriptor),
+                (catalog::names(plan, module_name), catalog::traits(plan)),
+            )
+        },
+    );
+    let regions = regions?;
+    let description = Descriptor {
+        mark: MARK,
+        id: XxHash3_64::oneshot(names.as_bytes()),
+        runtime_id: XxHash3_64::oneshot(image.code),
+        traits: tables.add(&traits),
+        regions: tables.add(&regions.regions),
+        rows: tables.add(&regions.rows),
+        catalog: tables.add(names.as_bytes()),
+    };
+    let mut data = image.data.to_vec();
+    data[image.descriptor as usize..][..size_of::<Descriptor>()].copy_from_slice(description.as_bytes());
+    let unwinding = unwind_tables(plan, &drafts, at, tables.address + tables.bytes.len() as u64)?;
+
+    let sections = [
+        (".instr.data", Access::ReadWrite, (at, data)),
+        (".instr.runtime", Access::Execute, (runtime_code, image.code.to_vec())),
+        (".instr.text", Access::Execute, (drafts.start, text?)),
+        (".instr.jumps", Access::Read, (address, translations)),
+        (".instr.tables", Access::Read, (tables.address, tables.bytes)),
+        (".eh_frame_hdr", Access::Read, unwinding.eh_frame_hdr),
+        (".eh_frame", Access::Read, unwinding.eh_frame),
+        (".gcc_except_table", Access::Read, unwinding.except_table),
+    ];
+    let sections =
+        sections.into_iter().map(|(name, access, (address, bytes))| Section { name, address, access, bytes });
+    let is_static = plan.module.binary.kind == FileKind::StaticProgram;
+    let (start, finaliser) = drafts.wrappers();
+    let runtime = Symbol { name: "instr_runtime".to_owned(), address: runtime_code, size: image.code.len() as u64 };
+    Ok(Additions {
+        sections: sections.filter(|section| !section.bytes.is_empty()).collect(),
+        patches: plan.patches.encode(&plan.module, |piece| drafts.copy(piece).entry())?,
+        symbols: [runtime].into_iter().chain(symbols(plan, &router, &drafts)).collect(),
+        entry: is_static.then_some(start),
+        init: (!is_static).then_some(start),
+        fini: (!is_static).then_some(finaliser),
+    })
+}
+
+struct Tables {
+    bytes: Vec<u8>,
+    address: u64,
+    descriptor: u64,
+}
+
+impl Tables {
+    fn add<T: IntoBytes + Immutable>(&mut self, elements: &[T]) -> Table {
+        self.bytes.resize(self.bytes.len().next_multiple_of(align_of::<T>()), 0);
+        let start = (self.address + self.bytes.len() as u64 - self.descriptor) as i64;
+        self.bytes.extend_from_slice(elements.as_bytes());
+        Table { start, length: elements.len() as u64 }
+    }
+}
+
+fn copies(drafts: &Drafts) -> impl Iterator<Item = (usize, &Placed)> {
+    drafts.copies.iter().enumerate().filter_map(|(piece, copy)| Some((piece, copy.as_ref()?)))
+}
+
+fn regions(
+    plan: &Plan,
+    router: &Router,
+    drafts: &Drafts,
+    runtime_code: u64,
+    descriptor: u64,
+) -> Result<Regions, OutOfReach> {
+    let module = &plan.module;
+    let number = |piece: usize| match plan.selection.choices[module.functions.of_piece[piece]?] {
+        Choice::Measured(number) => Some(number),
+        _ => None,
+    };
+    let mut regions = Regions::new(descriptor, module.isa.call_push());
+    for (index, piece) in module.pieces.disjoint().iter().enumerate() {
+        if number(index).is_none() && !piece.unexplained {
+            regions.add_original(piece)?;
+        }
+    }
+    regions.add_runtime(runtime_code, module.isa.image().code.len())?;
+    for (stub, placed) in router.stubs.iter().zip(&drafts.stubs) {
+        regions.add_stub(&placed.draft, placed.address, stub.import)?;
+    }
+    for (piece, copy) in copies(drafts) {
+        regions.add_copy(&module.pieces.list[piece], &copy.draft, copy.address, number(piece))?;
+    }
+    Ok(regions)
+}
+
+fn unwind_tables(plan: &Plan, drafts: &Drafts, runtime: u64, at: u64) -> Result<unwind::Tables, PlanError> {
+    let module = &plan.module;
+    let moves = copies(drafts).filter_map(|(piece, copy)| {
+        let (piece, entry) = (&module.pieces.list[piece], module.pieces.list[piece].unwind_entry?);
+        let original = piece.start()..piece.range().end.min(module.unwind.entries[entry].range.end);
+        Some(Move { entry, original, copy: copy.address..copy.end(), shifts: &copy.draft.shifts })
+    });
+    let stub =
+        |stub: &Placed| unwind::Stub { range: stub.address..stub.end(), stack_growth: stub.draft.stack_growth.clone() };
+    let (offset, frames) = module.isa.image().eh_frame;
+    let extra = Extra { stubs: drafts.stubs.iter().map(stub).collect(), foreign: Some((frames, runtime + offset)) };
+    Ok(module.unwind.encode(&moves.collect::<Vec<_>>(), &|pad| drafts.landing(plan, pad), &extra, at)?)
+}
+
+/// Copies go by their originals' names, and an import's stub by the name that its PLT entry has.
+fn symbols<'s>(plan: &'s Plan, router: &'s Router, drafts: &'s Drafts) -> impl Iterator<Item = Symbol> + 's {
+    let module = &plan.module;
+    let stubs = router.stubs.iter().zip(&drafts.stubs).map(|(stub, placed)| {
+        let import = stub.import.map(|number| &plan.imports.list[number as usize - plan.selection.measured.len()]);
+        (import.map_or("instr_jump".to_owned(), |import| format!("{}@plt", import.label.linker_name())), placed)
+    });
+    let copies = copies(drafts).filter_map(move |(piece, placed)| {
+        let function = module.functions.of_piece[piece]?;
+        let own = module.pieces.list[piece].symbol.map(|symbol| &*module.binary.symbols[symbol].names[0]);
+        Some((own.unwrap_or(plan.selection.labels[function].linker_name()).to_owned(), placed))
+    });
+    stubs.chain(copies).map(|(name, placed)| Symbol {
+        name,
+        address: placed.entry(),
+        size: placed.end() - placed.entry(),
+    })
+}

@@ -1,0 +1,134 @@
+//! Decides what happens to each function, and builds everything that a rewrite adds.
+//!
+//! Each step reads only what earlier ones made: [`pieces`] of code, grouped into [`functions`], of which
+//! [`selection`] picks some; then [`routes`] between the copies, [`patches`] of the originals, and the [`layout`].
+
+mod catalog;
+mod discovery;
+mod drafts;
+mod functions;
+mod imports;
+mod jump_tables;
+mod layout;
+mod patches;
+mod pieces;
+mod routes;
+mod selection;
+mod tables;
+mod traits;
+
+use instr_filters::Matcher;
+use instr_runtime::layout::module::MAX_FUNCTIONS;
+use instr_trampolines::{Isa, OutOfReach};
+use rustc_hash::FxHashSet;
+
+use self::functions::Functions;
+use self::imports::Imports;
+use self::patches::Patches;
+use self::pieces::Pieces;
+use self::selection::{Choice, Selection};
+use crate::input::{Binary, Machine};
+use crate::output::Additions;
+use crate::unwind::{Unwind, UnwindError};
+use crate::{FunctionStatus, Verdict};
+
+/// What the user and the rest of the job say about one module.
+pub struct Options<'a> {
+    /// What reports call the module.
+    pub module_name: &'a str,
+    pub matcher: &'a Matcher<'a>,
+    pub min_size: u64,
+    /// These are measured where they are defined, so they are not measured as imports too.
+    pub defined_in_rewritten_libraries: &'a FxHashSet<String>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum PlanError {
+    #[error(transparent)]
+    Unwind(#[from] UnwindError),
+    #[error("this build of instr has no runtime for {0:?} programs")]
+    NoRuntime(Machine),
+    #[error(
+        "its code and static data span more than a jump can reach (2 GiB), so there is no place for the probes; \
+         rewrite the libraries that it uses instead"
+    )]
+    OutOfReach,
+    #[error("it has more than {MAX_FUNCTIONS} functions to measure; exclude some with a filter or --min-size")]
+    TooManyFunctions,
+}
+
+impl From<OutOfReach> for PlanError {
+    fn from(_: OutOfReach) -> Self {
+        Self::OutOfReach
+    }
+}
+
+/// What is known about a module once its functions are found.
+struct Module<'a> {
+    binary: &'a Binary<'a>,
+    isa: Box<dyn Isa>,
+    unwind: Unwind<'a>,
+    pieces: Pieces<'a>,
+    functions: Functions,
+}
+
+/// What will be done to it.
+struct Plan<'a> {
+    module: Module<'a>,
+    selection: Selection,
+    imports: Imports<'a>,
+    patches: Patches,
+}
+
+/// Says what [`instrument`] would do with each function.
+pub fn survey(binary: &Binary, options: &Options) -> Result<Vec<FunctionStatus>, PlanError> {
+    Ok(Plan::new(binary, options)?.into_statuses())
+}
+
+/// Builds the additions, from address `at` on.
+pub fn instrument(binary: &Binary, options: &Options, at: u64) -> Result<(Additions, Vec<FunctionStatus>), PlanError> {
+    let plan = Plan::new(binary, options)?;
+    if plan.selection.measured.len() + plan.imports.list.len() > MAX_FUNCTIONS as usize {
+        return Err(PlanError::TooManyFunctions);
+    }
+    let additions = layout::build(&plan, options.module_name, at)?;
+    Ok((additions, plan.into_statuses()))
+}
+
+impl<'a> Plan<'a> {
+    fn new(binary: &'a Binary<'a>, options: &Options) -> Result<Self, PlanError> {
+        let isa = instr_trampolines::isa(binary.machine).ok_or(PlanError::NoRuntime(binary.machine))?;
+        let unwind = Unwind::parse(binary)?;
+        let pieces = discovery::find_pieces(binary, &unwind, &*isa);
+        let functions = Functions::group(binary, &unwind, &pieces, &*isa);
+        let module = Module { binary, isa, unwind, pieces, functions };
+        let selection = Selection::new(&module, options);
+        let (imports, patches) =
+            rayon::join(|| Imports::find(&module, &selection, options), || Patches::place(&module, &selection));
+        Ok(Self { module, selection, imports, patches })
+    }
+
+    fn into_statuses(self) -> Vec<FunctionStatus> {
+        let Self { module, selection, patches, .. } = self;
+        let chosen = module.functions.list.iter().zip(selection.labels).zip(selection.choices).enumerate();
+        let status =
+            |(index, ((function, mut label), choice)): (usize, ((&functions::Function, selection::Label), _))| {
+                let (symbol, name) = label.names.swap_remove(0);
+                let verdict = match choice {
+                    Choice::Measured(_) if patches.misses_calls[index] => Verdict::MeasuredFromDirectCalls,
+                    Choice::Measured(_) => Verdict::Measured,
+                    Choice::Filtered | Choice::ExitsOnly => Verdict::Filtered,
+                    Choice::Skipped(reason) => Verdict::Skipped(reason),
+                };
+                let (address, size) = (module.pieces.list[function.head].start(), function.size(&module.pieces));
+                FunctionStatus {
+                    name,
+                    symbol: Some(symbol).filter(|symbol| !symbol.is_empty()),
+                    address,
+                    size,
+                    verdict,
+                }
+            };
+        chosen.map(status).collect()
+    }
+}

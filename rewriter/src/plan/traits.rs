@@ -1,0 +1,78 @@
+//! What is known of library functions by their names. A pattern may end with `*`.
+
+use instr_runtime::layout::module::Traits;
+
+const FRAMELESS: &str = "__libc_start_main __libc_start_main_impl __libc_start_call_main start_thread";
+const SWITCHES_STACK: &str =
+    "swapcontext setcontext longjmp _longjmp siglongjmp __longjmp_chk jump_fcontext ontop_fcontext";
+const ENDS_PROCESS: &str = "_exit _Exit quick_exit execl execle execlp execv execve execveat execvp execvpe fexecve";
+const STARTS_THREAD: &str = "pthread_create thrd_create _ZNSt6thread15_M_start_thread*";
+
+/// Locks, which are free until another thread holds them.
+const LOCKS: &str = "pthread_mutex_lock pthread_mutex_timedlock pthread_mutex_clocklock pthread_rwlock_rdlock \
+    pthread_rwlock_wrlock pthread_spin_lock mtx_lock flockfile omp_set_lock* omp_set_nest_lock* GOMP_critical_start \
+    GOMP_critical_name_start __kmpc_critical*";
+
+const COMMUNICATION: &str = "MPI_* PMPI_* mpi_* pmpi_* shmem_* pshmem_*";
+
+/// Waiting for other threads and processes, for time to pass, or for input and output.
+const WAITS: &str = "pthread_cond_wait pthread_cond_timedwait pthread_cond_clockwait pthread_barrier_wait pthread_join \
+    cnd_wait cnd_timedwait thrd_join thrd_sleep sem_wait sem_timedwait sem_clockwait semop semtimedop msgrcv msgsnd \
+    mq_receive mq_send _ZNSt18condition_variable4wait* _ZNSt6thread4join* GOMP_barrier* GOMP_parallel* GOMP_loop_end \
+    GOMP_sections_end GOMP_taskwait* GOMP_taskgroup_end GOMP_ordered_start __kmpc_barrier __kmpc_fork_call \
+    __kmpc_omp_taskwait sleep usleep nanosleep clock_nanosleep pause sched_yield sigwait* sigtimedwait sigsuspend \
+    wait waitpid waitid wait3 wait4 system popen pclose fork vfork posix_spawn* syscall ioctl fcntl* flock lockf* \
+    poll ppoll select pselect epoll_wait epoll_pwait* accept accept4 connect recv recvfrom recvmsg recvmmsg send \
+    sendto sendmsg sendmmsg sendfile* splice getaddrinfo open open64 openat* close read readv pread* write writev \
+    pwrite* fsync fdatasync msync sync fopen* fclose fflush* fread* fwrite* fgets* fputs* puts getline getdelim \
+    __getdelim printf fprintf vprintf vfprintf __printf_chk __fprintf_chk __vfprintf_chk __read_chk __pread* \
+    __fread* __fgets* __recv* __poll_chk __isoc99_scanf __isoc99_fscanf __isoc23_scanf __isoc23_fscanf \
+    _gfortran_st_* _gfortran_flush* _gfortran_sleep* _ZNSo5flush* _ZNSo5write* _ZNSi4read* _ZSt7getline*";
+
+/// These take all their arguments in registers, and do not look at who called them.
+const CALLABLE: &str = "memchr memcmp memcpy memmove memset bcmp __mem* strcat strchr strcmp strcpy strdup strlen \
+    strncmp strncpy strstr strtod strtol malloc calloc realloc free posix_memalign aligned_alloc _Znw* _Zna* _Zdl* \
+    _Zda* qsort qsort_r bsearch sin cos tan asin acos atan atan2 sinh cosh tanh exp exp2 log log2 log10 pow sqrt cbrt \
+    hypot fmod erf erfc sinf cosf expf logf powf sincos pthread_mutex_* pthread_cond_* pthread_rwlock_* \
+    pthread_barrier_wait pthread_join pthread_once sem_wait sem_post sem_timedwait sleep usleep nanosleep \
+    clock_nanosleep pause sched_yield wait waitpid system poll select epoll_wait accept connect recv recvfrom recvmsg \
+    send sendto sendmsg close read readv pread pread64 write writev pwrite pwrite64 fsync fdatasync munmap fopen \
+    fclose fflush fread fwrite fgets fputs fputc putc puts putchar GOMP_barrier GOMP_loop_end* GOMP_parallel \
+    GOMP_critical_* GOMP_sections_end* GOMP_taskwait __kmpc_barrier MPI_Barrier MPI_Wait* MPI_Send MPI_Ssend \
+    MPI_Bcast MPI_Allreduce MPI_Finalize MPI_Init fftw_execute* fftwf_execute*";
+
+fn is_in(list: &str, symbol: &str) -> bool {
+    list.split(' ')
+        .any(|pattern| pattern.strip_suffix('*').map_or(pattern == symbol, |start| symbol.starts_with(start)))
+}
+
+/// The lists, split once for the many names of a module.
+pub struct Knowledge(Vec<(&'static str, Traits)>);
+
+impl Knowledge {
+    pub fn new() -> Self {
+        let lists = [
+            (FRAMELESS, Traits::FRAMELESS),
+            (SWITCHES_STACK, Traits::SWITCHES_STACK),
+            (ENDS_PROCESS, Traits::ENDS_PROCESS),
+            (STARTS_THREAD, Traits::STARTS_THREAD),
+            (LOCKS, Traits::LOCKS),
+            (COMMUNICATION, Traits::WAITS),
+            (WAITS, Traits::WAITS),
+        ];
+        Self(lists.iter().flat_map(|&(list, traits)| list.split(' ').map(move |pattern| (pattern, traits))).collect())
+    }
+
+    pub fn traits(&self, symbol: &str) -> Traits {
+        let matching = self
+            .0
+            .iter()
+            .filter(|(pattern, _)| pattern.as_bytes().first() == symbol.as_bytes().first() && is_in(pattern, symbol));
+        matching.fold(Traits::default(), |all, &(_, traits)| all | traits)
+    }
+}
+
+/// Whether a jump to the import can become a call.
+pub fn is_callable(symbol: &str) -> bool {
+    is_in(CALLABLE, symbol)
+}
