@@ -15,7 +15,11 @@ pub fn duration(nanoseconds: u64) -> String {
 
 /// The mean time of a call; a dash when there was none, as for a frame that a forked child inherited.
 pub fn per_call(nanoseconds: u64, calls: u64) -> String {
-    nanoseconds.checked_div(calls).map_or_else(|| "-".into(), duration)
+    match nanoseconds.checked_div(calls) {
+        None => "-".into(),
+        Some(0..10) => format!("{:.1} ns", nanoseconds as f64 / calls as f64),
+        Some(mean) => duration(mean),
+    }
 }
 
 /// A count with its thousands set apart.
@@ -42,6 +46,12 @@ pub fn percent(fraction: f64) -> String {
     format!("{:.1}%", fraction * 100.0)
 }
 
+/// A fraction as a percentage that keeps two digits however small it is, to be read beside a budget.
+pub fn fine_percent(fraction: f64) -> String {
+    let decimals = 1 + [1e-2, 1e-3, 1e-4].iter().filter(|&&limit| 0.0 < fraction && fraction < limit).count();
+    format!("{:.decimals$}%", fraction * 100.0)
+}
+
 /// `part` as a percentage of `whole`.
 pub fn share(part: u64, whole: u64) -> String {
     percent(part as f64 / whole.max(1) as f64)
@@ -64,6 +74,12 @@ mod tests {
     fn counts_are_grouped_and_nouns_agree() {
         assert_eq!([0, 999, 1_000, 123_456, 1_234_567].map(count), ["0", "999", "1,000", "123,456", "1,234,567"]);
         assert_eq!([counted(1, "process"), counted(2, "process")], ["1 process", "2 processes"]);
+    }
+
+    #[test]
+    fn small_values_do_not_round_to_nothing() {
+        assert_eq!([per_call(6, 10), per_call(250, 10)], ["0.6 ns", "25 ns"]);
+        assert_eq!([0.217, 0.0083, 0.00031, 0.0].map(fine_percent), ["21.7%", "0.83%", "0.031%", "0.0%"]);
     }
 
     #[test]

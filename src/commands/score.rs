@@ -10,7 +10,7 @@ use instr_analysis::{Advice, Score, Scored};
 use instr_profile::Totals;
 use instr_report::table::{Column, Table};
 use instr_report::text::write_wrapped;
-use instr_report::units::{self, counted, percent};
+use instr_report::units::{self, counted, fine_percent};
 use instr_report::{Rows, csv, json};
 use serde::Serialize;
 
@@ -103,7 +103,7 @@ fn verdict(score: &Score) -> String {
     let budget = format!("budget of {}%", (score.budget * 100.0) as f32);
     let excluded =
         format!("{} of {}", units::count(score.excluded() as u64), counted(score.functions.len(), "function"));
-    let filtered = format!("Excluding {excluded} leaves {}", percent(score.filtered_slowdown));
+    let filtered = format!("Excluding {excluded} leaves {}", fine_percent(score.filtered_slowdown));
     match (score.meets_budget(), score.excluded()) {
         (true, 0) => format!("That is within the {budget}: no filter is needed."),
         (true, _) => format!("{filtered}, within the {budget}."),
@@ -115,7 +115,7 @@ fn verdict(score: &Score) -> String {
 }
 
 fn filter_file(score: &Score) -> String {
-    let header = format!("# Written by `instr score` for a predicted slowdown of {}.", percent(score.slowdown));
+    let header = format!("# Written by `instr score` for a predicted slowdown of {}.", fine_percent(score.slowdown));
     format!("{header}\n# {}\n", verdict(score)) + &score.rules.iter().flat_map(|rule| [rule, "\n"]).collect::<String>()
 }
 
@@ -137,7 +137,7 @@ fn record<'a>(scored: &Scored<'a>) -> Record<'a> {
 
 fn write_table(out: &mut dyn Write, score: &Score, rows: Rows) -> io::Result<()> {
     let width = output::width();
-    write_wrapped(out, &format!("Predicted slowdown as measured: {}", percent(score.slowdown)), width)?;
+    write_wrapped(out, &format!("Predicted slowdown as measured: {}", fine_percent(score.slowdown)), width)?;
     write_wrapped(out, &verdict(score), width)?;
     writeln!(out)?;
     let mut table = Table::new([
