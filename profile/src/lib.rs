@@ -2,12 +2,16 @@
 
 mod locate;
 mod model;
+mod parallel;
 mod read;
 #[cfg(any(test, feature = "sketch"))]
 pub mod sketch;
+mod timeline;
 mod totals;
 
 pub use locate::{LocateError, Located, locate, locate_named};
 pub use model::*;
+pub use parallel::*;
 pub use read::ReadError;
+pub use timeline::*;
 pub use totals::{Part, Scope, ScopeError, Totals, list_numbers};

@@ -2,6 +2,8 @@
 
 use std::path::PathBuf;
 
+use crate::{Memory, Timeline, Traffic};
+
 /// One launch of a measured program.
 #[derive(Debug, Clone, Default)]
 pub struct Profile {
@@ -11,6 +13,10 @@ pub struct Profile {
     pub functions: Vec<Function>,
     /// Ordered by rank, host and start time.
     pub processes: Vec<Process>,
+    /// One entry for each pair of world ranks with a message, ordered by sender and receiver.
+    pub messages: Vec<Traffic>,
+    /// One for each thread of a traced run, in the order of processes and threads. Otherwise empty.
+    pub timelines: Vec<Timeline>,
     /// What is missing from the whole run and why, one sentence each.
     pub gaps: Vec<String>,
 }
@@ -64,6 +70,8 @@ pub struct Process {
     pub ending: Ending,
     /// From the start of recording to the last thing recorded.
     pub wall_ns: u64,
+    /// The most memory that it held.
+    pub memory: Memory,
     /// The threads that ran measured code, in the order in which they first did.
     pub threads: Vec<Thread>,
     /// What is missing from this process and why, one sentence each.

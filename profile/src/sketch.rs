@@ -26,6 +26,7 @@ impl Profile {
             program: "app".into(),
             ending: Ending::Finished,
             wall_ns: threads.iter().map(|thread| thread.time_ns + thread.overhead_ns).max().unwrap_or(0),
+            memory: Default::default(),
             threads,
             gaps: Vec::new(),
         });

@@ -44,6 +44,7 @@ pub fn read(file: &ProcessFile, names: &Names) -> (u64, Process) {
         program: text(&header.program),
         ending,
         wall_ns: (end.saturating_sub(header.started) as f64 * tick_ns) as u64,
+        memory: Default::default(),
         threads: threads.into_iter().map(read).filter(|thread| !thread.functions.is_empty()).collect(),
         gaps: gaps(file),
     };
