@@ -1,6 +1,7 @@
 //! Reads a profile folder into one model of processes, threads and call paths.
 
 mod locate;
+mod metrics;
 mod model;
 mod parallel;
 mod read;
@@ -10,6 +11,7 @@ mod timeline;
 mod totals;
 
 pub use locate::{LocateError, Located, locate, locate_named};
+pub use metrics::{Amount, Amounts, Metric, MetricId, Unit};
 pub use model::*;
 pub use parallel::*;
 pub use read::ReadError;

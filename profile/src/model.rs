@@ -2,6 +2,8 @@
 
 use std::path::PathBuf;
 
+use crate::{Amounts, Metric};
+
 use crate::{Memory, Timeline, Traffic};
 
 /// One launch of a measured program.
@@ -11,6 +13,8 @@ pub struct Profile {
     pub folder: PathBuf,
     /// Every function that any thread called, indexed by [`FunctionId`].
     pub functions: Vec<Function>,
+    /// What was to be counted besides calls and time, indexed by [`MetricId`](crate::MetricId).
+    pub metrics: Vec<Metric>,
     /// Ordered by rank, host and start time.
     pub processes: Vec<Process>,
     /// One entry for each pair of world ranks with a message, ordered by sender and receiver.
@@ -113,6 +117,8 @@ pub struct FunctionCost {
     pub function: FunctionId,
     /// Calls and times. Inclusive time counts only the outermost call of a recursion.
     pub cost: Cost,
+    /// Its amounts of [`Profile::metrics`].
+    pub amounts: Amounts,
     /// How many of the calls were timed.
     pub timed_calls: u64,
     /// This function's part of [`Thread::overhead_ns`].
@@ -120,7 +126,7 @@ pub struct FunctionCost {
 }
 
 /// A node of a thread's call tree.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub struct CallPath {
     /// An index into [`Thread::paths`]; `None` for a root.
     pub parent: Option<usize>,
@@ -128,6 +134,8 @@ pub struct CallPath {
     pub function: Option<FunctionId>,
     /// Calls and times. Inclusive time is the sum of the self times in the subtree.
     pub cost: Cost,
+    /// Its amounts of [`Profile::metrics`].
+    pub amounts: Amounts,
 }
 
 /// Calls and times, net of the cost of measuring.

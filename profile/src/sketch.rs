@@ -1,6 +1,9 @@
 //! Profiles written out by hand, for the tests of this crate and of those that build on it.
 
-use crate::{CallPath, Cost, Ending, Function, FunctionCost, FunctionId, Placement, Process, Profile, Thread};
+use crate::{
+    Amounts, CallPath, Cost, Ending, Function, FunctionCost, FunctionId, Metric, MetricId, Placement, Process, Profile,
+    Thread, Unit,
+};
 
 /// A call path such as `main;solve`, its calls, and its self time in nanoseconds.
 pub type Line<'a> = (&'a str, u64, u64);
@@ -33,6 +36,21 @@ impl Profile {
         self
     }
 
+    /// Adds a metric with these self values for the paths of every thread, in the order in which they first appear.
+    pub fn with_metric(mut self, name: &str, unit: Unit, own: &[u64]) -> Self {
+        for thread in self.processes.iter_mut().flat_map(|process| &mut process.threads) {
+            thread.set_metric(MetricId(self.metrics.len()), own.iter().map(|&own| (own, false)));
+        }
+        self.metrics.push(Metric { name: name.into(), unit, missing: None });
+        self
+    }
+
+    /// Adds a metric that no thread could count.
+    pub fn with_missing_metric(mut self, name: &str, reason: &str) -> Self {
+        self.metrics.push(Metric { name: name.into(), unit: Unit::Count, missing: Some(reason.into()) });
+        self
+    }
+
     /// The id of the function called `name`, which is added if it is new.
     pub fn sketch_function(&mut self, name: &str) -> FunctionId {
         FunctionId(self.functions.iter().position(|function| function.name == name).unwrap_or_else(|| {
@@ -52,7 +70,7 @@ impl Profile {
                 let function = Some(self.sketch_function(name));
                 let known = paths.iter().position(|path| (path.parent, path.function) == (parent, function));
                 let index = known.unwrap_or_else(|| {
-                    paths.push(CallPath { parent, function, cost: Cost::default() });
+                    paths.push(CallPath { parent, function, ..CallPath::default() });
                     paths.len() - 1
                 });
                 let own =
@@ -68,6 +86,7 @@ impl Profile {
             Some(FunctionCost {
                 function,
                 cost,
+                amounts: Amounts::default(),
                 timed_calls: cost.calls,
                 overhead_ns: cost.calls * OVERHEAD_NS_PER_CALL,
             })

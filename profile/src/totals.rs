@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::{CallPath, Cost, FunctionCost, FunctionId, Process, Profile, Thread};
+use crate::{CallPath, FunctionCost, FunctionId, Process, Profile, Thread};
 
 /// The part of a run to sum. The default is all of it.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -80,6 +80,7 @@ impl<'a> Totals<'a> {
             match &mut by_id[entry.function.0] {
                 Some(total) => {
                     total.cost += entry.cost;
+                    total.amounts += &entry.amounts;
                     total.timed_calls = total.timed_calls.saturating_add(entry.timed_calls);
                     total.overhead_ns = total.overhead_ns.saturating_add(entry.overhead_ns);
                 }
@@ -112,10 +113,11 @@ impl<'a> Totals<'a> {
             for path in &thread.paths {
                 let parent = path.parent.map(|parent| place_in_tree[parent]);
                 let place = *known.entry((parent, path.function)).or_insert_with(|| {
-                    tree.push(CallPath { parent, function: path.function, cost: Cost::default() });
+                    tree.push(CallPath { parent, function: path.function, ..CallPath::default() });
                     tree.len() - 1
                 });
                 tree[place].cost += path.cost;
+                tree[place].amounts += &path.amounts;
                 place_in_tree.push(place);
             }
         }

@@ -73,7 +73,7 @@ impl Profile {
         });
         let mut processes: Vec<_> = processes.into_iter().map(|(_, process)| process).collect();
         let functions = names.finish(&mut processes, &mut gaps);
-        Ok(Self { folder: folder.to_owned(), functions, processes, gaps, ..Self::default() })
+        Ok(Self { folder: folder.to_owned(), functions, metrics: Vec::new(), processes, gaps, ..Self::default() })
     }
 }
 

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use super::apportion::{Apportioned, apportion};
 use super::cells::ThreadCells;
 use super::names::Names;
-use crate::{CallPath, Cost, FunctionCost, FunctionId, Placement, Thread};
+use crate::{Amounts, CallPath, Cost, FunctionCost, FunctionId, Placement, Thread};
 
 /// What an untimed call costs, in ticks of a clock that runs at about the processor's rate; `bench/run score`
 /// compares the resulting estimates with measurements.
@@ -109,7 +109,7 @@ impl Reader<'_> {
             let path = (node.kind != Kind::Root).then(|| {
                 recursion.unwrap_or_else(|| {
                     *children.entry((parent, function)).or_insert_with(|| {
-                        paths.push(CallPath { parent, function, cost: Cost::default() });
+                        paths.push(CallPath { parent, function, ..CallPath::default() });
                         ticks.push(0.0);
                         paths.len() - 1
                     })
@@ -178,6 +178,7 @@ impl Reader<'_> {
                 functions.push(FunctionCost {
                     function: self.ids[index],
                     cost: Cost::default(),
+                    amounts: Amounts::default(),
                     timed_calls: 0,
                     overhead_ns: 0,
                 });

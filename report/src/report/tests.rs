@@ -128,7 +128,7 @@ fn ten_thousand_ranks_share_one_sentence_for_each_caveat() {
 #[test]
 fn json_has_the_names_that_scripts_rely_on() {
     let mut profile = solver();
-    profile.processes[0].threads[0].paths.push(CallPath { parent: None, function: None, cost: Cost::default() });
+    profile.processes[0].threads[0].paths.push(CallPath::default());
     let document = document(&profile, TREE);
     let solve = json!({
         "name": "solve", "symbol": "solve", "module": "app", "address": 32, "file": "/src/solve.c", "line": 41,
