@@ -1,7 +1,8 @@
 //! Decides which calls are timed. The rest only take one from a countdown, which keeps their count exact.
 //!
-//! A thread times every call until that has cost more than its allowance. From then on, a function that is
-//! called often gets one timed call in each *pace*, and the pace follows the overhead.
+//! A thread times every call until that has cost more than its allowance. From then on, a function whose calls
+//! are short and frequent gets one timed call in each *pace*. While the overhead is over budget the *pressure*
+//! rises, and each step of it doubles the pace and what counts as short.
 
 use core::sync::atomic::{Ordering, compiler_fence};
 
@@ -9,7 +10,7 @@ use super::arch::{self, PAGE_BYTES};
 use super::process::Process;
 use super::thread::Thread;
 use crate::layout::module::Traits;
-use crate::layout::process::{Function, Kind, Page};
+use crate::layout::process::{Function, Kind, Page, SAMPLE_UNIT_NS};
 
 /// What the first thread may spend beyond its budget, so that short runs are timed in full.
 const ALLOWANCE_NS: u64 = 4_000_000;
@@ -17,16 +18,25 @@ const ALLOWANCE_NS: u64 = 4_000_000;
 const BUDGET_PARTS: u64 = 100;
 /// How long the overhead is watched before the pace changes.
 const WINDOW_NS: u64 = 2_000_000;
+/// How long it must be low before the pressure falls.
+const CALM_NS: u64 = 16_000_000;
 const FASTEST_PACE_NS: u64 = 100_000;
-/// How often the pace can double.
-const MOST_PRESSURE: u32 = 10;
-/// A function that is called less often than this is always timed.
-const LONGEST_GAP_NS: u64 = 50_000;
+const MOST_PRESSURE: u32 = 16;
+/// From here on, functions are judged by their first call: the program has too many for any more.
+const HIGH_PRESSURE: u32 = 6;
+/// Calls that last longer on average are timed: with no pressure, and with any.
+const SHORT_NS: u64 = 4_000;
+const LONG_NS: u64 = 64_000;
 /// A throttled function's timed calls take the slow path, which costs about as much as this many fast ones.
 const LEAST_SKIP: u64 = 24;
-const MOST_SKIP: u64 = 1 << 15;
+/// With no pressure, and with any.
+const LARGE_SKIP: u64 = 1 << 14;
+const LARGEST_SKIP: u64 = 1 << 20;
 const FIRST_REVIEW: u32 = 4;
 const RAREST_REVIEW: u32 = 512;
+
+/// The runtime has something to do at every call of such a function.
+const NEEDS_SLOW_PATH: Traits = Traits(Traits::FRAMELESS.0 | Traits::ENDS_PROCESS.0 | Traits::STARTS_THREAD.0);
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 enum State {
@@ -71,13 +81,15 @@ impl Throttle {
     }
 
     /// How many calls to leave untimed, for a function with `calls` so far that come `gap` ticks apart.
-    fn skip(&mut self, gap: u64, calls: u64) -> u32 {
+    fn skip(&mut self, calls: u64, gap: u64, duration: u64) -> u32 {
         let wanted = (self.ticks(FASTEST_PACE_NS) << self.pressure) / gap.max(1);
-        if self.state != State::On || wanted < LEAST_SKIP || gap > self.ticks(LONGEST_GAP_NS) {
+        let is_short = duration.min(gap) <= self.ticks((SHORT_NS << self.pressure).min(LONG_NS));
+        if self.state != State::On || wanted < LEAST_SKIP || !is_short {
             return 0;
         }
-        // A skip stays a small part of the calls so far, so that the timed calls can tell their paths.
-        let mean = wanted.min((calls << self.pressure) / 16).clamp(LEAST_SKIP, MOST_SKIP) as u32;
+        // Where the budget allows, a skip is a small part of the calls so far, so that timed calls tell the paths.
+        let part = calls.saturating_mul(1 << self.pressure) / 16;
+        let mean = wanted.min(part).clamp(LEAST_SKIP, (LARGE_SKIP << self.pressure).min(LARGEST_SKIP)) as u32;
         // A fixed skip could fall in step with a cycle in the program. This is Marsaglia's xorshift.
         self.random ^= self.random << 13;
         self.random ^= self.random >> 17;
@@ -89,36 +101,46 @@ impl Throttle {
 impl Thread {
     /// Accounts for a timed call at `node`, and decides when the function's next one is.
     pub fn review(&mut self, cell: u32, node: u32) {
+        self.follow_budget();
         let function = self.tree.function(cell);
         let (review, clock) = (function.review, self.cell().clock);
-        const ALWAYS_SLOW: Traits =
-            Traits(Traits::FRAMELESS.0 | Traits::ENDS_PROCESS.0 | Traits::STARTS_THREAD.0 | Traits::SWITCHES_STACK.0);
-        self.follow_budget();
         self.tree.node(node).represented_calls += u64::from(review.skipped);
-        if function.until_review > 0 {
+        // Under pressure, calls that need the slow path anyway do not wait for the review to be due.
+        if function.until_review > 0 && self.throttle.pressure < HIGH_PRESSURE {
             function.until_review -= 1;
             return;
         }
-        let calls = u64::from(review.timed) + u64::from(review.skipped) + 1;
-        let threaded =
-            self.process.threaded.load(Ordering::Relaxed) || self.process.threads_seen.load(Ordering::Relaxed) > 1;
-        let may_wait = review.traits.has(Traits::WAITS) || (threaded && review.traits.has(Traits::LOCKS));
-        let must_time =
-            may_wait || review.calls == 0 || review.traits.has(Traits(ALWAYS_SLOW.0 & !Traits::SWITCHES_STACK.0));
-        let gap = (clock - review.clock).max(0) as u64 / calls;
-        let skip = if must_time { 0 } else { self.throttle.skip(gap, review.calls + calls) };
+        let recent_calls =
+            u64::from(review.timed - function.until_review.max(0) as u32) + u64::from(review.skipped) + 1;
+        let calls = review.calls + recent_calls;
+        let gap = (clock - review.clock).max(0) as u64 / recent_calls;
+        let sampled = self.throttle.ticks(u64::from(function.samples) * SAMPLE_UNIT_NS);
+        let open = if function.opener == 0 { 0 } else { clock - function.opened_at };
+        let duration = ((function.inclusive + open).max(0) as u64 + sampled) / (calls - 1).max(1);
+
+        let always_timed = self.is_always_timed(review.traits);
+        let skip = if always_timed || calls == 1 { 0 } else { self.throttle.skip(calls, gap, duration) };
         let skipped = if skip > 0 && self.share_countdown(function).is_some() { skip } else { 0 };
         let timed = match () {
-            _ if skipped > 0 || review.traits.has(ALWAYS_SLOW) => 0,
-            _ if may_wait || self.throttle.state == State::Never => (2 * review.timed).clamp(FIRST_REVIEW, 1 << 30),
+            _ if skipped > 0 || review.traits.has(NEEDS_SLOW_PATH | Traits::SWITCHES_STACK) => 0,
+            _ if always_timed => (2 * review.timed).clamp(FIRST_REVIEW, 1 << 30),
+            _ if calls == 1 && self.throttle.pressure >= HIGH_PRESSURE => 0,
             _ => (2 * review.timed).clamp(FIRST_REVIEW, RAREST_REVIEW),
         };
         function.until_review = timed as i32;
-        (function.review.clock, function.review.calls) = (clock, review.calls + calls);
+        (function.review.clock, function.review.calls) = (clock, calls);
         (function.review.timed, function.review.skipped) = (timed, skipped);
         if skipped > 0 {
             self.add_to_countdown(function, skipped as i32);
         }
+    }
+
+    fn is_always_timed(&self, traits: Traits) -> bool {
+        let Process { threaded, threads_seen, .. } = self.process;
+        let threaded = threaded.load(Ordering::Relaxed) || threads_seen.load(Ordering::Relaxed) > 1;
+        self.throttle.state == State::Never
+            || traits.has(NEEDS_SLOW_PATH | Traits::WAITS)
+            || (threaded && traits.has(Traits::LOCKS))
     }
 
     /// Empties the countdowns of the functions with some traits, so that their next calls are timed.
@@ -155,11 +177,13 @@ impl Thread {
             }
             State::On if elapsed > throttle.window.0 + throttle.ticks(WINDOW_NS) => {
                 let (time, spent) = (elapsed - throttle.window.0, overhead.saturating_sub(throttle.window.1));
-                if spent * BUDGET_PARTS > time {
-                    throttle.pressure = (throttle.pressure + 1).min(MOST_PRESSURE);
-                } else if spent * BUDGET_PARTS < time / 2 {
-                    throttle.pressure = throttle.pressure.saturating_sub(1);
-                }
+                // Quick to rise and slow to fall, since a program's phases come back.
+                throttle.pressure = match (spent * BUDGET_PARTS / time).checked_ilog2() {
+                    Some(doublings) => (throttle.pressure + 1 + doublings / 2).min(MOST_PRESSURE),
+                    None if spent * BUDGET_PARTS > time / 2 => throttle.pressure,
+                    None if time < throttle.ticks(CALM_NS) => return,
+                    None => throttle.pressure.saturating_sub(1),
+                };
                 throttle.window = (elapsed, overhead);
             }
             _ => {}
