@@ -35,6 +35,18 @@ pub struct Entry {
     pub function: u32,
     /// Callers expect the function to destroy what the calling convention lets it, because it calls unknown code.
     pub clobbers_scratch: bool,
+    /// A second entry to put before the probe.
+    pub shortcut: Option<Shortcut>,
+}
+
+/// An entry for the module's own calls through the PLT. It runs into the probe if the symbol is bound to this very
+/// function, which saves the jumps of both the PLT and the patch.
+#[derive(Debug, Clone, Copy)]
+pub struct Shortcut {
+    /// The symbol's slot.
+    pub slot: u64,
+    /// Where to go otherwise.
+    pub detour: Target,
 }
 
 /// Original code whose addresses an indirect jump translates, through the [`Target::Table`] of its copy.

@@ -13,6 +13,8 @@ pub enum Target {
     Runtime(u64),
     /// A copy's entry probe.
     Entry(u32),
+    /// A copy's [`Shortcut`](crate::Shortcut).
+    Shortcut(u32),
     /// The instruction at an original offset, in a copy.
     Inside(u32, u32),
     /// A copy's table from original offsets to copied instructions.
@@ -47,6 +49,8 @@ pub struct Draft {
     pub bytes: Vec<u8>,
     /// Where calls enter. It is to be placed at a multiple of [`Draft::ALIGNMENT`].
     pub entry: u32,
+    /// Where the [`Shortcut`](crate::Shortcut) before the entry starts, if there is one.
+    pub shortcut: Option<u32>,
     /// For a copy, pairs of an original offset and its offset here. One between pairs keeps the earlier's distance.
     pub shifts: Vec<(u32, u32)>,
     /// For a stub, offsets from which the stack pointer is this much lower than at the entry.

@@ -155,6 +155,11 @@ impl<'a> Binary<'a> {
         self.relative.at(address).or_else(|| self.image.stored_word(address))
     }
 
+    /// The address that a relative relocation puts in a word.
+    pub fn constant_word_at(&self, address: u64) -> Option<u64> {
+        self.relative.at(address)
+    }
+
     /// The addresses of the loaded section of a name.
     pub fn section(&self, name: &str) -> Option<Range<u64>> {
         self.file

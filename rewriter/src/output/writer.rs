@@ -11,7 +11,7 @@ use super::room::{self, Room, TABLE_OFFSET};
 use super::sections::Sections;
 use super::segments::{Move, Place, Segments};
 use super::{Access, Additions, OutputError, build_id, symbols};
-use crate::headers::{DynamicEntry, Headers, Linking, SectionHeader, indices};
+use crate::headers::{DynamicEntry, FileHeader, Headers, Linking, SectionHeader, indices};
 
 const UNWIND_INDEX: &str = ".eh_frame_hdr";
 
@@ -196,6 +196,11 @@ impl<'a, 'h> Writer<'a, 'h> {
         }
         self.image.push(1, self.trailer);
         self.image.put(0, file.as_bytes().to_vec());
+        if self.shift > 0 {
+            // The program knows the displaced header as `__ehdr_start`, and may look for its segments from there.
+            let displaced = FileHeader { segments_offset: table.offset.wrapping_sub(self.shift), ..file };
+            self.image.put(self.shift, displaced.as_bytes().to_vec());
+        }
         self.image.survives_strip = table.offset == TABLE_OFFSET;
         Ok(self.image)
     }

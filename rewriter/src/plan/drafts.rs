@@ -19,6 +19,11 @@ impl Placed {
         self.address + u64::from(self.draft.entry)
     }
 
+    /// The shortcut if there is one, which runs into the entry.
+    pub fn first_entry(&self) -> u64 {
+        self.address + u64::from(self.draft.shortcut.unwrap_or(self.draft.entry))
+    }
+
     pub fn end(&self) -> u64 {
         self.address + self.draft.bytes.len() as u64
     }
@@ -46,7 +51,7 @@ impl Drafts {
         let translations: Vec<Vec<Translation>> = functions
             .map(|(function, choice)| if choice.is_copied() { module.translations(function) } else { Vec::new() })
             .collect();
-        let copied = (0..module.pieces.list.len()).into_par_iter().filter(|&piece| router.is_copied(piece));
+        let copied = (0..module.pieces.list.len()).into_par_iter().filter(|&piece| plan.is_copied(piece));
         let entries = copied.filter_map(|piece| module.pieces.list[piece].unwind_entry);
         let mut landing_pads: Vec<u64> =
             entries.flat_map_iter(|entry| module.unwind.landing_pads(entry).unwrap_or_default()).collect();
@@ -54,7 +59,7 @@ impl Drafts {
         landing_pads.dedup();
 
         let copy = |index: usize| {
-            let function = module.functions.of_piece[index].filter(|_| router.is_copied(index))?;
+            let function = module.functions.of_piece[index].filter(|_| plan.is_copied(index))?;
             let piece = &module.pieces.list[index];
             let pads = landing_pads[landing_pads.partition_point(|&pad| pad < piece.start())..].iter();
             let pads = pads.take_while(|&pad| piece.range().contains(pad)).map(|pad| pad - piece.start());
@@ -146,6 +151,7 @@ impl Drafts {
             Target::Original(address) => address,
             Target::Runtime(offset) => self.runtime + offset,
             Target::Entry(piece) => self.copy(piece as usize).entry(),
+            Target::Shortcut(piece) => self.copy(piece as usize).first_entry(),
             Target::Inside(piece, offset) => self.inside(Place { piece: piece as usize, offset }),
             Target::Table(piece) => self.tables[self.tables.partition_point(|(table, _)| table.number < piece)].1,
             Target::Stub(stub) => self.stubs[stub as usize].entry(),

@@ -17,6 +17,9 @@ pub struct Import<'a> {
 #[derive(Clone, Copy)]
 pub struct Binding<'a> {
     pub slot: &'a Slot<'a>,
+    pub slot_address: u64,
+    /// The head of this module's own function of that name, which the symbol is usually bound to.
+    pub definition: Option<usize>,
     /// The quickest way there that still lets the loader bind lazily.
     pub via: Via,
     /// Its number in the module, if it is measured as an import.
@@ -28,6 +31,8 @@ pub struct Imports<'a> {
     pub list: Vec<Import<'a>>,
     /// By what the calls and jumps of the module name.
     pub bindings: FxHashMap<Via, Binding<'a>>,
+    /// Slots of the global offset table that can only hold one address in this module.
+    pub constant_slots: FxHashMap<Via, u64>,
 }
 
 impl<'a> Imports<'a> {
@@ -45,29 +50,60 @@ impl<'a> Imports<'a> {
         let mut used = Vec::from_iter(used);
         used.sort_unstable();
 
-        let mut imports = Self { list: Vec::new(), bindings: FxHashMap::default() };
-        let mut numbers: FxHashMap<&str, Option<u32>> = FxHashMap::default();
+        let label = |symbol: &str| Label { names: vec![(symbol.to_owned(), names::readable(symbol))], source: None };
+        let is_import =
+            |slot: &&Slot| !slot.defined_here && !options.defined_in_rewritten_libraries.contains(slot.symbol);
+        // Every import is put to the filter, so that a pattern for one that only filtered code calls has a match.
+        let mut wanted: FxHashMap<&str, Option<u32>> = (binary.slots.values().filter(is_import))
+            .filter(|slot| label(slot.symbol).is_measured_by(options))
+            .map(|slot| (slot.symbol, None))
+            .collect();
+        let (definitions, table) = (exported_heads(module), binary.section(".got").unwrap_or_default());
+
+        let mut imports =
+            Self { list: Vec::new(), bindings: FxHashMap::default(), constant_slots: FxHashMap::default() };
         for named in used {
-            let Some((slot, via)) = follow(module, named) else { continue };
-            let number = *numbers.entry(slot.symbol).or_insert_with(|| {
-                let measured_elsewhere =
-                    slot.defined_here || options.defined_in_rewritten_libraries.contains(slot.symbol);
-                let label = Label { names: vec![(slot.symbol.to_owned(), names::readable(slot.symbol))], source: None };
-                (!measured_elsewhere && label.is_measured_by(options)).then(|| {
-                    imports.list.push(Import { label, provider: slot.provider });
+            let Some((slot_address, via)) = follow(module, named) else { continue };
+            let Some(slot) = binary.slots.get(&slot_address) else {
+                let is_head = |&address: &u64| {
+                    module.pieces.place(address).and_then(|place| module.functions.entered_at(place)).is_some()
+                };
+                let constant = binary
+                    .constant_word_at(slot_address)
+                    .filter(|address| table.contains(&slot_address) && is_head(address));
+                imports.constant_slots.extend(constant.map(|address| (named, address)));
+                continue;
+            };
+            let number = wanted.get_mut(slot.symbol).map(|number| {
+                *number.get_or_insert_with(|| {
+                    imports.list.push(Import { label: label(slot.symbol), provider: slot.provider });
                     (selection.measured.len() + imports.list.len() - 1) as u32
                 })
             });
-            imports.bindings.insert(named, Binding { slot, via, number });
+            let definition = definitions.get(slot.symbol).copied().filter(|_| slot.defined_here);
+            imports.bindings.insert(named, Binding { slot, slot_address, definition, via, number });
         }
         imports
     }
 }
 
-fn follow<'a>(module: &Module<'a>, named: Via) -> Option<(&'a Slot<'a>, Via)> {
+fn exported_heads<'a>(module: &Module<'a>) -> FxHashMap<&'a str, usize> {
+    let names = |head: usize| {
+        let symbol = module.pieces.list[head].symbol.map(|symbol| &module.binary.symbols[symbol]);
+        symbol
+            .into_iter()
+            .filter(|symbol| symbol.exported)
+            .flat_map(|symbol| &symbol.names)
+            .map(move |name| (&**name, head))
+    };
+    module.functions.list.iter().flat_map(|function| names(function.head)).collect()
+}
+
+/// The slot that a call or jump goes through, and the quickest way to do the same.
+fn follow(module: &Module, named: Via) -> Option<(u64, Via)> {
     let (slot, direct) = match named {
         Via::Slot(slot) => (slot, true),
         Via::Address(address) => module.isa.plt_slot(Code { address, bytes: module.binary.bytes_from(address)? })?,
     };
-    Some((module.binary.slots.get(&slot)?, if direct { Via::Slot(slot) } else { named }))
+    Some((slot, if direct { Via::Slot(slot) } else { named }))
 }

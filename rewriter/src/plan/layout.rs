@@ -146,9 +146,10 @@ fn symbols<'s>(plan: &'s Plan, router: &'s Router, drafts: &'s Drafts) -> impl I
         let own = module.pieces.list[piece].symbol.map(|symbol| &*module.binary.symbols[symbol].names[0]);
         Some((own.unwrap_or(plan.selection.labels[function].linker_name()).to_owned(), placed))
     });
-    stubs.chain(copies).map(|(name, placed)| Symbol {
-        name,
-        address: placed.entry(),
-        size: placed.end() - placed.entry(),
+    stubs.chain(copies).flat_map(|(name, placed)| {
+        let (first, entry) = (placed.first_entry(), placed.entry());
+        let shortcut =
+            (first < entry).then(|| Symbol { name: format!("{name}@plt"), address: first, size: entry - first });
+        shortcut.into_iter().chain([Symbol { name, address: entry, size: placed.end() - entry }])
     })
 }

@@ -3,6 +3,8 @@
 //! Each step reads only what earlier ones made: [`pieces`] of code, grouped into [`functions`], of which
 //! [`selection`] picks some; then [`routes`] between the copies, [`patches`] of the originals, and the [`layout`].
 
+mod behaviour;
+mod bodies;
 mod catalog;
 mod discovery;
 mod drafts;
@@ -106,6 +108,19 @@ impl<'a> Plan<'a> {
         let (imports, patches) =
             rayon::join(|| Imports::find(&module, &selection, options), || Patches::place(&module, &selection));
         Ok(Self { module, selection, imports, patches })
+    }
+
+    /// What happens to the function that a piece belongs to.
+    fn choice(&self, piece: usize) -> Option<Choice> {
+        self.module.functions.of_piece[piece].map(|function| self.selection.choices[function])
+    }
+
+    fn is_copied(&self, piece: usize) -> bool {
+        self.choice(piece).is_some_and(Choice::is_copied)
+    }
+
+    fn is_measured(&self, piece: usize) -> bool {
+        matches!(self.choice(piece), Some(Choice::Measured(_)))
     }
 
     fn into_statuses(self) -> Vec<FunctionStatus> {

@@ -38,6 +38,7 @@ impl Register {
 pub enum Condition {
     NoCarry = 0x3,
     Equal = 0x4,
+    NotEqual = 0x5,
     BelowOrEqual = 0x6,
     Negative = 0x8,
 }
@@ -51,6 +52,7 @@ impl Condition {
 pub enum Operation {
     Add = 0x03,
     Subtract = 0x2b,
+    Compare = 0x3b,
     Store = 0x89,
     Load = 0x8b,
     Address = 0x8d,

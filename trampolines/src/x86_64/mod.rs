@@ -63,10 +63,11 @@ impl Isa for X86_64 {
     }
 
     fn entry_probe(&self, out: &mut Draft, entry: &Entry, code: Code) {
+        let shortcut = entry.shortcut.map(|shortcut| (shortcut, code.address));
         if liveness::reads_flags_first(code) {
-            self.on(out).entry_probe_keeping_flags(entry.function);
+            self.on(out).entry_probe_keeping_flags(entry.function, shortcut);
         } else {
-            self.on(out).entry_probe(entry.function, liveness::dead_register(code, entry.clobbers_scratch));
+            self.on(out).entry_probe(entry.function, liveness::dead_register(code, entry.clobbers_scratch), shortcut);
         }
     }
 

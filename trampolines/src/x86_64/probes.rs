@@ -4,7 +4,7 @@ use instr_runtime::layout::x86_64::{EXIT_CHECK, NUMBER_CARRIER, THREAD_WORD};
 
 use super::ENDBR64;
 use super::encode::{Assembler, Condition, Operation, Register};
-use crate::{Ending, Stub, Target, Via, Wrapper};
+use crate::{Ending, Shortcut, Stub, Target, Via, Wrapper};
 
 const RET: u8 = 0xc3;
 
@@ -20,6 +20,20 @@ impl Assembler<'_> {
         self.out.push(&function.to_le_bytes());
     }
 
+    /// Marks the entry, after the shortcut for the function at an original address.
+    fn start_entry(&mut self, shortcut: Option<(Shortcut, u64)>) {
+        if let Some((Shortcut { slot, detour }, address)) = shortcut {
+            let elsewhere = self.out.position();
+            self.jump(detour, true);
+            self.out.shortcut = Some(self.out.position());
+            // A call through the PLT may destroy r11 in any case.
+            self.with_target(Operation::Address, Register::R11, Target::Original(address));
+            self.with_target(Operation::Compare, Register::R11, Target::Original(slot));
+            self.jump_back(Condition::NotEqual, elsewhere);
+        }
+        self.out.entry = self.out.position();
+    }
+
     /// ```text
     /// timed:  call enter
     ///         nop  [rax + function]
@@ -31,7 +45,7 @@ impl Assembler<'_> {
     ///         js   timed
     /// body:
     /// ```
-    pub fn entry_probe(&mut self, function: u32, dead: Option<Register>) {
+    pub fn entry_probe(&mut self, function: u32, dead: Option<Register>, shortcut: Option<(Shortcut, u64)>) {
         let register = dead.unwrap_or(Register::RAX);
         let spill = |code: &mut Self, operation| {
             if dead.is_none() {
@@ -43,7 +57,7 @@ impl Assembler<'_> {
         self.call_enter(self.image.hooks.enter, function);
         let body = self.jump_ahead(None);
 
-        self.out.entry = self.out.position();
+        self.start_entry(shortcut);
         spill(self, Operation::Store);
         self.out.push(&[0x64, 0x48 | register.high() << 2, 0x8b, register.low() << 3 | 4, 0x25]);
         self.out.push(&THREAD_WORD.to_le_bytes());
@@ -57,8 +71,8 @@ impl Assembler<'_> {
         self.land(body);
     }
 
-    pub fn entry_probe_keeping_flags(&mut self, function: u32) {
-        self.out.entry = self.out.position();
+    pub fn entry_probe_keeping_flags(&mut self, function: u32, shortcut: Option<(Shortcut, u64)>) {
+        self.start_entry(shortcut);
         self.call_enter(self.image.hooks.enter_keeping_flags, function);
     }
 
@@ -100,7 +114,7 @@ impl Assembler<'_> {
     pub fn stub(&mut self, &Stub { import, to, ending }: &Stub) {
         if let Some(function) = import {
             // A call through the PLT may destroy r11 in any case.
-            self.entry_probe(function, Some(Register::R11));
+            self.entry_probe(function, Some(Register::R11), None);
         }
         match ending {
             Ending::Called => self.jump_via(to),

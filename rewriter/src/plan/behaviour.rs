@@ -1,0 +1,99 @@
+//! What each function does, with all that it calls or jumps to, as far as probes are concerned.
+
+use instr_trampolines::{Kind, Site};
+use rayon::prelude::*;
+
+use super::pieces::{Edge, EdgeKind};
+use super::{Module, Plan};
+
+/// One element for each function.
+pub struct Behaviour {
+    /// It may return from code that has no exit probes.
+    pub escapes: Vec<bool>,
+    /// It calls, at some depth, code that its compiler could not see.
+    pub clobbers_scratch: Vec<bool>,
+    /// Its callers may use the flags that it returns with.
+    pub returns_flags: Vec<bool>,
+}
+
+impl Behaviour {
+    pub fn of(plan: &Plan) -> Self {
+        let module = &plan.module;
+        let each = |test: fn(&Plan, usize) -> bool| {
+            (0..module.functions.list.len()).into_par_iter().map(|function| test(plan, function)).collect()
+        };
+        let calls_or_jumps = |edge: &Edge| edge.kind != EdgeKind::Address;
+        Self {
+            escapes: module.spread(each(|plan, function| plan.leaves_probed_code(function)), true, Edge::is_jump),
+            clobbers_scratch: module.spread(
+                each(|plan, function| plan.calls_unknown_code(function)),
+                true,
+                calls_or_jumps,
+            ),
+            returns_flags: module.spread(plan.seen_to_return_flags(), false, Edge::is_jump),
+        }
+    }
+}
+
+impl Module<'_> {
+    /// Extends a property of functions along edges, until nothing changes. `backwards`, it goes to the edge's source.
+    fn spread(&self, mut holds: Vec<bool>, backwards: bool, follows: impl Fn(&Edge) -> bool) -> Vec<bool> {
+        let mut next: Vec<Vec<u32>> = vec![Vec::new(); holds.len()];
+        for (from, function) in self.functions.list.iter().enumerate() {
+            for edge in function.parts(&self.pieces).flat_map(|piece| &piece.edges).filter(|edge| follows(edge)) {
+                let Some(to) = self.functions.of_piece[edge.to.piece] else { continue };
+                let (source, sink) = if backwards { (to, from) } else { (from, to) };
+                next[source].extend((!holds[sink]).then_some(sink as u32));
+            }
+        }
+        let mut pending: Vec<usize> = (0..holds.len()).filter(|&function| holds[function]).collect();
+        while let Some(function) = pending.pop() {
+            let sinks = next[function].iter().map(|&sink| sink as usize);
+            pending.extend(sinks.filter(|&sink| !std::mem::replace(&mut holds[sink], true)));
+        }
+        holds
+    }
+}
+
+impl Plan<'_> {
+    fn leaves_probed_code(&self, index: usize) -> bool {
+        let module = &self.module;
+        let function = &module.functions.list[index];
+        function.pieces.iter().any(|&number| {
+            let piece = &module.pieces.list[number];
+            // Other code can jump to a label whose address is taken, and go on in the original.
+            let takes_label =
+                |edge: &Edge| edge.kind == EdgeKind::Address && edge.to.piece == number && edge.to.offset != 0;
+            piece.edges.iter().any(takes_label)
+                || piece.scan.sites.iter().any(|site| match site.kind {
+                    Kind::Jump | Kind::Branch => {
+                        !module.pieces.instruction(site.target, number).is_some_and(|place| self.is_copied(place.piece))
+                    }
+                    Kind::JumpIndirect => {
+                        function.likely_targets.is_empty() && piece.frame_is_empty(site.offset, module.isa.call_push())
+                    }
+                    kind => matches!(kind, Kind::JumpSlot | Kind::Undecodable),
+                })
+        })
+    }
+
+    fn calls_unknown_code(&self, function: usize) -> bool {
+        let module = &self.module;
+        module.functions.list[function].any_scan(&module.pieces, |scan| {
+            let mut bound = scan.sites.iter().filter_map(Site::via);
+            scan.facts.ordinary_indirect_call || bound.any(|via| self.imports.bindings.contains_key(&via))
+        })
+    }
+
+    fn seen_to_return_flags(&self) -> Vec<bool> {
+        let Module { pieces, functions, .. } = &self.module;
+        let mut seen: Vec<_> =
+            functions.list.iter().map(|function| function.any_scan(pieces, |scan| scan.facts.returns_flags)).collect();
+        let sites = pieces.list.par_iter().flat_map_iter(|piece| &piece.scan.sites);
+        let calls: Vec<&Site> = sites.filter(|site| site.flags_needed_after && site.kind == Kind::Call).collect();
+        for callee in calls.iter().filter_map(|call| functions.of_piece[pieces.place(call.target)?.piece]) {
+            seen[callee] |= functions.list[callee].any_scan(pieces, |scan| scan.has(Kind::Return));
+        }
+        seen
+    }
+}
