@@ -59,7 +59,7 @@ impl Installed<'_> {
         for function in listed.iter().filter(|function| function.measured && code.at(function.address).is_some()) {
             let [expected, again] = executions.each_ref().map(|execution| execution.entries(function, &code));
             let found = counted.get(&Some(function.address)).copied().unwrap_or(0);
-            if expected != again {
+            if expected != again || self.workload.formats_timings.is_some_and(|part| function.name.contains(part)) {
                 into.unsteady += 1;
             } else if expected > 0 || found > 0 {
                 into.compared += 1;

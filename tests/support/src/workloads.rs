@@ -38,6 +38,8 @@ pub struct Workload {
     pub(crate) sizes: [&'static str; 2],
     /// The file that holds the results, if they are not on standard output.
     pub(crate) results_file: Option<&'static str>,
+    /// Part of the names of functions that format its timings, and so run more or less often.
+    pub(crate) formats_timings: Option<&'static str>,
     /// Picks the lines that hold results, as opposed to timings.
     pub(crate) is_result: fn(&str) -> bool,
 }
@@ -59,6 +61,7 @@ impl Workload {
             arguments: &[],
             sizes,
             results_file: None,
+            formats_timings: None,
             is_result: |_| true,
         }
     }
@@ -69,6 +72,7 @@ impl Workload {
             call_dense: false,
             environment: LOCAL_MPI,
             arguments,
+            formats_timings: Some("fmt::"),
             // The rows of the thermodynamic table: a step and five quantities.
             is_result: |line| line.split_whitespace().map(|word| word.parse::<f64>().is_ok()).eq([true; 6]),
             ..Self::new(name, "/usr/bin/lmp", steps)
