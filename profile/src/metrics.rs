@@ -67,7 +67,7 @@ impl std::ops::AddAssign for Amount {
     fn add_assign(&mut self, other: Self) {
         self.inclusive = self.inclusive.saturating_add(other.inclusive);
         self.own = self.own.saturating_add(other.own);
-        self.estimated |= other.estimated;
+        self.estimated = self.estimated || other.estimated;
     }
 }
 

@@ -156,6 +156,6 @@ impl std::ops::AddAssign for Cost {
         self.calls = self.calls.saturating_add(other.calls);
         self.inclusive_ns = self.inclusive_ns.saturating_add(other.inclusive_ns);
         self.self_ns = self.self_ns.saturating_add(other.self_ns);
-        self.estimated |= other.estimated;
+        self.estimated = self.estimated || other.estimated;
     }
 }

@@ -64,7 +64,7 @@ impl Module<'_> {
                 inside_frame |= !piece.frame_is_empty(site.offset, self.isa.call_push());
             }
         }
-        if !jumps || !(inside_frame || !self.jump_targets(function).is_empty()) {
+        if !jumps || (!inside_frame && self.jump_targets(function).is_empty()) {
             return Vec::new();
         }
         let own = function.pieces.iter().map(|&index| (index, &self.pieces.list[index]));

@@ -75,7 +75,7 @@ impl Functions {
             functions.of_piece[head] = Some(functions.list.len());
             functions.list.push(Function { head, pieces: vec![head], likely_targets: Vec::new() });
         }
-        for index in 0..parents.len() {
+        for (index, likely) in likely.iter_mut().enumerate() {
             const DEEPEST: usize = 64;
             let above = |&piece: &usize| if let Parent::Piece(parent) = parents[piece] { Some(parent) } else { None };
             let head =
@@ -83,7 +83,7 @@ impl Functions {
             let Some(function) = head.and_then(|head| functions.of_piece[head]) else { continue };
             functions.of_piece[index] = Some(function);
             functions.list[function].pieces.extend((head != Some(index)).then_some(index));
-            functions.list[function].likely_targets.append(&mut likely[index]);
+            functions.list[function].likely_targets.append(likely);
         }
         functions
     }

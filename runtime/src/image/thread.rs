@@ -1,5 +1,7 @@
 //! A thread's private state, and how a probe finds it.
 
+#![expect(clippy::mut_from_ref, reason = "a `Thread` is found through the process, but is its owner's alone")]
+
 use core::sync::atomic::{AtomicU64, Ordering};
 
 use super::arch;

@@ -76,7 +76,6 @@ impl Run {
 
     /// Starts the command and returns at once.
     #[track_caller]
-    #[expect(clippy::zombie_processes, reason = "`Running` reaps with wait4, which also gives the CPU time")]
     pub fn spawn(mut self) -> Running {
         // Files rather than pipes, so that a stray child of the program cannot outlast the time limit.
         let [stdout, stderr] = [(); 2].map(|()| tempfile::tempfile().expect("a temporary file"));
