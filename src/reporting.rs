@@ -1,10 +1,10 @@
-//! The part of reporting that `report`, `run` and `score` share: options, finding the run, and choosing a format.
+//! What the commands that read a run share: options, finding the run, and choosing a format.
 
 use std::io::{self, Write};
 use std::num::NonZeroUsize;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use instr_profile::{Profile, Totals};
+use instr_profile::{Profile, Scope, Totals};
 use instr_report::units::counted;
 use instr_report::{Options, Report, Rows, Sort};
 
@@ -19,14 +19,45 @@ pub struct ProfileArg {
 
 impl ProfileArg {
     pub fn read(&self) -> anyhow::Result<Profile> {
-        let run = instr_profile::locate(&self.profile)?;
-        let folder = run.folder.strip_prefix(".").unwrap_or(&run.folder).display();
-        match run.newest_of {
-            Some(1) => output::note(format_args!("reading {folder}")),
-            Some(runs) => output::note(format_args!("reading {folder}, the newest of {}", counted(runs, "run"))),
-            None => {}
-        }
-        Ok(Profile::read(&run.folder)?)
+        read_profile(&self.profile)
+    }
+}
+
+/// Reads the run that `path` means, and says which if that was a choice.
+pub fn read_profile(path: &Path) -> anyhow::Result<Profile> {
+    let run = instr_profile::locate(path)?;
+    let folder = run.folder.strip_prefix(".").unwrap_or(&run.folder).display();
+    match run.newest_of {
+        Some(1) => output::note(format_args!("reading {folder}")),
+        Some(runs) => output::note(format_args!("reading {folder}, the newest of {}", counted(runs, "run"))),
+        None => {}
+    }
+    Ok(Profile::read(&run.folder)?)
+}
+
+#[derive(clap::Args)]
+pub struct ScopeArgs {
+    /// Only this MPI rank
+    #[arg(long, value_name = "N")]
+    rank: Option<u32>,
+    /// Only this process
+    #[arg(long, value_name = "PID")]
+    process: Option<u32>,
+    /// Only this thread of each process: its number, counting from 0, or its kernel id
+    #[arg(long, value_name = "N")]
+    thread: Option<u32>,
+}
+
+impl ScopeArgs {
+    pub fn scope(&self) -> Scope {
+        Scope { pid: self.process, rank: self.rank, thread: self.thread }
+    }
+}
+
+pub fn parse_percent(text: &str) -> Result<f64, &'static str> {
+    match text.strip_suffix('%').unwrap_or(text).trim().parse::<f64>() {
+        Ok(number) if number.is_finite() && number >= 0.0 => Ok(number / 100.0),
+        _ => Err("expected a percentage, such as 2% or 0.5%"),
     }
 }
 
@@ -92,5 +123,16 @@ impl ViewArgs {
             Format::Json => report.write_json(out),
             Format::Csv => report.write_csv(out),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_budget_is_a_percentage_with_or_without_its_sign() {
+        assert_eq!(["2%", "50", "0"].map(parse_percent), [Ok(0.02), Ok(0.5), Ok(0.0)]);
+        assert!(["", "-1%", "NaN", "inf%", "two"].map(parse_percent).iter().all(Result::is_err));
     }
 }

@@ -1,6 +1,7 @@
-//! Presents a profile as tables, JSON and CSV.
+//! Presents a profile as tables, JSON, CSV, a web page and other tools' formats.
 
 pub mod csv;
+pub mod export;
 pub mod json;
 pub mod table;
 pub mod text;

@@ -24,7 +24,7 @@ pub(crate) fn header(totals: &Totals) -> [String; 2] {
     ]
 }
 
-fn programs(totals: &Totals) -> String {
+pub(crate) fn programs(totals: &Totals) -> String {
     let mut programs: Vec<_> = totals.parts.iter().map(|part| &part.process.program[..]).collect();
     programs.sort_unstable();
     programs.dedup();

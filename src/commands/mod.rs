@@ -2,6 +2,8 @@
 
 mod compare;
 mod completions;
+mod diff;
+mod export;
 mod list;
 mod report;
 mod rewrite;
@@ -17,6 +19,8 @@ pub enum Command {
     Rewrite(rewrite::Args),
     List(list::Args),
     Report(report::Args),
+    Export(export::Args),
+    Diff(diff::Args),
     Score(score::Args),
     Compare(compare::Args),
     Completions(completions::Args),
@@ -29,6 +33,8 @@ impl Command {
             Self::Rewrite(args) => rewrite::run(&args),
             Self::List(args) => list::run(&args),
             Self::Report(args) => report::run(&args),
+            Self::Export(args) => export::run(&args),
+            Self::Diff(args) => diff::run(&args),
             Self::Score(args) => score::run(&args),
             Self::Compare(args) => compare::run(&args),
             Self::Completions(args) => completions::run(&args),

@@ -2,10 +2,10 @@
 
 use std::process::ExitCode;
 
-use instr_profile::{Scope, Totals};
+use instr_profile::Totals;
 
 use crate::output;
-use crate::reporting::{ProfileArg, ViewArgs};
+use crate::reporting::{ProfileArg, ScopeArgs, ViewArgs};
 
 /// Show where the time of a run went
 #[derive(clap::Args)]
@@ -15,15 +15,8 @@ pub struct Args {
     profile: ProfileArg,
     #[command(flatten)]
     view: ViewArgs,
-    /// Only this MPI rank
-    #[arg(long, value_name = "N")]
-    rank: Option<u32>,
-    /// Only this process
-    #[arg(long, value_name = "PID")]
-    process: Option<u32>,
-    /// Only this thread of each process: its number, counting from 0, or its kernel id
-    #[arg(long, value_name = "N")]
-    thread: Option<u32>,
+    #[command(flatten)]
+    scope: ScopeArgs,
 }
 
 const EXAMPLES: &str = "\
@@ -35,7 +28,7 @@ Examples:
 
 pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let profile = args.profile.read()?;
-    let totals = Totals::within(&profile, Scope { pid: args.process, rank: args.rank, thread: args.thread })?;
+    let totals = Totals::within(&profile, args.scope.scope())?;
     output::print(|out| args.view.write(out, &totals, output::width()))?;
     Ok(ExitCode::SUCCESS)
 }

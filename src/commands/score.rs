@@ -15,7 +15,7 @@ use instr_report::{Rows, csv, json};
 use serde::Serialize;
 
 use crate::output::{self, Format, FormatArg, quoted};
-use crate::reporting::{ProfileArg, RowsArgs};
+use crate::reporting::{ProfileArg, RowsArgs, parse_percent};
 
 /// Show what each function costs to measure, and write a filter that meets a budget
 #[derive(clap::Args)]
@@ -90,13 +90,6 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
         None => {}
     }
     Ok(ExitCode::SUCCESS)
-}
-
-fn parse_percent(text: &str) -> Result<f64, &'static str> {
-    match text.strip_suffix('%').unwrap_or(text).trim().parse::<f64>() {
-        Ok(number) if number.is_finite() && number >= 0.0 => Ok(number / 100.0),
-        _ => Err("expected a percentage, such as 2% or 0.5%"),
-    }
 }
 
 fn verdict(score: &Score) -> String {
@@ -183,15 +176,4 @@ fn write_csv<'a>(out: &mut dyn Write, records: impl Iterator<Item = Record<'a>>)
         (csv::text(name), symbol.map(csv::text), csv::text(module), calls, inclusive_ns, overhead_ns, advice)
     });
     csv::write(out, &["name", "symbol", "module", "calls", "inclusive_ns", "overhead_ns", "advice"], rows)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_budget_is_a_percentage_with_or_without_its_sign() {
-        assert_eq!(["2%", "50", "0"].map(parse_percent), [Ok(0.02), Ok(0.5), Ok(0.0)]);
-        assert!(["", "-1%", "NaN", "inf%", "two"].map(parse_percent).iter().all(Result::is_err));
-    }
 }

@@ -57,6 +57,7 @@ mod commands;
 mod compare;
 mod debugging;
 mod elf_output;
+mod exports;
 mod filters;
 mod libraries;
 mod mpi_launches;
@@ -80,6 +81,9 @@ const ON_THE_HOST: &[(&str, Tests)] = &[
     ("compare", compare::TESTS),
     ("debugging", debugging::TESTS),
     ("elf_output", elf_output::TESTS),
+    ("exports::destinations", exports::destinations::TESTS),
+    ("exports::diff", exports::diff::TESTS),
+    ("exports::profiles", exports::profiles::TESTS),
     ("libraries", libraries::TESTS),
     ("mpi_launches", mpi_launches::TESTS),
     ("real_programs", real_programs::TESTS),

@@ -1,0 +1,83 @@
+//! `instr export`
+
+mod destination;
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::Context;
+use clap::error::ErrorKind;
+use instr_profile::Totals;
+use instr_report::export::{Measure, callgrind, cube, folded, tau};
+
+use crate::output;
+use crate::reporting::{ProfileArg, ScopeArgs};
+
+/// Write a run as a web page, or for another tool's viewer
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    #[command(flatten)]
+    profile: ProfileArg,
+    /// The format
+    #[arg(long, value_enum, value_name = "FORMAT")]
+    to: Target,
+    /// The file or folder to write; - is standard output
+    #[arg(short, long, value_name = "PATH")]
+    output: PathBuf,
+    /// Weigh folded stacks by this counter instead of time. The other formats hold every counter
+    #[arg(long, value_name = "NAME")]
+    metric: Option<String>,
+    #[command(flatten)]
+    scope: ScopeArgs,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum Target {
+    /// A .cubex file, for Cube, Scalasca and Extra-P
+    Cube,
+    /// A folder, for ParaProf and PerfExplorer
+    Tau,
+    /// A file for KCachegrind
+    Callgrind,
+    /// Folded stacks, for flame graph tools and speedscope
+    Folded,
+}
+
+const EXAMPLES: &str = "\
+Examples:
+  instr export runs/ --to cube -o app.cubex       the newest run in runs/, for Cube
+  instr export --to folded --rank 0 -o -          one rank's stacks, for a pipe";
+
+pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
+    if args.metric.is_some() && args.to != Target::Folded {
+        let complaint = "--metric is for --to folded; the other formats hold every counter\n";
+        clap::Error::raw(ErrorKind::ArgumentConflict, complaint).print()?;
+        return Ok(ExitCode::from(2));
+    }
+    let profile = args.profile.read()?;
+    let totals = &Totals::within(&profile, args.scope.scope())?;
+    instr_report::caveats(totals).iter().for_each(output::warn);
+    let path = &args.output;
+    match args.to {
+        Target::Cube => destination::file(path, |out| cube::write(out, totals)),
+        Target::Tau => destination::folder(path, |folder| tau::write(folder, totals)),
+        Target::Callgrind => destination::file(path, |out| callgrind::write(out, totals)),
+        Target::Folded => {
+            let measure = args.metric.as_deref().map_or(Ok(Measure::TIME), |name| measure_named(totals, name))?;
+            destination::file(path, |out| folded::write(out, totals, measure))
+        }
+    }?;
+    if path != Path::new("-") {
+        output::note(format_args!("wrote {}", path.display()));
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn measure_named<'a>(totals: &Totals<'a>, name: &str) -> anyhow::Result<Measure<'a>> {
+    let measures = Measure::all(totals);
+    measures.iter().copied().find(|measure| measure.name == name).with_context(|| {
+        let names: Vec<_> = measures.iter().map(|measure| measure.name).collect();
+        format!("this run did not count {name}; it has {}. INSTR_EVENTS adds counters to a run", names.join(", "))
+    })
+}

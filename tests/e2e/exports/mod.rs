@@ -1,0 +1,33 @@
+//! Each export, read back by a reader that we did not write, agrees with `instr report`.
+
+pub mod destinations;
+pub mod diff;
+pub mod profiles;
+
+use instr_testkit::{LOCAL_MPI, Run, Sandbox, repository};
+
+const RANKS: u32 = 3;
+const MARKUP: &str = "</script><svg onload=alert(1)>&amp;";
+const FORMULA: &str = "=cmd()";
+const SEPARATORS: &str = "a;b => \"c\"";
+
+/// Runs `exports/ring.c` on [`RANKS`] ranks, which leaves the sandbox's newest run.
+fn record_ring(sandbox: &Sandbox, environment: &[(&str, &str)]) {
+    sandbox.compile_with("mpicc.openmpi", "exports/ring.c", "ring", &["-O1", "-g", "-pthread"]);
+    for (old, new) in [("markup", MARKUP), ("formula", FORMULA), ("separators", SEPARATORS)] {
+        sandbox.tool("objcopy").args(["--redefine-sym", &format!("{old}={new}"), "ring"]).succeeds();
+    }
+    sandbox.rewrite("ring", "ring.inst", &[]);
+    let mpirun = ["mpirun.openmpi", "--oversubscribe", "--bind-to", "none", "-n", &RANKS.to_string()];
+    sandbox.launched(&mpirun, "ring.inst").envs(LOCAL_MPI).envs(environment).succeeds();
+}
+
+fn export(sandbox: &Sandbox, format: &str, output: &str) -> Run {
+    sandbox.instr(&["export", ".", "--to", format, "-o", output])
+}
+
+/// A script in `tests/readers/`.
+fn reader(sandbox: &Sandbox, script: &str) -> Run {
+    let script = repository().join("tests/readers").join(script);
+    sandbox.tool(repository().join("scripts/with-tools")).arg("python3").arg(script)
+}
