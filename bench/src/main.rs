@@ -3,6 +3,7 @@
 mod calls;
 mod commands;
 mod counts;
+mod exports;
 mod footprint;
 mod perf;
 mod python_suite;
@@ -39,6 +40,7 @@ const USUAL_SECTIONS: &[Section] = &[
     section("shares", Measure::EachWorkload(shares::measure), "self times against perf, with and without perf events"),
     section("score", Measure::EachWorkload(slowdown::with_budget), "the predicted slowdown with score's filter"),
     section("commands", Measure::Once(commands::measure), "rewrite, list, report and score on cc1plus"),
+    section("exports", Measure::Once(exports::measure), "the web page and the other exports, on the largest runs"),
     section("footprint", Measure::Once(footprint::measure), "start-up time and memory"),
 ];
 

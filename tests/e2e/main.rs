@@ -83,6 +83,7 @@ const ON_THE_HOST: &[(&str, Tests)] = &[
     ("elf_output", elf_output::TESTS),
     ("exports::destinations", exports::destinations::TESTS),
     ("exports::diff", exports::diff::TESTS),
+    ("exports::page", exports::page::TESTS),
     ("exports::profiles", exports::profiles::TESTS),
     ("libraries", libraries::TESTS),
     ("mpi_launches", mpi_launches::TESTS),

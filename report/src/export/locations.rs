@@ -1,9 +1,10 @@
 //! Numbers processes as the formats of parallel tools need: each has its own number, and a rank's is its rank.
 
 use std::cmp::Reverse;
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
+use std::ptr;
 
-use instr_profile::{Part, Process, Totals};
+use instr_profile::{EventKind, Part, Process, Profile, Thread, Timeline, Totals};
 
 /// The processes in scope, in the order of their numbers. Of the processes that share a rank, such as a wrapper and
 /// the program that it starts, the busiest gets the number. The others follow the last rank.
@@ -26,10 +27,49 @@ pub(crate) fn process_name(number: u32, process: &Process) -> String {
     if process.rank == Some(number) { format!("rank {number}") } else { format!("{} {}", process.program, process.pid) }
 }
 
+/// The process's name, and the thread's number if it has several.
+pub(crate) fn thread_name(number: u32, process: &Process, thread: &Thread) -> String {
+    let name = process_name(number, process);
+    match process.threads.iter().position(|it| ptr::eq(it, thread)) {
+        Some(index) if process.threads.len() > 1 => format!("{name}, thread {index}"),
+        _ => name,
+    }
+}
+
+/// A thread that has a timeline.
+pub(crate) struct Traced<'a> {
+    /// What [`numbered`] gave its process.
+    pub number: u32,
+    pub process: &'a Process,
+    pub timeline: &'a Timeline,
+}
+
+impl Traced<'_> {
+    pub fn name(&self) -> String {
+        thread_name(self.number, self.process, &self.process.threads[self.timeline.thread])
+    }
+
+    pub fn end_ns(&self) -> u64 {
+        self.timeline.events.last().map_or(0, |event| match event.kind {
+            EventKind::Gap { until_ns } => until_ns,
+            _ => event.time_ns,
+        })
+    }
+}
+
+/// The timelines of the threads in scope, in the order of `processes`.
+pub(crate) fn traced<'a>(profile: &'a Profile, processes: &[(u32, Part<'a>)]) -> Vec<Traced<'a>> {
+    let thread_of = |timeline: &Timeline| ptr::from_ref(&profile.processes[timeline.process].threads[timeline.thread]);
+    let timelines: HashMap<_, _> = profile.timelines.iter().map(|timeline| (thread_of(timeline), timeline)).collect();
+    let of_process = |&(number, Part { process, threads }): &(u32, Part<'a>)| {
+        let timelines = threads.iter().filter_map(|thread| timelines.get(&ptr::from_ref(thread)));
+        timelines.map(move |&timeline| Traced { number, process, timeline })
+    };
+    processes.iter().flat_map(of_process).collect()
+}
+
 #[cfg(test)]
 mod tests {
-    use instr_profile::Profile;
-
     use super::*;
 
     #[test]

@@ -3,6 +3,7 @@
 pub mod callgrind;
 pub mod cube;
 pub mod folded;
+pub mod html;
 pub mod tau;
 
 mod forest;

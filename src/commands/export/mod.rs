@@ -8,7 +8,7 @@ use std::process::ExitCode;
 use anyhow::Context;
 use clap::error::ErrorKind;
 use instr_profile::Totals;
-use instr_report::export::{Measure, callgrind, cube, folded, tau};
+use instr_report::export::{Measure, callgrind, cube, folded, html, tau};
 
 use crate::output;
 use crate::reporting::{ProfileArg, ScopeArgs};
@@ -34,6 +34,8 @@ pub struct Args {
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 enum Target {
+    /// One web page that opens offline
+    Html,
     /// A .cubex file, for Cube, Scalasca and Extra-P
     Cube,
     /// A folder, for ParaProf and PerfExplorer
@@ -46,6 +48,7 @@ enum Target {
 
 const EXAMPLES: &str = "\
 Examples:
+  instr export --to html -o app.html              the newest run in this folder, as a web page
   instr export runs/ --to cube -o app.cubex       the newest run in runs/, for Cube
   instr export --to folded --rank 0 -o -          one rank's stacks, for a pipe";
 
@@ -60,6 +63,7 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     instr_report::caveats(totals).iter().for_each(output::warn);
     let path = &args.output;
     match args.to {
+        Target::Html => destination::file(path, |out| html::write(out, totals)),
         Target::Cube => destination::file(path, |out| cube::write(out, totals)),
         Target::Tau => destination::folder(path, |folder| tau::write(folder, totals)),
         Target::Callgrind => destination::file(path, |out| callgrind::write(out, totals)),

@@ -2,9 +2,10 @@
 
 pub mod destinations;
 pub mod diff;
+pub mod page;
 pub mod profiles;
 
-use instr_testkit::{LOCAL_MPI, Run, Sandbox, repository};
+use instr_testkit::{LOCAL_MPI, Run, Sandbox};
 
 const RANKS: u32 = 3;
 const MARKUP: &str = "</script><svg onload=alert(1)>&amp;";
@@ -24,10 +25,4 @@ fn record_ring(sandbox: &Sandbox, environment: &[(&str, &str)]) {
 
 fn export(sandbox: &Sandbox, format: &str, output: &str) -> Run {
     sandbox.instr(&["export", ".", "--to", format, "-o", output])
-}
-
-/// A script in `tests/readers/`.
-fn reader(sandbox: &Sandbox, script: &str) -> Run {
-    let script = repository().join("tests/readers").join(script);
-    sandbox.tool(repository().join("scripts/with-tools")).arg("python3").arg(script)
 }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use instr_testkit::{Report, Sandbox};
 use serde::Deserialize;
 
-use super::{RANKS, SEPARATORS, export, reader, record_ring};
+use super::{RANKS, SEPARATORS, export, record_ring};
 
 tests![cube_in_pycubexr, tau_in_hatchet, callgrind_in_callgrind_annotate, folded_in_inferno];
 
@@ -22,7 +22,7 @@ struct Row {
 fn verify_each_rank(sandbox: &Sandbox, format: &str, separators: &str) {
     record_ring(sandbox, &[]);
     export(sandbox, format, "exported").succeeds();
-    let rows: Vec<Row> = reader(sandbox, "profiles.py").args([format, "exported"]).succeeds().json();
+    let rows: Vec<Row> = sandbox.reader("profiles.py").args([format, "exported"]).succeeds().json();
     for rank in 0..RANKS {
         let report: Report = sandbox.instr(&["report", "--tree", "--rank", &rank.to_string()]).json();
         let spell = |path: &[String]| path.join("\n").replace(SEPARATORS, separators);

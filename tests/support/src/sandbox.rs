@@ -90,6 +90,12 @@ impl Sandbox {
         Run::new(name, self.folder.path())
     }
 
+    /// A script in `tests/readers/`, which reads an export with another project's library.
+    pub fn reader(&self, script: &str) -> Run {
+        let script = repository().join("tests/readers").join(script);
+        self.tool(repository().join("scripts/with-tools")).arg("python3").arg(script)
+    }
+
     /// An `instr` command.
     pub fn instr(&self, arguments: &[&str]) -> Run {
         self.tool(&self.instr).args(arguments)
