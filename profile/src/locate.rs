@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 use std::{fs, io};
 
-use instr_runtime::layout::process::{HOSTS_FOLDER, MODULES_FOLDER};
+use instr_runtime::layout::run::{HOSTS_FOLDER, MODULES_FOLDER, NAME_FILE, file_name};
 
 /// A run's folder, and how it was chosen.
 #[derive(Debug, PartialEq, Eq)]
@@ -55,11 +55,8 @@ pub fn locate(path: &Path) -> Result<Located, LocateError> {
 
 /// The run in `folder` that programs record into when `INSTR_RUN` is `name`.
 pub fn locate_named(folder: &Path, name: &[u8]) -> Option<PathBuf> {
-    // The recorder makes the name fit for a file name, and keeps that form in the run's folder.
-    const LONGEST: usize = 110;
-    let fit = |&byte: &u8| if byte == b'/' || byte.is_ascii_control() { b'_' } else { byte };
-    let name: Vec<u8> = name.iter().take(LONGEST).map(fit).collect();
-    runs_in(folder).ok()?.into_iter().find(|run| fs::read(run.join("run")).is_ok_and(|kept| kept == name))
+    let name = file_name(name);
+    runs_in(folder).ok()?.into_iter().find(|run| fs::read(run.join(NAME_FILE)).is_ok_and(|kept| kept == name))
 }
 
 /// The runs in `folder`, newest first.

@@ -9,7 +9,8 @@ mod thread;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use instr_runtime::layout::process::{EXTENSION, HOSTS_FOLDER, VERSION};
+use instr_runtime::layout::process::VERSION;
+use instr_runtime::layout::run::{EXTENSION, HOSTS_FOLDER};
 use rayon::prelude::*;
 
 use self::cells::{Damage, ProcessFile};

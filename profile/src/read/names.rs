@@ -1,10 +1,14 @@
 //! Turns a process's function numbers into the profile's functions, through the modules' catalogs.
 
+use std::fs::File;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
+use flate2::read::GzDecoder;
 use instr_runtime::layout::catalog::{self, Entry};
-use instr_runtime::layout::process::{MODULES_FOLDER, Module};
+use instr_runtime::layout::process::Module;
+use instr_runtime::layout::run::{MODULES_FOLDER, catalog_file};
 use rustc_hash::FxHashMap;
 
 use crate::{Function, FunctionId, Process};
@@ -80,7 +84,11 @@ impl Names {
 impl State {
     fn add(&mut self, folder: &Path, (module_id, number): (u64, u32)) -> FunctionId {
         let (module, lines) = self.catalogs.entry(module_id).or_insert_with(|| {
-            let bytes = std::fs::read(folder.join(format!("{module_id:016x}"))).unwrap_or_default();
+            const LARGEST: u64 = 1 << 31;
+            let mut bytes = Vec::new();
+            // What comes before any damage is still good; the functions after it are counted as unnamed.
+            let file = File::open(folder.join(catalog_file(module_id)));
+            let _ = file.and_then(|file| GzDecoder::new(file).take(LARGEST).read_to_end(&mut bytes));
             let text = String::from_utf8_lossy(&bytes);
             let (module, lines) = catalog::split(&text);
             (module.to_owned(), lines.map(str::to_owned).collect())

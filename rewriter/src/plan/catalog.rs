@@ -1,5 +1,9 @@
 //! What the runtime is told about each measured function and import, in the order of their numbers.
 
+use std::io::Read;
+
+use flate2::Compression;
+use flate2::bufread::GzEncoder;
 use instr_runtime::layout::catalog::{self, Entry};
 use instr_runtime::layout::module::Traits;
 use instr_trampolines::{Kind, Site};
@@ -10,7 +14,22 @@ use super::selection::Label;
 use super::traits::Knowledge;
 use crate::input::Kind as FileKind;
 
-pub fn names(plan: &Plan, module_name: &str) -> String {
+pub struct Catalog {
+    pub names: String,
+    pub packed_names: Vec<u8>,
+    pub traits: Vec<Traits>,
+}
+
+impl Catalog {
+    pub fn new(plan: &Plan, module_name: &str) -> Self {
+        let (names, mut packed_names) = (names(plan, module_name), Vec::new());
+        let mut packer = GzEncoder::new(names.as_bytes(), Compression::fast());
+        packer.read_to_end(&mut packed_names).expect("memory can be read and written");
+        Self { traits: traits(plan), names, packed_names }
+    }
+}
+
+fn names(plan: &Plan, module_name: &str) -> String {
     fn entry(label: &Label) -> Entry<'_> {
         let (file, line) = label.source.as_ref().map_or(("", 0), |source| (&*source.file, source.line));
         let names = label.names.iter().map(|(symbol, readable)| (&**symbol, &**readable)).collect();
@@ -26,7 +45,7 @@ pub fn names(plan: &Plan, module_name: &str) -> String {
     catalog::heading(module_name) + &functions.chain(imports).map(|entry| entry.to_line()).collect::<String>()
 }
 
-pub fn traits(plan: &Plan) -> Vec<Traits> {
+fn traits(plan: &Plan) -> Vec<Traits> {
     let knowledge = Knowledge::new();
     let by_name =
         |label: &Label| label.names.iter().fold(Traits::default(), |all, (symbol, _)| all | knowledge.traits(symbol));

@@ -6,11 +6,12 @@ use instr_trampolines::OutOfReach;
 use twox_hash::XxHash3_64;
 use zerocopy::{Immutable, IntoBytes};
 
+use super::catalog::Catalog;
 use super::drafts::{Drafts, Placed};
 use super::routes::Router;
 use super::selection::Choice;
 use super::tables::Regions;
-use super::{Plan, PlanError, catalog};
+use super::{Plan, PlanError};
 use crate::input::Kind as FileKind;
 use crate::output::{Access, Additions, Section, Symbol};
 use crate::unwind::{self, Extra, Move};
@@ -18,31 +19,25 @@ use crate::unwind::{self, Extra, Move};
 pub fn build(plan: &Plan, module_name: &str, at: u64) -> Result<Additions, PlanError> {
     let image = plan.module.isa.image();
     let (runtime_code, descriptor) = (at + image.data.len() as u64, at + image.descriptor);
-    let router = Router::new(plan);
+    let (router, catalog) = rayon::join(|| Router::new(plan), || Catalog::new(plan, module_name));
     let mut drafts = Drafts::generate(plan, &router, at, (runtime_code + image.code.len() as u64).next_multiple_of(64));
 
     let address = drafts.end.next_multiple_of(image.page_bytes);
     let translations = drafts.translation_tables(plan, address)?;
     let mut tables =
         Tables { bytes: Vec::new(), address: address + translations.len().next_multiple_of(8) as u64, descriptor };
-    let (text, (regions, (names, traits))) = rayon::join(
-        || drafts.link(plan),
-        || {
-            (
-                regions(plan, &router, &drafts, runtime_code, descriptor),
-                (catalog::names(plan, module_name), catalog::traits(plan)),
-            )
-        },
-    );
+    let (text, regions) =
+        rayon::join(|| drafts.link(plan), || regions(plan, &router, &drafts, runtime_code, descriptor));
     let regions = regions?;
     let description = Descriptor {
         mark: MARK,
-        id: XxHash3_64::oneshot(names.as_bytes()),
+        id: XxHash3_64::oneshot(catalog.names.as_bytes()),
         runtime_id: XxHash3_64::oneshot(image.code),
-        traits: tables.add(&traits),
+        traits: tables.add(&catalog.traits),
         regions: tables.add(&regions.regions),
         rows: tables.add(&regions.rows),
-        catalog: tables.add(names.as_bytes()),
+        catalog: tables.add(catalog.names.as_bytes()),
+        packed_catalog: tables.add(&catalog.packed_names),
     };
     let mut data = image.data.to_vec();
     data[image.descriptor as usize..][..size_of::<Descriptor>()].copy_from_slice(description.as_bytes());

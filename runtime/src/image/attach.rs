@@ -10,7 +10,8 @@ use super::process::Process;
 use super::sys::{self, Errno, File};
 use super::thread::{ATTACHED, COUNTDOWNS};
 use crate::layout::module::Descriptor;
-use crate::layout::process::{MODULES_FOLDER, gap};
+use crate::layout::process::gap;
+use crate::layout::run::{MODULES_FOLDER, catalog_file};
 
 /// What probes know of their module. It fills a page that `fork` wipes, which sends a child to the slow path.
 #[repr(C)]
@@ -106,8 +107,8 @@ fn write_catalog(launch: &Launch, tables: Tables) -> sys::Result<()> {
     let Ok(run) = launch.folder else { return Ok(()) };
     let folder = launch::join(&[run, MODULES_FOLDER.as_bytes()]);
     folder::make_or_keep(&folder)?;
-    match File::open(&launch::join(&[&folder, format!("{:016x}", tables.descriptor().id).as_bytes()]), File::NEW) {
+    match File::open(&launch::join(&[&folder, catalog_file(tables.descriptor().id).as_bytes()]), File::NEW) {
         Err(Errno::EXISTS) => Ok(()),
-        opened => opened?.write_at(0, tables.catalog()),
+        opened => opened?.write_at(0, tables.packed_catalog()),
     }
 }

@@ -34,6 +34,10 @@ impl Tables {
         self.slice(self.descriptor().catalog)
     }
 
+    pub fn packed_catalog(self) -> &'static [u8] {
+        self.slice(self.descriptor().packed_catalog)
+    }
+
     fn traits(self) -> &'static [Traits] {
         self.slice(self.descriptor().traits)
     }

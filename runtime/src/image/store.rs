@@ -5,7 +5,8 @@ use alloc::vec::Vec;
 
 use super::launch::{self, Launch, folder};
 use super::sys::{self, Errno, File, Identity, Limit};
-use crate::layout::process::{EXTENSION, FIRST_CELL, HOSTS_FOLDER, Header, gap};
+use crate::layout::process::{FIRST_CELL, Header, gap};
+use crate::layout::run::{EXTENSION, HOSTS_FOLDER};
 
 /// The file grows by multiples of this, the largest page size.
 const GRANULE: usize = 1 << 16;

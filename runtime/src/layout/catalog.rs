@@ -1,4 +1,5 @@
-//! The names of a module's functions. The rewriter embeds the catalog, and the runtime copies it to the profile.
+//! The names of a module's functions. The rewriter embeds the catalog, and the runtime copies it,
+//! compressed, to the profile.
 //!
 //! It is UTF-8 text: the module's name, then a line for each function in the order of their numbers. A line's
 //! tab-separated fields are those of [`Entry`], in order, with two for each name.

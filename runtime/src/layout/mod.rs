@@ -13,6 +13,7 @@ macro_rules! shared {
 pub mod catalog;
 pub mod module;
 pub mod process;
+pub mod run;
 
 /// What x86-64 probes know of the thread: two words of glibc's thread control block that glibc leaves unused.
 pub mod x86_64 {

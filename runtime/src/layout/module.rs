@@ -20,6 +20,8 @@ shared! {
         pub rows: Table,
         /// The bytes of the [`catalog`](super::catalog).
         pub catalog: Table,
+        /// The same as a gzip file, for the profile: writing it is much of a large program's start-up.
+        pub packed_catalog: Table,
     }
 
     /// An array in the module.

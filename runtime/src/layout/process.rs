@@ -16,13 +16,6 @@ pub const FIRST_CELL: u32 = 512;
 /// The unit of [`Node::samples`] and [`Function::samples`].
 pub const SAMPLE_UNIT_NS: u64 = 250_000;
 
-/// The folder of a run that holds its catalogs, each named by its module's id in 16 hexadecimal digits.
-pub const MODULES_FOLDER: &str = "modules";
-/// The folder of a run that holds a folder of process files for each host.
-pub const HOSTS_FOLDER: &str = "hosts";
-/// The extension of a process's file.
-pub const EXTENSION: &str = "process";
-
 shared! {
     /// The start of the file.
     pub struct Header {

@@ -6,19 +6,10 @@ use alloc::vec::Vec;
 use super::join;
 use crate::image::arch::{O_DIRECTORY, O_NOFOLLOW};
 use crate::image::sys::{self, Errno, File};
-use crate::layout::process::{EXTENSION, HOSTS_FOLDER};
+use crate::layout::run::{EXTENSION, HOSTS_FOLDER, NAME_FILE, file_name};
 
 const PREFIX: &[u8] = b"instr-";
-/// Holds the run's name, which the folder's name does not delimit.
-const NAME_FILE: &[u8] = b"run";
 const RANKS_FOLDER: &[u8] = b"ranks";
-
-/// Text that is safe as one part of a file's name.
-pub fn file_name(text: &[u8]) -> Vec<u8> {
-    const LONGEST: usize = 110;
-    let safe = |&byte: &u8| if byte == b'/' || byte.is_ascii_control() { b'_' } else { byte };
-    if text.is_empty() { Vec::from(b"_") } else { text.iter().take(LONGEST).map(safe).collect() }
-}
 
 /// The absolute path of the run's folder in `out`, whichever program made it. It is made if there is none.
 pub fn open(out: &[u8], program: &[u8], run: &[u8]) -> sys::Result<Vec<u8>> {
@@ -37,7 +28,7 @@ pub fn open(out: &[u8], program: &[u8], run: &[u8]) -> sys::Result<Vec<u8>> {
     make_or_keep(&path)?;
     // In a shared folder, someone else may have planted a link or a folder under the name.
     let folder = File::open(&path, O_DIRECTORY | O_NOFOLLOW)?;
-    match File::open(&join(&[&path, NAME_FILE]), File::NEW) {
+    match File::open(&join(&[&path, NAME_FILE.as_bytes()]), File::NEW) {
         Ok(file) if file.identity()?.owner != folder.identity()?.owner => return Err(Errno::NOT_PERMITTED),
         Ok(file) => file.write_at(0, run)?,
         Err(Errno::EXISTS) if folder.identity()?.owner != sys::effective_user() => return Err(Errno::NOT_PERMITTED),
@@ -52,7 +43,7 @@ pub fn make_or_keep(path: &[u8]) -> sys::Result<()> {
 }
 
 pub fn is_run(folder: &[u8], run: &[u8]) -> bool {
-    sys::read_file(&join(&[folder, NAME_FILE])).is_ok_and(|name| name == run)
+    sys::read_file(&join(&[folder, NAME_FILE.as_bytes()])).is_ok_and(|name| name == run)
 }
 
 pub fn is_in(folder: &[u8], out: &[u8]) -> bool {

@@ -10,6 +10,7 @@ use alloc::vec::Vec;
 
 use super::procfs::{self, Environment, Status};
 use super::sys::{self, Errno};
+use crate::layout::run::file_name;
 
 /// It is never freed, so that any module's copy of the runtime may read it.
 pub struct Launch {
@@ -33,7 +34,7 @@ impl Launch {
         let status = Status::of("self");
         let executable = sys::read_link(b"/proc/self/exe").unwrap_or_default();
         let program = executable.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
-        let host = folder::file_name(&sys::host_name());
+        let host = file_name(&sys::host_name());
         let rank = RANK_VARIABLES.iter().find_map(|name| procfs::number(environment.get(name)?, 10)?.try_into().ok());
         let folder = match status {
             Ok(status) => run::folder(&environment, status, program, &host, rank),

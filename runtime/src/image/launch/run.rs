@@ -7,6 +7,7 @@ use alloc::vec::Vec;
 use super::{cannot_record, folder};
 use crate::image::procfs::{Environment, Maps, Status};
 use crate::image::sys;
+use crate::layout::run::file_name;
 
 /// The run's folder, made if need be.
 pub fn folder(
@@ -17,7 +18,7 @@ pub fn folder(
     rank: Option<u32>,
 ) -> Result<Vec<u8>, String> {
     let out = environment.get("INSTR_OUT");
-    let named = environment.get("INSTR_RUN").map(folder::file_name);
+    let named = environment.get("INSTR_RUN").map(file_name);
     let inherited = ancestors(status).find_map(|pid| Maps::of(pid).named().find_map(|(_, name)| folder::around(name)));
     if let Some(inherited) = inherited
         && named.as_ref().is_none_or(|name| folder::is_run(&inherited, name))
