@@ -55,11 +55,12 @@ impl Installed<'_> {
         let counted: HashMap<_, _> = own.map(|function| (function.address, function.calls)).collect();
 
         // Callgrind does not know which file `.init` and `.fini` belong to.
-        let listed = self.sandbox.list(&module.input, &[]);
+        let mut listed = self.sandbox.list(&module.input, &[]);
+        listed.retain(|function| self.workload.formats_timings.is_none_or(|part| !function.name.contains(part)));
         for function in listed.iter().filter(|function| function.measured && code.at(function.address).is_some()) {
             let [expected, again] = executions.each_ref().map(|execution| execution.entries(function, &code));
             let found = counted.get(&Some(function.address)).copied().unwrap_or(0);
-            if expected != again || self.workload.formats_timings.is_some_and(|part| function.name.contains(part)) {
+            if expected != again {
                 into.unsteady += 1;
             } else if expected > 0 || found > 0 {
                 into.compared += 1;
