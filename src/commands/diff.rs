@@ -116,7 +116,11 @@ fn path<'a>(diff: &Diff<'a>, row: &Row<'a>) -> Vec<&'a str> {
 }
 
 fn relative(before: u64, after: u64) -> String {
-    if before == 0 { "-".into() } else { format!("{:+.1}%", (after as f64 / before as f64 - 1.0) * 100.0) }
+    match after as f64 / before as f64 {
+        _ if before == 0 => "-".into(),
+        factor @ 10.0.. => format!("×{factor:.0}"),
+        factor => format!("{:+.1}%", (factor - 1.0) * 100.0),
+    }
 }
 
 fn signed(growth: i128, spell: fn(u64) -> String) -> String {
@@ -148,7 +152,7 @@ fn write_table(out: &mut dyn Write, args: &Args, runs: &[Totals; 2], diff: &Diff
         Column::number("after"),
         Column::number("inclusive").optional(2),
         Column::number("calls").optional(1),
-        Column::name(if args.tree { "function < its callers" } else { "function" }),
+        Column::name(if args.tree { "path" } else { "function" }),
         Column::text("was").optional(3),
         Column::text("module").optional(0),
     ]);
@@ -157,8 +161,9 @@ fn write_table(out: &mut dyn Write, args: &Args, runs: &[Totals; 2], diff: &Diff
         let time = |cost: Option<Cost>| {
             cost.map_or("-".into(), |it| format!("{}{}", if it.estimated { "~" } else { "" }, duration(it.self_ns)))
         };
-        let mut label = row.name.to_owned();
-        path(diff, row).iter().rev().skip(1).for_each(|caller| label.extend([" < ", &shorten(caller, CALLER_WIDTH)]));
+        let names = path(diff, row);
+        let callers = names[..names.len() - 1].iter().map(|caller| shorten(caller, CALLER_WIDTH) + " > ");
+        let label = callers.collect::<String>() + row.name;
         table.push([
             signed(row.change.growth(|cost| cost.self_ns), duration),
             match (row.change.before, row.change.after) {

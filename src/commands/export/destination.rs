@@ -46,7 +46,8 @@ pub fn folder(path: &Path, write: impl FnOnce(&Path) -> io::Result<()>) -> anyho
         bail!("{} holds {}, which no export wrote; give -o a new folder's name", path.display(), foreign.display());
     }
     let written = resolve(path).and_then(|(parent, path)| {
-        let draft = drafts(0o777).tempdir_in(parent)?;
+        // An existing folder may be a mount point, or the only place here that the user can write to.
+        let draft = drafts(0o777).tempdir_in(if path.exists() { &path } else { &parent })?;
         write(draft.path())?;
         let lines: String = entries(draft.path())?.iter().map(|entry| format!("{}\n", entry.display())).collect();
         fs::write(draft.path().join(MANIFEST), lines)?;
@@ -54,7 +55,7 @@ pub fn folder(path: &Path, write: impl FnOnce(&Path) -> io::Result<()>) -> anyho
             return fs::rename(draft.path(), path);
         }
         // The folder itself stays, since it may be someone's working folder.
-        for old in fs::read_dir(&path)? {
+        for old in fs::read_dir(&path)?.filter(|old| !old.as_ref().is_ok_and(|old| old.path() == draft.path())) {
             let old = old?;
             if old.file_type()?.is_dir() { fs::remove_dir_all(old.path()) } else { fs::remove_file(old.path()) }?;
         }

@@ -23,7 +23,10 @@ fn a_slower_function_is_found_and_fails_a_job(sandbox: &Sandbox) {
     assert_eq!(diff["paths"][0]["path"], json!(["main", "solve", "usleep"]));
 
     let failure = sandbox.instr(&["diff", "old", "new", "--tree", "--fail-above", "50%"]).run().expect_status(1);
-    assert!(failure.stderr.contains("too slow: solve went") && failure.stdout.contains("usleep < solve"), "{failure}");
+    assert!(
+        failure.stderr.contains("too slow: solve went") && failure.stdout.contains("main > solve > usleep"),
+        "{failure}"
+    );
     sandbox.instr(&["diff", "new", "old", "--fail-above", "50%", "--floor", "20%"]).succeeds();
     let csv = sandbox.instr(&["diff", "old", "old", "--fail-above", "0", "--format", "csv"]).succeeds().stdout;
     assert!(csv.starts_with("name,module,was,before_calls,") && csv.contains("\nsolve,app"), "{csv}");
