@@ -15,45 +15,55 @@ type Result<T> = std::result::Result<T, Box<dyn Error>>;
 const HOOKS: [&str; 9] =
     ["enter", "leave", "resume", "jump_away", "enter_keeping_flags", "leave_keeping_flags", "start", "load", "unload"];
 
+/// The crates without dependencies that the image links, by their names after `instr_`.
+const LIBRARIES: [&str; 2] = ["events", "filters"];
+
 struct Target {
     arch: &'static str,
     largest_page: u32,
 }
 
 fn main() -> Result<()> {
-    let filters = PathBuf::from(env::var("DEP_INSTR_FILTERS_SOURCE")?);
     println!("cargo::rustc-check-cfg=cfg(image)");
     println!("cargo::rerun-if-env-changed=CLIPPY_ARGS");
-    for watched in [Path::new("src"), Path::new("image.ld"), filters.parent().ok_or("no filter sources")?] {
+    for watched in [Path::new("src"), Path::new("image.ld")] {
         println!("cargo::rerun-if-changed={}", watched.display());
     }
     let out = PathBuf::from(env::var("OUT_DIR")?);
     let target = Target { arch: "x86_64", largest_page: 4096 };
-    let linked = compile(&target, &filters, &out)?;
+    let linked = compile(&target, &out)?;
     fs::write(out.join(format!("{}.rs", target.arch)), describe(&target, &linked)?)?;
     Ok(())
 }
 
-fn compile(target: &Target, filters: &Path, out: &Path) -> Result<PathBuf> {
-    let library = out.join(format!("libinstr_filters-{}.rlib", target.arch));
+fn compile(target: &Target, out: &Path) -> Result<PathBuf> {
     let image = out.join(format!("{}.elf", target.arch));
-    let sources = filters.parent().ok_or("no filter sources")?;
-    run(rustc(target, None)?
-        .args(["--crate-name=instr_filters", "--crate-type=rlib", "-Copt-level=s", "--cap-lints=allow"])
-        .arg(format!("--remap-path-prefix={}=filters", sources.display()))
-        .arg(filters)
-        .arg("-o")
-        .arg(&library))?;
+    let libraries = LIBRARIES.map(|name| compile_library(target, name, out));
     // Under `cargo clippy` the wrapper is clippy, which so gets to see the image's code too.
     run(rustc(target, env::var("RUSTC_WORKSPACE_WRAPPER").ok().filter(|wrapper| !wrapper.is_empty()))?
         .args(["--crate-name=instr_runtime", "--crate-type=bin", "--cfg=image", "-Copt-level=3", "-Clto=fat"])
         .args(["-Wclippy::undocumented_unsafe_blocks", "-Clinker=rust-lld", "-Clinker-flavor=ld.lld"])
         .arg(format!("-Clink-args=-Timage.ld --no-dynamic-linker -znorelro -zmax-page-size={}", target.largest_page))
         .arg("-Clink-args=--no-eh-frame-hdr --entry=instr_start")
-        .arg(format!("--extern=instr_filters={}", library.display()))
+        .args(libraries.into_iter().collect::<Result<Vec<_>>>()?)
         .args(["src/lib.rs", "-o"])
         .arg(&image))?;
     Ok(image)
+}
+
+/// Returns the flag that links it.
+fn compile_library(target: &Target, name: &str, out: &Path) -> Result<String> {
+    let root = PathBuf::from(env::var(format!("DEP_INSTR_{}_SOURCE", name.to_uppercase()))?);
+    let sources = root.parent().ok_or("a library has no sources")?;
+    println!("cargo::rerun-if-changed={}", sources.display());
+    let library = out.join(format!("libinstr_{name}-{}.rlib", target.arch));
+    run(rustc(target, None)?
+        .args([&format!("--crate-name=instr_{name}"), "--crate-type=rlib", "-Copt-level=s", "--cap-lints=allow"])
+        .arg(format!("--remap-path-prefix={}={name}", sources.display()))
+        .arg(&root)
+        .arg("-o")
+        .arg(&library))?;
+    Ok(format!("--extern=instr_{name}={}", library.display()))
 }
 
 fn rustc(target: &Target, wrapper: Option<String>) -> Result<Command> {

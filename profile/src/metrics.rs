@@ -17,6 +17,8 @@ pub struct Metric {
     pub unit: Unit,
     /// Why some or all threads have no values, and the way out.
     pub missing: Option<String>,
+    /// How its values depart from what its name promises.
+    pub note: Option<String>,
 }
 
 /// What a metric's values count.

@@ -41,13 +41,13 @@ impl Profile {
         for thread in self.processes.iter_mut().flat_map(|process| &mut process.threads) {
             thread.set_metric(MetricId(self.metrics.len()), own.iter().map(|&own| (own, false)));
         }
-        self.metrics.push(Metric { name: name.into(), unit, missing: None });
+        self.metrics.push(Metric { name: name.into(), unit, missing: None, note: None });
         self
     }
 
     /// Adds a metric that no thread could count.
     pub fn with_missing_metric(mut self, name: &str, reason: &str) -> Self {
-        self.metrics.push(Metric { name: name.into(), unit: Unit::Count, missing: Some(reason.into()) });
+        self.metrics.push(Metric { name: name.into(), unit: Unit::Count, missing: Some(reason.into()), note: None });
         self
     }
 

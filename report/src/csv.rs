@@ -8,9 +8,13 @@ use serde::Serialize;
 use crate::text::printable;
 
 /// Writes the header, also when there are no rows, and then the rows. Pass names and paths through [`text`].
-pub fn write(out: &mut dyn Write, header: &[&str], rows: impl IntoIterator<Item: Serialize>) -> io::Result<()> {
+pub fn write(
+    out: &mut dyn Write,
+    header: &[impl AsRef<str>],
+    rows: impl IntoIterator<Item: Serialize>,
+) -> io::Result<()> {
     let mut writer = csv::WriterBuilder::new().has_headers(false).from_writer(out);
-    writer.write_record(header).map_err(keep_kind)?;
+    writer.write_record(header.iter().map(AsRef::as_ref)).map_err(keep_kind)?;
     rows.into_iter().try_for_each(|row| writer.serialize(row)).map_err(keep_kind)?;
     writer.flush()
 }

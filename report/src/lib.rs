@@ -8,9 +8,11 @@ pub mod text;
 pub mod units;
 
 mod cells;
+mod derived;
 #[cfg(test)]
 mod fixtures;
 mod flat;
+mod metrics;
 mod records;
 mod report;
 mod summary;

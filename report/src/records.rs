@@ -7,16 +7,18 @@ use instr_profile::{CallPath, Ending, FunctionCost, Process};
 use serde::Serialize;
 
 use crate::json::{self, Stream};
+use crate::metrics::{self, Events, MetricRecord};
 use crate::{Report, csv, summary, tree};
 
 #[derive(Serialize)]
-struct Document<Functions, Paths, Processes> {
+struct Document<'a, Functions, Paths, Processes> {
     profile: String,
     wall_ns: u64,
     time_ns: u64,
     overhead_ns: u64,
     slowdown: f64,
     gaps: Vec<String>,
+    metrics: Vec<MetricRecord<'a>>,
     functions: Functions,
     #[serde(skip_serializing_if = "Option::is_none")]
     paths: Option<Paths>,
@@ -39,11 +41,8 @@ struct FunctionRecord<'a> {
     calls_are_lower_bound: bool,
     timed_calls: u64,
     overhead_ns: u64,
-    events: NoEvents,
+    events: Events<'a>,
 }
-
-#[derive(Serialize)]
-struct NoEvents {}
 
 #[derive(Serialize)]
 struct PathRecord<'a> {
@@ -52,6 +51,7 @@ struct PathRecord<'a> {
     inclusive_ns: u64,
     self_ns: u64,
     estimated: bool,
+    events: Events<'a>,
 }
 
 #[derive(Serialize)]
@@ -77,6 +77,7 @@ pub(crate) fn write_json(out: &mut dyn Write, report: &Report) -> io::Result<()>
         overhead_ns: totals.overhead_ns,
         slowdown: totals.slowdown(),
         gaps: summary::gaps(totals),
+        metrics: metrics::records(&totals.profile.metrics),
         functions: Stream(|| function_records(report)),
         paths: tree.as_deref().map(|paths| Stream(move || path_records(report, paths))),
         processes: Stream(|| totals.parts.iter().map(|part| process_record(part.process))),
@@ -92,22 +93,34 @@ pub(crate) fn write_functions_csv(out: &mut dyn Write, report: &Report) -> io::R
         let names = (csv::text(record.name), record.symbol.map(csv::text), csv::text(record.module));
         let place = (record.address, record.file.map(csv::text), record.line);
         let cost = (record.calls, record.inclusive_ns, record.self_ns, record.estimated);
-        (names, place, cost, record.calls_are_lower_bound, record.timed_calls, record.overhead_ns)
+        (
+            names,
+            place,
+            cost,
+            record.calls_are_lower_bound,
+            record.timed_calls,
+            record.overhead_ns,
+            record.events.csv_cells(),
+        )
     });
-    csv::write(out, &header.split(',').collect::<Vec<_>>(), rows)
+    csv::write(out, &metrics::csv_header(header, &report.totals.profile.metrics), rows)
 }
 
 pub(crate) fn write_paths_csv(out: &mut dyn Write, report: &Report) -> io::Result<()> {
     let paths = report.totals.call_tree();
     let rows = path_records(report, &paths).map(|record| {
         let path = csv::text(&record.path.join(";")).into_owned();
-        (path, record.calls, record.inclusive_ns, record.self_ns, record.estimated)
+        (path, record.calls, record.inclusive_ns, record.self_ns, record.estimated, record.events.csv_cells())
     });
-    csv::write(out, &["path", "calls", "inclusive_ns", "self_ns", "estimated"], rows)
+    csv::write(
+        out,
+        &metrics::csv_header("path,calls,inclusive_ns,self_ns,estimated", &report.totals.profile.metrics),
+        rows,
+    )
 }
 
 fn function_records<'a>(report: &Report<'a>) -> impl Iterator<Item = FunctionRecord<'a>> {
-    let record = |entry: &FunctionCost| {
+    let record = |entry: &'a FunctionCost| {
         let function = &report.totals.profile.functions[entry.function.0];
         FunctionRecord {
             name: &function.name,
@@ -123,13 +136,13 @@ fn function_records<'a>(report: &Report<'a>) -> impl Iterator<Item = FunctionRec
             calls_are_lower_bound: function.calls_are_lower_bound,
             timed_calls: entry.timed_calls,
             overhead_ns: entry.overhead_ns,
-            events: NoEvents {},
+            events: Events { metrics: &report.totals.profile.metrics, amounts: &entry.amounts },
         }
     };
     report.sorted_functions().into_iter().take(report.options.rows.limit(usize::MAX)).map(record)
 }
 
-fn path_records<'a>(report: &Report<'a>, paths: &[CallPath]) -> impl Iterator<Item = PathRecord<'a>> {
+fn path_records<'a>(report: &Report<'a>, paths: &'a [CallPath]) -> impl Iterator<Item = PathRecord<'a>> {
     tree::walk(report, paths, report.options.rows.limit(usize::MAX)).into_iter().map(|visit| {
         let leaf = &paths[visit.index];
         let upwards = successors(Some(leaf), |path| path.parent.map(|parent| &paths[parent]));
@@ -142,6 +155,7 @@ fn path_records<'a>(report: &Report<'a>, paths: &[CallPath]) -> impl Iterator<It
             inclusive_ns: cost.inclusive_ns,
             self_ns: cost.self_ns,
             estimated: cost.estimated,
+            events: Events { metrics: &report.totals.profile.metrics, amounts: &leaf.amounts },
         }
     })
 }

@@ -7,7 +7,7 @@ use instr_profile::{Cost, FunctionCost, FunctionId, Totals};
 
 use crate::cells::Cells;
 use crate::text::write_wrapped;
-use crate::{flat, records, summary, tree};
+use crate::{flat, metrics, records, summary, tree};
 
 /// The order of functions, or of the callees of one caller. Numbers go from large to small.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -83,7 +83,9 @@ impl<'a> Report<'a> {
         if !footnotes.is_empty() {
             writeln!(out)?;
         }
-        footnotes.iter().try_for_each(|line| write_wrapped(out, line, width))
+        footnotes.iter().try_for_each(|line| write_wrapped(out, line, width))?;
+        let write_metrics = if self.options.tree { tree::write_metrics } else { metrics::write_functions };
+        write_metrics(out, self, width)
     }
 
     /// Writes the report as one JSON object.

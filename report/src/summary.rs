@@ -63,7 +63,7 @@ pub(crate) fn gaps(totals: &Totals) -> Vec<String> {
         part.process.gaps.iter().for_each(|gap| affected.entry(gap).or_default().push(part.process));
     }
     let of_processes = affected.iter().map(|(gap, processes)| format!("{}: {gap}", identify(processes)));
-    totals.profile.gaps.iter().cloned().chain(of_processes).collect()
+    totals.profile.gaps.iter().cloned().chain(crate::metrics::gaps(totals)).chain(of_processes).collect()
 }
 
 /// By rank if all of them have one, otherwise by process id.

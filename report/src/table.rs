@@ -1,5 +1,6 @@
 //! Aligned columns that fit a terminal by dropping the optional ones and then shortening names.
 
+use std::borrow::Cow;
 use std::io::{self, Write};
 
 use unicode_width::UnicodeWidthStr;
@@ -23,27 +24,27 @@ enum Kind {
 }
 
 /// A column's title and how it gives way.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub struct Column {
-    title: &'static str,
+    title: Cow<'static, str>,
     kind: Kind,
     drop_order: Option<u8>,
 }
 
 impl Column {
     /// Aligned right, and never shortened.
-    pub fn number(title: &'static str) -> Self {
-        Self { title, kind: Kind::Number, drop_order: None }
+    pub fn number(title: impl Into<Cow<'static, str>>) -> Self {
+        Self { title: title.into(), kind: Kind::Number, drop_order: None }
     }
 
     /// The one column of function names, which takes the room that is left.
     pub fn name(title: &'static str) -> Self {
-        Self { title, kind: Kind::Name, drop_order: None }
+        Self { title: title.into(), kind: Kind::Name, drop_order: None }
     }
 
     /// Aligned left.
     pub fn text(title: &'static str) -> Self {
-        Self { title, kind: Kind::Text, drop_order: None }
+        Self { title: title.into(), kind: Kind::Text, drop_order: None }
     }
 
     /// Lets a narrow terminal drop the column, lowest `drop_order` first.
@@ -52,31 +53,31 @@ impl Column {
     }
 }
 
-struct Row<const N: usize> {
+struct Row {
     /// Goes before the name and is never shortened.
     indent: String,
-    cells: [String; N],
+    cells: Vec<String>,
 }
 
-/// A table of `N` columns. A column whose cells are all empty is left out.
-pub struct Table<const N: usize> {
-    columns: [Column; N],
-    rows: Vec<Row<N>>,
+/// A table. A column whose cells are all empty is left out.
+pub struct Table {
+    columns: Vec<Column>,
+    rows: Vec<Row>,
 }
 
-impl<const N: usize> Table<N> {
+impl Table {
     /// A table with no rows.
-    pub fn new(columns: [Column; N]) -> Self {
-        Self { columns, rows: Vec::new() }
+    pub fn new(columns: impl IntoIterator<Item = Column>) -> Self {
+        Self { columns: columns.into_iter().collect(), rows: Vec::new() }
     }
 
-    /// Adds a row.
-    pub fn push(&mut self, cells: [String; N]) {
+    /// Adds a row, with a cell for each column.
+    pub fn push(&mut self, cells: impl IntoIterator<Item = String>) {
         self.push_indented(String::new(), cells);
     }
 
-    pub(crate) fn push_indented(&mut self, indent: String, cells: [String; N]) {
-        self.rows.push(Row { indent, cells: cells.map(|cell| printable(&cell).into_owned()) });
+    pub(crate) fn push_indented(&mut self, indent: String, cells: impl IntoIterator<Item = String>) {
+        self.rows.push(Row { indent, cells: cells.into_iter().map(|cell| printable(&cell).into_owned()).collect() });
     }
 
     /// Writes the table within `width` columns, or whole when there is no limit.
@@ -87,13 +88,17 @@ impl<const N: usize> Table<N> {
         let natural = self.natural_widths();
         let widths = match width {
             Some(width) => self.fit(natural, width),
-            None => natural.map(|width| width.min(WIDEST_PADDING)),
+            None => natural.into_iter().map(|width| width.min(WIDEST_PADDING)).collect(),
         };
-        let titles = Row { indent: String::new(), cells: self.columns.map(|column| column.title.into()) };
+        let titles = Row {
+            indent: String::new(),
+            cells: self.columns.iter().map(|column| printable(&column.title).into()).collect(),
+        };
         let mut line = String::new();
         for row in [&titles].into_iter().chain(&self.rows) {
             line.clear();
-            for ((column, cell), room) in self.columns.iter().zip(&row.cells).zip(widths).filter(|(_, room)| *room > 0)
+            for ((column, cell), room) in
+                self.columns.iter().zip(&row.cells).zip(&widths).filter(|(_, room)| **room > 0)
             {
                 let indent = if column.kind == Kind::Name { &row.indent[..] } else { "" };
                 let room = room.saturating_sub(indent.width());
@@ -109,29 +114,31 @@ impl<const N: usize> Table<N> {
         Ok(())
     }
 
-    fn natural_widths(&self) -> [usize; N] {
-        std::array::from_fn(|index| {
-            let column = self.columns[index];
-            let indent = |row: &Row<N>| if column.kind == Kind::Name { row.indent.width() } else { 0 };
+    fn natural_widths(&self) -> Vec<usize> {
+        let natural = |(index, column): (usize, &Column)| {
+            let indent = |row: &Row| if column.kind == Kind::Name { row.indent.width() } else { 0 };
             match self.rows.iter().map(|row| indent(row) + row.cells[index].width()).max() {
                 Some(widest @ 1..) => widest.max(column.title.width()),
                 _ => 0,
             }
-        })
+        };
+        self.columns.iter().enumerate().map(natural).collect()
     }
 
     /// The width of each column; 0 for one that is dropped.
-    fn fit(&self, mut widths: [usize; N], available: usize) -> [usize; N] {
-        let of_kind = |kind| (0..N).filter(move |&index| self.columns[index].kind == kind);
+    fn fit(&self, mut widths: Vec<usize>, available: usize) -> Vec<usize> {
+        let indices = || 0..self.columns.len();
+        let of_kind = |kind| indices().filter(move |&index| self.columns[index].kind == kind);
         of_kind(Kind::Text).for_each(|index| widths[index] = widths[index].min(WIDEST_TEXT));
         let Some(name) = of_kind(Kind::Name).next() else { return widths };
-        let room_for_names = |widths: &[usize; N]| {
-            let others = (0..N).filter(|&index| index != name && widths[index] > 0);
+        let room_for_names = |widths: &[usize]| {
+            let others = indices().filter(|&index| index != name && widths[index] > 0);
             available.saturating_sub(others.map(|index| widths[index] + GAP).sum())
         };
         let deepest_indent = self.rows.iter().map(|row| row.indent.width()).max().unwrap_or(0);
         let wanted = widths[name].min(READABLE_NAME_WIDTH + deepest_indent / 2);
-        let mut optional: Vec<_> = (0..N).filter_map(|index| Some((self.columns[index].drop_order?, index))).collect();
+        let mut optional: Vec<_> =
+            indices().filter_map(|index| Some((self.columns[index].drop_order?, index))).collect();
         optional.sort_unstable();
         for (_, index) in optional {
             if room_for_names(&widths) < wanted {

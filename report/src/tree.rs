@@ -7,7 +7,7 @@ use instr_profile::{CallPath, Function};
 
 use crate::cells::Cells;
 use crate::table::{Column, Table};
-use crate::{Report, Sort, units};
+use crate::{Report, Sort, metrics, units};
 
 /// The table shows this many paths however small they are, and beyond them those that are not negligible.
 const USUAL_ROWS: usize = 40;
@@ -51,6 +51,25 @@ pub(crate) fn walk(report: &Report, paths: &[CallPath], limit: usize) -> Vec<Vis
     visits
 }
 
+fn shown(report: &Report, paths: &[CallPath]) -> Vec<Visit> {
+    let negligible_ns = (report.totals.time_ns as f64 * NEGLIGIBLE_SHARE) as u64;
+    let notable = paths.iter().filter(|path| path.cost.inclusive_ns > negligible_ns).count();
+    walk(report, paths, report.options.rows.limit(notable.max(USUAL_ROWS)))
+}
+
+/// Writes the same paths as [`write_table`] with their metrics, if there are any.
+pub(crate) fn write_metrics(out: &mut dyn Write, report: &Report, width: Option<usize>) -> io::Result<()> {
+    if report.totals.profile.metrics.is_empty() {
+        return Ok(());
+    }
+    let (paths, mut guides) = (report.totals.call_tree(), Guides::new(width));
+    let rows = shown(report, &paths).into_iter().map(|visit| {
+        let CallPath { function, cost, amounts, .. } = &paths[visit.index];
+        metrics::Row { indent: guides.indent(&visit), name: report.name(*function), cost: *cost, amounts }
+    });
+    metrics::write_table(out, report, rows, width)
+}
+
 /// Returns a sentence about the paths that were left out.
 pub(crate) fn write_table(
     out: &mut dyn Write,
@@ -59,9 +78,7 @@ pub(crate) fn write_table(
     width: Option<usize>,
 ) -> io::Result<Option<String>> {
     let paths = report.totals.call_tree();
-    let negligible_ns = (report.totals.time_ns as f64 * NEGLIGIBLE_SHARE) as u64;
-    let notable = paths.iter().filter(|path| path.cost.inclusive_ns > negligible_ns).count();
-    let visits = walk(report, &paths, report.options.rows.limit(notable.max(USUAL_ROWS)));
+    let visits = shown(report, &paths);
 
     let per_call = Column::number("per call");
     let mut table = Table::new([

@@ -3,6 +3,7 @@
 mod compare;
 mod completions;
 mod diff;
+mod events;
 mod export;
 mod list;
 mod report;
@@ -22,6 +23,7 @@ pub enum Command {
     Export(export::Args),
     Diff(diff::Args),
     Score(score::Args),
+    Events(events::Args),
     Compare(compare::Args),
     Completions(completions::Args),
 }
@@ -36,6 +38,7 @@ impl Command {
             Self::Export(args) => export::run(&args),
             Self::Diff(args) => diff::run(&args),
             Self::Score(args) => score::run(&args),
+            Self::Events(args) => events::run(&args),
             Self::Compare(args) => compare::run(&args),
             Self::Completions(args) => completions::run(&args),
         }

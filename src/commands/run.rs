@@ -29,6 +29,9 @@ pub struct Args {
     /// Start the program with this command, such as 'mpirun -n 4'
     #[arg(long, value_name = "CMD", value_parser = Launcher::parse)]
     launcher: Option<Launcher>,
+    /// Also count these events, such as cpu or PAPI_TOT_INS,page-faults; `instr events` lists them
+    #[arg(long, value_name = "LIST")]
+    events: Vec<String>,
     /// Write the report here, apart from the program's own output
     #[arg(long, value_name = "FILE")]
     report: Option<PathBuf>,
@@ -46,6 +49,7 @@ Examples:
   instr run -- ./app input.dat
   instr run --tree --lib 'libsqlite3*' -- sqlite3 test.db 'select count(*) from t'
   instr run --launcher 'mpirun -n 4' --lib 'liblammps*' -- lmp -in in.melt
+  instr run --events cpu,PAPI_L1_DCM -- ./app
   instr run --format json --report times.json -- ./app
 
 The profile is kept, in INSTR_OUT or the current folder. The exit status is the program's.";
@@ -54,7 +58,8 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let (name, arguments) = args.command.split_first().context("name the program to run")?;
     let original = find_program(name)?;
     let run = Run::from_environment()?;
-    let settings = run.environment();
+    let mut settings = run.environment();
+    settings.extend((!args.events.is_empty()).then(|| ("INSTR_EVENTS".into(), args.events.join(",").into())));
     let launcher = args.launcher.as_ref().map(|launcher| launcher.command(&settings)).transpose()?;
     let places = args.work_dir.clone().map_or_else(|| run.places_for_copy(launcher.is_some()), |place| vec![place]);
 

@@ -57,6 +57,7 @@ mod commands;
 mod compare;
 mod debugging;
 mod elf_output;
+mod events;
 mod exports;
 mod filters;
 mod libraries;
@@ -85,6 +86,7 @@ const ON_THE_HOST: &[(&str, Tests)] = &[
     ("exports::diff", exports::diff::TESTS),
     ("exports::page", exports::page::TESTS),
     ("exports::profiles", exports::profiles::TESTS),
+    ("events", events::TESTS),
     ("libraries", libraries::TESTS),
     ("mpi_launches", mpi_launches::TESTS),
     ("real_programs", real_programs::TESTS),

@@ -35,6 +35,13 @@ impl Samples {
 
 /// `open_ticks` is the time since the last probe, which the current node has not been given yet.
 pub fn apportion(thread: &ThreadCells, open_ticks: f64) -> Apportioned {
+    let cell = |node: usize| &thread.nodes[node].cell;
+    let ticks = |node: usize| cell(node).ticks as f64 + if thread.current == Some(node) { open_ticks } else { 0.0 };
+    share_out(thread, ticks, |node| cell(node).settled_ticks as f64)
+}
+
+/// Divides what each node held, which may be a count in place of ticks. What is `settled` stays with the node.
+pub fn share_out(thread: &ThreadCells, ticks: impl Fn(usize) -> f64, settled: impl Fn(usize) -> f64) -> Apportioned {
     let nodes = &thread.nodes;
     // The roots count as one more function.
     let function = |node: usize| nodes[node].function.unwrap_or(thread.functions.len());
@@ -53,8 +60,6 @@ pub fn apportion(thread: &ThreadCells, open_ticks: f64) -> Apportioned {
             estimated[function(index)] = true;
         }
     }
-    let ticks =
-        |node: usize| nodes[node].cell.ticks as f64 + if thread.current == Some(node) { open_ticks } else { 0.0 };
 
     let is_pooled =
         |node: usize| owners[node] == node && estimated[function(node)] && samples[node].all() < MANY_SAMPLES;
@@ -74,7 +79,7 @@ pub fn apportion(thread: &ThreadCells, open_ticks: f64) -> Apportioned {
     };
     let pooled_ticks: f64 = (0..nodes.len()).filter(|&node| is_pooled(node)).map(given_away).sum();
     let self_ticks = |(index, &owner): (usize, &usize)| match f64::from(nodes[index].cell.samples) {
-        _ if owner == index => ticks(index) - given_away(index) + nodes[index].cell.settled_ticks as f64,
+        _ if owner == index => ticks(index) - given_away(index) + settled(index),
         0.0 => 0.0,
         weight if is_pooled(owner) => pooled_ticks * weight / pool.callees,
         weight => given_away(owner) * weight / samples[owner].callees,

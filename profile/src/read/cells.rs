@@ -1,8 +1,13 @@
 //! Sorts the cells of a process's file by thread, and drops any that do not fit together.
 
+use std::sync::Arc;
+
+use instr_runtime::layout::counters::Count;
 use instr_runtime::layout::process::{self as layout, CELL_BYTES, FIRST_CELL, Header, Kind, Link, MAGIC, VERSION};
 use rustc_hash::FxHashMap;
 use zerocopy::FromBytes;
+
+use super::events::CountCells;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Damage {
@@ -29,6 +34,7 @@ pub struct ThreadCells {
     pub nodes: Vec<NodeCell>,
     /// The node that the thread was last in.
     pub current: Option<usize>,
+    pub counts: CountCells,
 }
 
 pub struct FunctionCell {
@@ -57,13 +63,14 @@ enum Known {
 struct Parser<'a> {
     bytes: &'a [u8],
     threads: Vec<ThreadCells>,
+    events: Arc<str>,
     /// By offset: the thread, and what the cell is to it.
     known: FxHashMap<u32, (usize, Known)>,
 }
 
 impl ProcessFile {
     pub fn parse(bytes: &[u8]) -> Result<Self, Damage> {
-        let mut parser = Parser { bytes, threads: Vec::new(), known: FxHashMap::default() };
+        let mut parser = Parser { bytes, threads: Vec::new(), events: Arc::default(), known: FxHashMap::default() };
         let header = parser.at::<Header>(0).filter(|header| header.magic == MAGIC).ok_or(Damage::NoHeader)?;
         if header.version != VERSION {
             return Err(Damage::Version(header.version));
@@ -78,6 +85,11 @@ impl ProcessFile {
                 (_, Some(Kind::Page)) => {
                     pages.extend(parser.at::<layout::Page>(offset).map(|page| (page.start, page.bytes)))
                 }
+                (_, Some(Kind::Events)) => {
+                    length += link.number();
+                    parser.set_events(offset, link.number()).unwrap_or(());
+                }
+                (_, Some(Kind::Count)) => parser.add_count(offset).unwrap_or(()),
                 (_, Some(Kind::Thread)) => parser.add_thread(offset).unwrap_or(()),
                 (_, Some(Kind::Function)) => {
                     length = size_of::<layout::Function>() as u32;
@@ -106,10 +118,29 @@ impl Parser<'_> {
         T::read_from_prefix(self.bytes.get(offset as usize..)?).ok().map(|(value, _)| value)
     }
 
+    fn set_events(&mut self, offset: u32, bytes: u32) -> Option<()> {
+        let text = self.bytes.get(offset as usize + CELL_BYTES as usize..)?.get(..bytes as usize)?;
+        self.events = String::from_utf8_lossy(text).into();
+        Some(())
+    }
+
+    fn add_count(&mut self, offset: u32) -> Option<()> {
+        let cell: Count = self.at(offset)?;
+        let &(thread, owner) = self.known.get(&cell.link.owner)?;
+        let counts = &mut self.threads[thread].counts;
+        match owner {
+            Known::Thread => counts.of_thread.push(cell),
+            Known::Function(function) => counts.of_functions.push((function, cell)),
+            Known::Node(node) => counts.of_nodes.push((node, cell)),
+        }
+        Some(())
+    }
+
     fn add_thread(&mut self, offset: u32) -> Option<()> {
         let cell = self.at(offset)?;
         self.known.insert(offset, (self.threads.len(), Known::Thread));
-        self.threads.push(ThreadCells { cell, functions: Vec::new(), nodes: Vec::new(), current: None });
+        let counts = CountCells { events: self.events.clone(), ..CountCells::default() };
+        self.threads.push(ThreadCells { cell, counts, functions: Vec::new(), nodes: Vec::new(), current: None });
         Some(())
     }
 

@@ -2,6 +2,7 @@
 
 mod apportion;
 mod cells;
+mod events;
 mod names;
 mod process;
 mod thread;
@@ -14,6 +15,7 @@ use instr_runtime::layout::run::{EXTENSION, HOSTS_FOLDER};
 use rayon::prelude::*;
 
 use self::cells::{Damage, ProcessFile};
+use self::events::Registry;
 use self::names::Names;
 use crate::Profile;
 
@@ -49,10 +51,10 @@ pub enum ReadError {
 impl Profile {
     /// Reads the run whose folder this is. What cannot be read of it is named in the gaps.
     pub fn read(folder: &Path) -> Result<Self, ReadError> {
-        let names = Names::new(folder);
+        let (names, events) = (Names::new(folder), Registry::default());
         let read = |path: &PathBuf| {
             let bytes = fs::read(path).map_err(Damage::Unreadable)?;
-            Ok(process::read(&ProcessFile::parse(&bytes)?, &names))
+            Ok(process::read(&ProcessFile::parse(&bytes)?, &names, &events))
         };
         let paths = process_files(folder)?;
         let (mut processes, mut gaps) = (Vec::new(), Vec::new());
@@ -74,7 +76,7 @@ impl Profile {
         });
         let mut processes: Vec<_> = processes.into_iter().map(|(_, process)| process).collect();
         let functions = names.finish(&mut processes, &mut gaps);
-        Ok(Self { folder: folder.to_owned(), functions, metrics: Vec::new(), processes, gaps, ..Self::default() })
+        Ok(Self { folder: folder.to_owned(), functions, metrics: events.finish(), processes, gaps, ..Self::default() })
     }
 }
 

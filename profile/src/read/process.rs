@@ -7,12 +7,13 @@ use instr_runtime::layout::module::MAX_FUNCTIONS;
 use instr_runtime::layout::process::{Header, gap};
 
 use super::cells::{ProcessFile, ThreadCells};
+use super::events::Registry;
 use super::names::Names;
 use super::thread;
 use crate::{Ending, Process};
 
 /// The process, and when it started.
-pub fn read(file: &ProcessFile, names: &Names) -> (u64, Process) {
+pub fn read(file: &ProcessFile, names: &Names, events: &Registry) -> (u64, Process) {
     let header = &file.header;
     let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).trim_end_matches('\0').to_owned();
     let ending = match header.ended {
@@ -35,7 +36,7 @@ pub fn read(file: &ProcessFile, names: &Names) -> (u64, Process) {
     threads.sort_by_key(|thread| thread.cell.started);
     let read = |cells: &ThreadCells| {
         let ids = names.identify(&file.modules, cells.functions.iter().map(|function| function.cell.link.number()));
-        thread::read(cells, ids, names, tick_ns, end_of(cells))
+        thread::read(cells, ids, names, events, tick_ns, end_of(cells))
     };
     let process = Process {
         pid: header.pid,

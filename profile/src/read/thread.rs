@@ -6,6 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::apportion::{Apportioned, apportion};
 use super::cells::ThreadCells;
+use super::events::{self, Registry};
 use super::names::Names;
 use crate::{Amounts, CallPath, Cost, FunctionCost, FunctionId, Placement, Thread};
 
@@ -16,7 +17,14 @@ const COUNTED_CALL_TICKS: f64 = 1.5;
 const WATCHED_CALL_TICKS: f64 = 8.0;
 
 /// `ids` identifies the thread's function cells. Calls that are still open last until `end`.
-pub fn read(cells: &ThreadCells, mut ids: Vec<FunctionId>, names: &Names, tick_ns: f64, end: u64) -> Thread {
+pub fn read(
+    cells: &ThreadCells,
+    mut ids: Vec<FunctionId>,
+    names: &Names,
+    registry: &Registry,
+    tick_ns: f64,
+    end: u64,
+) -> Thread {
     let open_ticks = end.saturating_sub(cells.cell.last) as f64;
     let times = apportion(cells, open_ticks);
     let doubled = merge_imports_with_definitions(cells, &mut ids, names);
@@ -45,7 +53,7 @@ pub fn read(cells: &ThreadCells, mut ids: Vec<FunctionId>, names: &Names, tick_n
         function.cost.inclusive_ns = function.cost.inclusive_ns.max(in_tree.inclusive_ns);
         true
     });
-    Thread {
+    let mut thread = Thread {
         tid: cells.cell.tid,
         time_ns: functions.iter().fold(0, |sum, function| function.cost.self_ns.saturating_add(sum)),
         overhead_ns: functions.iter().fold(0, |sum, function| function.overhead_ns.saturating_add(sum)),
@@ -56,7 +64,11 @@ pub fn read(cells: &ThreadCells, mut ids: Vec<FunctionId>, names: &Names, tick_n
         },
         functions,
         paths,
-    }
+    };
+    let ids = reader.ids.iter().zip(&reader.doubled).map(|(&id, &doubled)| (!doubled).then_some(id)).collect();
+    let sources = events::Sources { cells, path_of_node: &path_of_node, ids, open_ns: open_ticks * tick_ns };
+    events::add(&mut thread, &sources, registry);
+    thread
 }
 
 /// A call into a library that was rewritten on its own is seen twice: at the call site and in the library.

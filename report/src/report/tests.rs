@@ -138,7 +138,7 @@ fn json_has_the_names_that_scripts_rely_on() {
     assert_eq!(document["functions"][1], solve);
     let dot = json!({
         "path": ["main", "solve", "dot"], "calls": 2000, "inclusive_ns": 80_000_000, "self_ns": 80_000_000,
-        "estimated": false,
+        "estimated": false, "events": {},
     });
     assert_eq!(document["paths"][2], dot);
     assert_eq!(document["paths"][4]["path"], json!(["(other paths)"]));

@@ -43,6 +43,9 @@ pub fn handle(event: &Event) {
     let signals = sys::SignalsBlocked::new();
     let Some(process) = attach::process() else { return };
     let Some(thread) = Thread::current(process) else { return };
+    if thread.counts_events() {
+        thread.stop_counting();
+    }
     attach::publish();
     process.header().tick_scale = process.calibration.refine(arrived);
 
@@ -65,6 +68,9 @@ pub fn handle(event: &Event) {
     }
     thread.sampler.skip_own_ticks();
     thread.publish();
+    if thread.counts_events() {
+        thread.resume_counting(event);
+    }
     thread.restart_clock(signals);
 }
 

@@ -12,6 +12,7 @@ mod align;
 mod arch;
 mod attach;
 mod clock;
+mod counters;
 mod events;
 mod frames;
 mod freestanding;

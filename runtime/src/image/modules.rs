@@ -92,9 +92,14 @@ impl Modules {
         unsafe { core::slice::from_raw_parts(self.list, self.count.load(Ordering::Acquire)) }
     }
 
+    /// How many function numbers are taken.
+    pub fn functions(&self) -> u32 {
+        self.all().last().map_or(0, |last| last.first_function + last.functions)
+    }
+
     /// Numbers the functions of a new module, and returns the first number.
     pub fn load(&self, tables: Tables, excluded: &'static [bool], store: &mut Store) -> Option<u32> {
-        let first_function = self.all().last().map_or(0, |last| last.first_function + last.functions);
+        let first_function = self.functions();
         let (count, functions) = (self.all().len(), tables.traits().len() as u32);
         if count == MAX_MODULES || first_function + functions > MAX_FUNCTIONS {
             return None;

@@ -2,32 +2,17 @@
 
 use core::sync::atomic::{AtomicU64, Ordering};
 
+use instr_events::Attributes;
+
 use super::arch::{self, PAGE_BYTES, call};
 use super::sys::{self, File};
 use super::unwind::{Position, Stack};
 
 const DATA_BYTES: usize = 64 << 10;
 /// Offsets in `perf_event_mmap_page`.
-const HEAD: usize = 1024;
+pub const HEAD: usize = 1024;
 const TAIL: usize = 1032;
 const DATA_OFFSET: usize = 1040;
-
-/// `perf_event_attr`, up to `PERF_ATTR_SIZE_VER3`.
-#[derive(Default)]
-#[repr(C)]
-struct Attributes {
-    kind: u32,
-    size: u32,
-    config: u64,
-    sample_period: u64,
-    sample_type: u64,
-    read_format: u64,
-    flags: u64,
-    unused: [u64; 4],
-    sample_regs_user: u64,
-    sample_stack_user: u32,
-    clock: i32,
-}
 
 mod attribute {
     pub const SOFTWARE: u32 = 1;
@@ -35,6 +20,14 @@ mod attribute {
     pub const TIME_REGISTERS_AND_STACK: u64 = 1 << 2 | 1 << 12 | 1 << 13;
     pub const EXCLUDE_KERNEL: u64 = 1 << 5;
     pub const TIMED_CONTEXT_SWITCHES: u64 = 1 << 18 | 1 << 26;
+}
+
+/// Opens an event for the calling thread, in the group of `leader` if there is one.
+pub fn open(attributes: &Attributes, leader: Option<usize>) -> sys::Result<File> {
+    const CLOSE_ON_EXEC: usize = 8;
+    let arguments = [&raw const *attributes as usize, 0, usize::MAX, leader.unwrap_or(usize::MAX), CLOSE_ON_EXEC];
+    // SAFETY: The kernel reads the attributes, which give their own size.
+    unsafe { sys::syscall(call::PERF_EVENT_OPEN, arguments) }.map(File)
 }
 
 pub enum Record {
@@ -55,7 +48,6 @@ pub struct Ring {
 
 impl Ring {
     pub fn open(period_ns: u64, stack_bytes: u32, context_switches: bool) -> sys::Result<Self> {
-        const CLOSE_ON_EXEC: usize = 8;
         let open = |flags| {
             let attributes = Attributes {
                 kind: attribute::SOFTWARE,
@@ -68,9 +60,7 @@ impl Ring {
                 sample_stack_user: stack_bytes,
                 ..Attributes::default()
             };
-            let arguments = [&raw const attributes as usize, 0, usize::MAX, usize::MAX, CLOSE_ON_EXEC];
-            // SAFETY: The kernel reads the attributes, which give their own size.
-            unsafe { sys::syscall(call::PERF_EVENT_OPEN, arguments) }.map(File)
+            self::open(&attributes, None)
         };
         // Time in the kernel, such as a page fault's, is sampled too where the user may see it.
         let event = open(0).or_else(|_| open(attribute::EXCLUDE_KERNEL))?;

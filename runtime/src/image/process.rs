@@ -7,6 +7,7 @@ use core::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
 use super::arch::{self, PAGE_BYTES};
 use super::clock::{self, Calibration};
+use super::counters::Pool;
 use super::launch::{self, Launch};
 use super::modules::Modules;
 use super::procfs::{Maps, Status};
@@ -47,6 +48,7 @@ pub struct Process {
 pub struct Guarded {
     pub store: Store,
     pub threads: Threads,
+    pub counters: Pool,
 }
 
 impl Process {
@@ -92,7 +94,7 @@ impl Process {
                 cells: store.cells,
                 warned: AtomicBool::new(false),
                 volatile: &*((start + PAGE_BYTES) as *const Volatile),
-                guarded: UnsafeCell::new(Guarded { store, threads }),
+                guarded: UnsafeCell::new(Guarded { store, threads, counters: Pool::EMPTY }),
             });
             &*Self::place(start)
         };
@@ -100,6 +102,7 @@ impl Process {
             process.warn(message);
         }
         process.begin(&mut process.lock());
+        process.launch.events.complaint.into_iter().for_each(|complaint| process.warn(complaint));
         Ok(process)
     }
 
@@ -108,6 +111,7 @@ impl Process {
         if let (Err(error), Ok(folder)) = (guarded.store.begin(launch), launch.folder) {
             self.warn(&launch::cannot_record(folder, error));
         }
+        launch.events.announce(&mut guarded.store);
         let header = self.header();
         header.version = VERSION;
         header.pid = sys::pid();
@@ -137,6 +141,7 @@ impl Process {
         let mut guarded = self.lock();
         if self.volatile.pid.load(Ordering::Relaxed) == 0 {
             guarded.threads.iter().for_each(|thread| thread.disown());
+            guarded.counters.forget_parent();
             self.threads_seen.store(0, Ordering::Relaxed);
             self.threaded.store(false, Ordering::Relaxed);
             self.begin(&mut guarded);

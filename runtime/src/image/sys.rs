@@ -16,6 +16,7 @@ impl Errno {
     pub const NO_MEMORY: Self = Self(12);
     pub const BAD_ADDRESS: Self = Self(14);
     pub const EXISTS: Self = Self(17);
+    pub const TOO_MANY_FILES: Self = Self(24);
     pub const TOO_LARGE: Self = Self(27);
     pub const STALE: Self = Self(116);
 }
@@ -57,7 +58,7 @@ fn plain<const N: usize>(number: usize, arguments: [usize; N]) -> Result<usize> 
 }
 
 /// A system call whose last argument is `N` words for it to fill.
-fn filled<const N: usize>(number: usize, first: Option<usize>) -> Result<[u64; N]> {
+pub fn filled<const N: usize>(number: usize, first: Option<usize>) -> Result<[u64; N]> {
     let mut words = [0; N];
     let out = words.as_mut_ptr() as usize;
     // SAFETY: Each caller picks `N` to hold the structure that its call writes.
@@ -94,6 +95,7 @@ pub fn exit(status: usize) -> ! {
 pub enum Clock {
     Real = 0,
     Monotonic = 1,
+    ThreadCpu = 3,
     Coarse = 6,
 }
 

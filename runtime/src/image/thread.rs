@@ -5,6 +5,7 @@
 use core::sync::atomic::{AtomicU64, Ordering};
 
 use super::arch;
+use super::counters::Counting;
 use super::frames::{Frame, Frames};
 use super::process::Process;
 use super::sampler::Sampler;
@@ -27,6 +28,8 @@ const NO_OWNER: u32 = u32::MAX;
 /// So the word that a dead thread leaves in a cached stack stays valid.
 pub struct Thread {
     pub library_id: u32,
+    /// What the hooks compare with the running thread's id: `library_id`, unless timed calls need the slow path.
+    pub fast_path_id: u32,
     /// Null while no thread owns this.
     pub cell: *mut cells::Thread,
     pub probe_ticks: u64,
@@ -37,6 +40,7 @@ pub struct Thread {
     pub frames: Frames,
     pub tree: Tree,
     pub sampler: Sampler,
+    pub counting: Counting,
     pub throttle: Throttle,
     pub process: &'static Process,
     /// Where the main thread's stack and this thread's own can be.
@@ -83,6 +87,7 @@ impl Threads {
         unsafe {
             (&raw mut (*page).thread).write(Thread {
                 library_id: NO_OWNER,
+                fast_path_id: NO_OWNER,
                 cell: core::ptr::null_mut(),
                 probe_ticks: process.probe_ticks,
                 exit_limit: 0,
@@ -90,6 +95,7 @@ impl Threads {
                 frames: Frames::new(&mut (*page).frames),
                 tree: Tree::new(process, &mut (*page).buckets),
                 sampler: Sampler::OFF,
+                counting: Counting::default(),
                 throttle: Throttle::default(),
                 process,
                 stacks: [0..0, 0..0],
@@ -133,6 +139,7 @@ impl Thread {
             })?;
         }
         thread.library_id = arch::library_thread_id();
+        thread.fast_path_id = if thread.counts_events() { NO_OWNER } else { thread.library_id };
         Some(thread)
     }
 
@@ -143,6 +150,7 @@ impl Thread {
             let _ = unsafe { sys::replace_with_zeros(&raw mut *self.countdown(0) as usize, COUNTDOWN_BYTES) };
         }
         (self.library_id, self.cell) = (NO_OWNER, core::ptr::null_mut());
+        (self.fast_path_id, self.counting) = (NO_OWNER, Counting::default());
         (self.sampler, self.throttle) = (Sampler::OFF, Throttle::default());
     }
 
@@ -244,6 +252,7 @@ impl Thread {
             self.frames.top = place;
             if cell.opener == 0 {
                 (cell.opened_at, cell.opener) = (self.cell().clock, place);
+                self.shift_inclusive_counts(-1);
             }
         }
         Some(node)
@@ -256,6 +265,7 @@ impl Thread {
             if function.opener == place {
                 function.opener = 0;
                 function.inclusive += self.cell().clock - function.opened_at;
+                self.shift_inclusive_counts(1);
             }
             if function.review.traits.has(Traits::ENDS_PROCESS) {
                 self.process.header().ended = 0;

@@ -11,6 +11,7 @@ macro_rules! shared {
 }
 
 pub mod catalog;
+pub mod counters;
 pub mod module;
 pub mod process;
 pub mod run;

@@ -194,6 +194,10 @@ pub enum Kind {
     Module,
     /// A [`Page`].
     Page,
+    /// A [`Count`](super::counters::Count).
+    Count,
+    /// A bare [`Link`]. As many bytes of [`EventLine`](super::counters::EventLine)s as its number follow the cell.
+    Events,
 }
 
 impl Kind {
@@ -210,7 +214,9 @@ impl Link {
     /// The kind in the key.
     pub fn kind(&self) -> Option<Kind> {
         use Kind::*;
-        [Call, Sample, Root, Overflow, Function, Thread, Module, Page].get(self.key as usize >> 24).copied()
+        [Call, Sample, Root, Overflow, Function, Thread, Module, Page, Count, Events]
+            .get(self.key as usize >> 24)
+            .copied()
     }
 
     /// The number in the key.

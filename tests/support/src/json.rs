@@ -1,5 +1,7 @@
 //! What `--format json` prints. Declared apart from the product's own types, so that a renamed field fails here.
 
+use std::collections::BTreeMap;
+
 use serde::Deserialize;
 
 /// One file written by `instr rewrite`.
@@ -84,6 +86,20 @@ pub struct Function {
     pub self_ns: u64,
     /// Whether some calls were counted but not timed.
     pub estimated: bool,
+    /// By name; `None` for one that could not be counted.
+    pub events: BTreeMap<String, Option<Amount>>,
+}
+
+/// How much of an event a function or a path has.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+pub struct Amount {
+    /// In it and its callees.
+    pub inclusive: u64,
+    /// In it alone.
+    #[serde(rename = "self")]
+    pub own: u64,
+    /// Whether the values are not exact.
+    pub estimated: bool,
 }
 
 /// A call path's totals.
@@ -99,6 +115,8 @@ pub struct CallPath {
     pub self_ns: u64,
     /// Whether some calls were counted but not timed.
     pub estimated: bool,
+    /// As for a function.
+    pub events: BTreeMap<String, Option<Amount>>,
 }
 
 /// A process of a run.

@@ -25,7 +25,7 @@ pub use arch::Arch;
 pub use counts::CountComparison;
 pub use elf::{Code, function_addresses};
 pub use installed::{Installed, Job, Variant};
-pub use json::{CallPath, Function, Listed, Module, Process, Report, Skipped};
+pub use json::{Amount, CallPath, Function, Listed, Module, Process, Report, Skipped};
 pub use process::{Outcome, Run, Running, forbid_core_dumps};
 pub use sandbox::{Sandbox, fixture, repository};
 pub use workloads::{LOCAL_MPI, Size, WORKLOADS, Workload};

@@ -8,6 +8,7 @@ use alloc::format;
 use alloc::string::String;
 use alloc::vec::Vec;
 
+use super::counters;
 use super::procfs::{self, Environment, Status};
 use super::sys::{self, Errno};
 use crate::layout::run::file_name;
@@ -21,6 +22,7 @@ pub struct Launch {
     pub rank: Option<u32>,
     pub stack_start: usize,
     pub throttle: bool,
+    pub events: counters::Settings,
     /// The name and contents of `INSTR_FILTER`.
     pub filter: Option<(&'static str, sys::Result<&'static [u8]>)>,
 }
@@ -48,6 +50,7 @@ impl Launch {
             rank,
             stack_start: status.unwrap_or_default().stack_start,
             throttle: !environment.get("INSTR_THROTTLE").is_some_and(|value| off(value.trim_ascii())),
+            events: environment.get("INSTR_EVENTS").map(counters::Settings::resolve).unwrap_or_default(),
             filter: (environment.get("INSTR_FILTER"))
                 .map(|path| (&*printable(path).leak(), sys::read_file(path).map(|contents| &*contents.leak()))),
         }

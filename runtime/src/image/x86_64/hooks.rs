@@ -60,7 +60,7 @@ global_asm!(
     SPECIAL = const Frame::SPECIAL,
     module_base = const offset_of!(Attachment, countdown_base),
     module_first = const offset_of!(Attachment, first_function),
-    thread_id = const offset_of!(Thread, library_id),
+    thread_id = const offset_of!(Thread, fast_path_id),
     thread_cell = const offset_of!(Thread, cell),
     thread_cost = const offset_of!(Thread, probe_ticks),
     thread_news = const offset_of!(Thread, sampler.news),

@@ -1,0 +1,182 @@
+//! Counts the events of `INSTR_EVENTS` for each call path.
+//!
+//! With events on, every timed entry and exit takes the slow path. That reads the counters as it arrives and gives
+//! the difference to the top frame, and reads them again as it leaves, so that its own work is left out. What a
+//! probe adds outside those two reads is measured once for each thread, and subtracted.
+
+#[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
+mod arch;
+mod descriptor;
+mod pool;
+mod set;
+mod settings;
+
+pub use self::pool::Pool;
+use self::set::Set;
+pub use self::settings::Settings;
+use super::arch::PAGE_BYTES;
+use super::events::{Event, Hook};
+use super::sys::{self, SignalsBlocked};
+use super::thread::Thread;
+use crate::layout::counters::Count;
+use crate::layout::process::{Kind, gap};
+
+/// How many empty probes are measured.
+const REHEARSALS: u32 = 6;
+
+/// A thread's part.
+#[derive(Default)]
+pub struct Counting {
+    /// Its open counters, lent by the [`Pool`].
+    set: Option<&'static mut Set>,
+    /// The probe in progress is this thread's own, and not that of a child of `vfork`, which shares its memory.
+    is_own_probe: bool,
+    stage: Stage,
+    /// It has given its counters back once, and come back for more.
+    has_returned: bool,
+    /// The countdowns of the functions below this number are in memory.
+    prefaulted: u32,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Stage {
+    #[default]
+    Opened,
+    Rehearsing,
+    Calibrated,
+}
+
+impl Thread {
+    pub fn counts_events(&self) -> bool {
+        !self.process.launch.events.counters.is_empty()
+    }
+
+    /// Gives what was counted since the last probe to the top frame.
+    #[inline(never)]
+    pub fn stop_counting(&mut self) {
+        self.counting.is_own_probe = sys::tid() == self.cell().tid;
+        let is_own_probe = self.counting.is_own_probe;
+        let Some(set) = self.counting.set.take_if(|_| is_own_probe) else { return };
+        set.stop();
+        if self.counting.stage == Stage::Rehearsing {
+            set.learn_cost();
+        } else {
+            let (node, is_settled) = (self.frames.top().node, !self.throttle.has_countdowns());
+            for (counter, change) in set.changes().filter(|(_, change)| *change != Default::default()) {
+                for owner in [node, self.tree.thread] {
+                    let Some(cell) = self.count_cell(owner, counter) else { continue };
+                    cell.count += change.count;
+                    cell.settled += if is_settled { change.count } else { 0 };
+                    cell.running += change.running;
+                    cell.waiting += change.waiting;
+                }
+            }
+        }
+        self.counting.set = Some(set);
+    }
+
+    /// The last thing that the slow path does before it restarts the clock.
+    #[inline(never)]
+    pub fn resume_counting(&mut self, event: &Event) {
+        if !self.counting.is_own_probe {
+            return;
+        }
+        if self.counting.stage != Stage::Rehearsing {
+            // Nothing announces a thread's end, but leaving its outermost function usually is that.
+            let seems_to_end = event.hook == Hook::Leave && self.frames.top == 0;
+            if seems_to_end && self.cell().tid != self.process.header().pid && !self.counting.has_returned {
+                self.counting.has_returned = true;
+                return self.give_counters_back();
+            }
+            if self.counting.set.as_ref().is_none_or(|set| set.is_interrupted()) {
+                self.open_counters();
+            }
+            self.prefault_countdowns();
+            if self.counting.stage == Stage::Opened {
+                self.rehearse();
+            }
+        }
+        if let Some(set) = &mut self.counting.set {
+            set.start();
+        }
+    }
+
+    /// Keeps the top function's inclusive counts: `sign` is -1 as its outermost call starts, and 1 as that ends.
+    #[inline]
+    pub fn shift_inclusive_counts(&mut self, sign: i64) {
+        for counter in 0..self.process.launch.events.counters.len() {
+            let Some(function) = self.frames.top().function_cell() else { return };
+            let total = self.count_cell(self.tree.thread, counter).map_or(0, |cell| cell.count);
+            if let Some(cell) = (total != 0).then(|| self.count_cell(function, counter)).flatten() {
+                cell.count += sign * total;
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn count_cell(&mut self, owner: u32, counter: usize) -> Option<&'static mut Count> {
+        let key = Kind::Count.key(counter as u32);
+        let cell = self.tree.find(owner, key).or_else(|| {
+            let cell = self.tree.allocate::<Count>()?;
+            self.tree.insert(cell, owner, key);
+            Some(cell)
+        })?;
+        Some(self.tree.cells.at(cell))
+    }
+
+    fn give_counters_back(&mut self) {
+        if let Some(set) = self.counting.set.take() {
+            self.process.lock().counters.take_back(set);
+        }
+    }
+
+    #[cold]
+    fn open_counters(&mut self) {
+        let process = self.process;
+        let lent = || process.lock().counters.lend(process.header().pid, sys::tid());
+        let Some(set) = self.counting.set.take().or_else(lent) else {
+            process.header().gaps |= gap::NO_MEMORY;
+            return (0..process.launch.events.counters.len())
+                .for_each(|at| self.note_error(at, sys::Errno::NO_MEMORY.0));
+        };
+        set.interrupted().for_each(|counter| self.note_error(counter, Count::INTERRUPTED));
+        set.close();
+        for (index, counter) in process.launch.events.counters.iter().enumerate() {
+            let error = set.add(counter, process).err();
+            self.note_error(index, error.map_or(0, |error| error.0));
+            if error.is_some() {
+                process.warn("a thread cannot count all of INSTR_EVENTS; the report says which and why");
+            }
+        }
+        (self.counting.set, self.counting.stage) = (Some(set), Stage::Opened);
+    }
+
+    fn note_error(&mut self, counter: usize, error: u32) {
+        if let Some(cell) = self.count_cell(self.tree.thread, counter).filter(|_| error != 0) {
+            cell.error = error;
+        }
+    }
+
+    /// Probes write to the countdowns outside the two reads, so their first touch would pass for the program's.
+    fn prefault_countdowns(&mut self) {
+        const IN_A_PAGE: u32 = (PAGE_BYTES / size_of::<i32>()) as u32;
+        while self.counting.prefaulted < self.process.modules.functions() {
+            let countdown = self.countdown(self.counting.prefaulted);
+            // SAFETY: It is a reference. The write is volatile because it changes nothing.
+            unsafe { core::ptr::write_volatile(countdown, *countdown) };
+            self.counting.prefaulted += IN_A_PAGE;
+        }
+    }
+
+    /// Runs probes with nothing between them. Signals stay blocked throughout, since the caller has blocked them.
+    #[cold]
+    fn rehearse(&mut self) {
+        self.counting.stage = Stage::Rehearsing;
+        self.restart_clock(SignalsBlocked::new());
+        if let Some(set) = &mut self.counting.set {
+            set.start();
+        }
+        (0..REHEARSALS).for_each(|_| arch::run_empty_probe(self));
+        self.counting.stage = Stage::Calibrated;
+    }
+}
