@@ -5,6 +5,7 @@
 //! probe adds outside those two reads is measured once for each thread, and subtracted.
 
 #[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
+#[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
 mod arch;
 mod descriptor;
 mod pool;
