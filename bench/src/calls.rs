@@ -5,10 +5,10 @@ use instr_testkit::{Run, Sandbox};
 use crate::statistics::median;
 use crate::table::Row;
 
-const SOURCE: &str = "bench/calls.c";
+pub const SOURCE: &str = "bench/calls.c";
 const REPEATS: usize = 3;
 /// Calls in a round. A multiple of every depth and number of callees.
-const CALLS: u64 = 1 << 21;
+pub const CALLS: u64 = 1 << 21;
 /// Fewer, since uftrace writes 32 bytes a call.
 const UFTRACE_CALLS: u64 = 1 << 18;
 /// How much dearer a call may get in a larger shape, for noise and caches, and still count as not growing.
@@ -16,7 +16,7 @@ const GROWTH_ALLOWED: f64 = 1.25;
 
 /// The fixture's first two arguments.
 type Shape = (&'static str, u32);
-const ONE_THREAD: Shape = ("threads", 1);
+pub const ONE_THREAD: Shape = ("threads", 1);
 
 pub fn measure(sandbox: &Sandbox) -> Vec<Row> {
     sandbox.compile_and_rewrite(SOURCE, &[]);
@@ -51,7 +51,7 @@ fn nanoseconds(command: &dyn Fn() -> Run, (kind, parameter): Shape, calls: u64) 
     median((0..REPEATS).map(|_| command().args(&arguments).succeeds().json()))
 }
 
-fn added(sandbox: &Sandbox, command: &dyn Fn() -> Run, shape: Shape, calls: u64) -> f64 {
+pub fn added(sandbox: &Sandbox, command: &dyn Fn() -> Run, shape: Shape, calls: u64) -> f64 {
     nanoseconds(command, shape, calls) - nanoseconds(&|| sandbox.program("app"), shape, calls)
 }
 

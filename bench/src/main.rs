@@ -3,6 +3,7 @@
 mod calls;
 mod commands;
 mod counts;
+mod events;
 mod exports;
 mod footprint;
 mod perf;
@@ -39,6 +40,8 @@ const USUAL_SECTIONS: &[Section] = &[
     section("slowdown", Measure::EachWorkload(slowdown::unfiltered), "with no filter, and the report's own estimate"),
     section("shares", Measure::EachWorkload(shares::measure), "self times against perf, with and without perf events"),
     section("score", Measure::EachWorkload(slowdown::with_budget), "the predicted slowdown with score's filter"),
+    section("event-calls", Measure::Once(events::calls), "the cost of one call with two events counted"),
+    section("events", Measure::EachWorkload(events::slowdown), "the slowdown with two events counted"),
     section("commands", Measure::Once(commands::measure), "rewrite, list, report and score on cc1plus"),
     section("exports", Measure::Once(exports::measure), "the web page and the other exports, on the largest runs"),
     section("footprint", Measure::Once(footprint::measure), "start-up time and memory"),

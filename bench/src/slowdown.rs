@@ -8,10 +8,15 @@ use crate::table::{Row, percent};
 
 const PAIRS: usize = 5;
 
+/// The slowdown that is allowed with no filter.
+pub fn limit(installed: &Installed) -> f64 {
+    if installed.workload.call_dense { 0.15 } else { 0.03 }
+}
+
 pub fn unfiltered(installed: &Installed) -> Vec<Row> {
     let name = installed.workload.name;
-    let limit = if installed.workload.call_dense { 0.15 } else { 0.03 };
-    let slowdown = measured_slowdown(installed);
+    let limit = limit(installed);
+    let slowdown = measured_slowdown(installed, &[]);
     let estimate = installed.profiled(&[]).report().slowdown;
     vec![
         Row::new(format!("Slowdown of `{name}`, no filter"), percent(slowdown))
@@ -29,7 +34,7 @@ pub fn with_budget(installed: &Installed) -> Vec<Row> {
     let score: Score = installed.sandbox.instr(&["score", &job.folder, "--budget", "2%", "-o", "advice"]).json();
     installed.rewrite(&["--filter", "advice"]);
     let what = format!("`instr score --budget 2%`'s prediction for `{}`", installed.workload.name);
-    vec![agreement(what, score.filtered_slowdown, measured_slowdown(installed))]
+    vec![agreement(what, score.filtered_slowdown, measured_slowdown(installed, &[]))]
 }
 
 fn agreement(what: String, claimed: f64, measured: f64) -> Row {
@@ -40,11 +45,11 @@ fn agreement(what: String, claimed: f64, measured: f64) -> Row {
 
 /// Runs both programs at once on one core, so that they meet the same noise, and compares their CPU times. Run one
 /// after the other on a shared machine, identical programs differ by more than the targets.
-fn measured_slowdown(installed: &Installed) -> f64 {
+pub fn measured_slowdown(installed: &Installed, settings: &[(&str, &str)]) -> f64 {
     let core = last_allowed_core();
     median((0..PAIRS).map(|_| {
         let jobs = Variant::BOTH.map(|variant| installed.job(variant, Size::Full));
-        let running = jobs.each_ref().map(|job| job.command(&["taskset", "-c", &core]).spawn());
+        let running = jobs.each_ref().map(|job| job.command(&["taskset", "-c", &core]).envs(settings).spawn());
         let [original, measured] = running.map(|run| run.wait().expect_status(0));
         assert!(jobs[0].results(&original) == jobs[1].results(&measured), "the results changed: {measured}");
         measured.cpu.as_secs_f64() / original.cpu.as_secs_f64() - 1.0
