@@ -17,7 +17,7 @@ pub enum Kind {
     Branch,
     /// Jumps through the slot at the target.
     JumpSlot,
-    /// Jumps to a computed address.
+    /// Jumps to a computed address. The target is the word that holds it, if the instruction names one.
     JumpIndirect,
     /// Returns.
     Return,

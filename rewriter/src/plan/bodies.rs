@@ -4,7 +4,7 @@ use instr_trampolines::{Body, Kind, Site, Translation};
 
 use super::Module;
 use super::functions::Function;
-use super::pieces::Place;
+use super::pieces::{EdgeKind, Place};
 use crate::unwind::Cfa;
 
 impl Module<'_> {
@@ -39,7 +39,7 @@ impl Module<'_> {
         body
     }
 
-    /// Where the function's indirect jumps may land: what its tables hold, and what nothing else leads to.
+    /// Where the function's indirect jumps may land: what its tables hold, its labels, and what nothing else leads to.
     fn jump_targets(&self, function: &Function) -> Vec<Place> {
         let parts = || function.parts(&self.pieces);
         let mut reached: Vec<u64> =
@@ -52,7 +52,9 @@ impl Module<'_> {
             .iter()
             .flat_map(|&piece| self.pieces.list[piece].scan.block_starts().map(move |offset| Place { piece, offset }));
         let orphans = blocks.filter(|&place| reached.binary_search(&self.pieces.address(place)).is_err());
-        orphans.chain(function.likely_targets.iter().copied()).collect()
+        let labels = parts().flat_map(|piece| &piece.edges).filter(|edge| edge.kind == EdgeKind::Address);
+        let labels = labels.map(|edge| edge.to).filter(|to| to.offset != 0 && function.pieces.contains(&to.piece));
+        orphans.chain(labels).chain(function.likely_targets.iter().copied()).collect()
     }
 
     /// The pieces whose addresses the function's indirect jumps translate. There are none if all are tail calls.

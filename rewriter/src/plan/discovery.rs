@@ -27,10 +27,11 @@ struct Finder<'a, 'b> {
     binary: &'a Binary<'a>,
     unwind: &'b Unwind<'a>,
     isa: &'b dyn Isa,
+    offset_table: Range<u64>,
 }
 
 pub fn find_pieces<'a>(binary: &'a Binary<'a>, unwind: &Unwind<'a>, isa: &dyn Isa) -> Pieces<'a> {
-    let finder = Finder { binary, unwind, isa };
+    let finder = Finder { binary, unwind, isa, offset_table: binary.section(".got").unwrap_or_default() };
     let main = finder.main();
     // Each start, with the furthest end that anything states for it.
     let mut starts: BTreeMap<u64, u64> = BTreeMap::new();
@@ -58,6 +59,9 @@ pub fn find_pieces<'a>(binary: &'a Binary<'a>, unwind: &Unwind<'a>, isa: &dyn Is
         let mut targets: Vec<u64> = fresh.par_iter().flat_map_iter(leads).collect();
         known.extend(fresh);
         targets.retain(|&target| !starts.contains_key(&target) && finder.starts_code(target));
+        if targets.is_empty() {
+            targets = finder.pointed_at(&Vec::from_iter(extents.iter().map(|extent| &known[extent])), &starts);
+        }
         if targets.is_empty() {
             let mut list: Vec<_> = extents.iter().filter_map(|extent| known.remove(extent)).collect();
             list.extend(finder.unexplained(&list));
@@ -123,6 +127,47 @@ impl<'a> Finder<'a, '_> {
         })
     }
 
+    fn is_linkers_slot(&self, address: u64) -> bool {
+        self.binary.slots.contains_key(&address) || self.offset_table.contains(&address)
+    }
+
+    /// Whether something whose address is taken is a function rather than a table: no data decodes as a call of
+    /// just the address at which a known function starts.
+    fn is_proven_code(&self, address: u64, starts: &BTreeMap<u64, u64>) -> bool {
+        let Some(section) = self.section_of(address) else { return false };
+        let end = starts.range(address..).next().map_or(section.end, |(&next, _)| next.min(section.end));
+        let piece = self.read(&Extent { range: address..end, open: true });
+        let is_known =
+            |target: &u64| starts.contains_key(target) || self.binary.plt.iter().any(|plt| plt.contains(target));
+        let calls_known = piece.scan.sites.iter().any(|site| {
+            site.kind == Kind::Call && is_known(&site.target)
+                || site.kind == Kind::CallSlot && self.is_linkers_slot(site.target)
+        });
+        (calls_known || self.isa.landing_mark(piece.code) > 0) && !piece.scan.has(Kind::Undecodable)
+    }
+
+    /// The functions between the pieces that only pointers lead to.
+    fn pointed_at(&self, pieces: &[&Piece], starts: &BTreeMap<u64, u64>) -> Vec<u64> {
+        let in_no_piece = |address: &u64| {
+            let before = pieces[..pieces.partition_point(|piece| piece.start() <= *address)].last();
+            self.section_of(*address).is_some() && before.is_none_or(|piece| !piece.range().contains(address))
+        };
+        let sites = pieces.par_iter().flat_map_iter(|piece| &piece.scan.sites);
+        let leads = sites.filter_map(|site| match site.kind {
+            Kind::Reference => Some((site.target, false)),
+            Kind::CallSlot | Kind::JumpSlot => Some((self.binary.constant_word_at(site.target)?, true)),
+            _ => None,
+        });
+        let leads = leads.chain(self.binary.code_pointers.par_iter().map(|&address| (address, false)));
+        let mut leads: Vec<_> = leads.filter(|(address, _)| in_no_piece(address)).collect();
+        leads.sort_unstable();
+        leads.dedup();
+        leads.retain(|&(address, called)| {
+            !starts.contains_key(&address) && (called || self.is_proven_code(address, starts))
+        });
+        leads.into_iter().map(|(address, _)| address).filter(|&address| self.starts_code(address)).collect()
+    }
+
     /// A start inside a stated range splits it.
     fn extents(&self, starts: &BTreeMap<u64, u64>) -> Vec<Extent> {
         let next_starts = starts.keys().skip(1).copied().chain([u64::MAX]);
@@ -170,6 +215,12 @@ impl<'a> Finder<'a, '_> {
                 && site.target.wrapping_sub(code.address).wrapping_add(FURTHEST_TARGET) > 2 * FURTHEST_TARGET
             {
                 site.kind = Kind::Undecodable;
+            }
+        }
+        // A slot of the program's own may hold a label: a variable, or a jump table with a constant index.
+        for site in &mut scan.sites {
+            if site.kind == Kind::JumpSlot && !self.is_linkers_slot(site.target) {
+                site.kind = Kind::JumpIndirect;
             }
         }
         let unwind_entry = self.unwind.entry_at(code.address);

@@ -67,7 +67,7 @@ impl Functions {
         let likely_targets = |index| jump_tables::likely_targets(binary, pieces, index, follower.get(&index).copied());
         let mut likely: Vec<Vec<Place>> = (0..pieces.list.len()).into_par_iter().map(likely_targets).collect();
         let arrivals = arrivals(binary, pieces, &likely);
-        let grouping = Grouping { binary, pieces, isa, leader, arrivals };
+        let grouping = Grouping { binary, unwind, pieces, isa, leader, arrivals };
         let parents: Vec<_> = (0..pieces.list.len()).into_par_iter().map(|index| grouping.parent(index)).collect();
 
         let mut functions = Self { list: Vec::new(), of_piece: vec![None; pieces.list.len()] };
@@ -130,6 +130,7 @@ enum Parent {
 
 struct Grouping<'g, 'a> {
     binary: &'g Binary<'a>,
+    unwind: &'g Unwind<'a>,
     pieces: &'g Pieces<'a>,
     isa: &'g dyn Isa,
     /// The piece whose unwind entry comes before a piece's.
@@ -142,6 +143,10 @@ impl Grouping<'_, '_> {
         let (piece, arrivals) = (&self.pieces.list[index], &self.arrivals[index]);
         if let Some(host) = piece.host {
             return Parent::Piece(host);
+        }
+        // The entry of a signal trampoline starts a byte early, in the padding after some other function.
+        if piece.unwind_entry.is_some_and(|entry| self.unwind.entries[entry].signal_frame) {
+            return if piece.scan.facts.system_call { Parent::Itself } else { Parent::Unknown };
         }
         let leader = self.leader.get(&index).copied();
         let name = piece.symbol.map(|symbol| &*self.binary.symbols[symbol].names[0]);

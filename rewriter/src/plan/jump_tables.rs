@@ -16,7 +16,8 @@ pub fn likely_targets(binary: &Binary, pieces: &Pieces, index: usize, other: Opt
     if !piece.scan.has(Kind::JumpIndirect) {
         return Vec::new();
     }
-    let references = piece.scan.sites.iter().filter(|site| site.kind == Kind::Reference).map(|site| site.target);
+    let references = piece.scan.sites.iter().filter(|site| matches!(site.kind, Kind::Reference | Kind::JumpIndirect));
+    let references = references.map(|site| site.target);
     let mut tables: Vec<u64> = references.chain(piece.scan.facts.tables.iter().copied()).collect();
     tables.sort_unstable();
     tables.dedup();

@@ -80,9 +80,22 @@ impl Assembler<'_> {
             }
         }
         if body.red_zone == 0 && !jump.keep_flags {
-            self.probed_jump(|code, register| code.load_target(&jump, register), |code| code.out.push(jump.bytes));
+            self.probed_jump(|code, register| code.load_target(&jump, register), |code| code.original_jump(&jump));
         } else {
-            self.out.push(jump.bytes);
+            self.original_jump(&jump);
+        }
+    }
+
+    fn original_jump(&mut self, jump: &Jump) {
+        self.with_operand_of(jump, jump.bytes);
+    }
+
+    /// An instruction that ends in the jump's operand.
+    fn with_operand_of(&mut self, jump: &Jump, bytes: &[u8]) {
+        if jump.instruction.is_ip_rel_memory_operand() {
+            self.relocated(bytes, bytes.len() as u32 - 4, Target::Original(jump.instruction.memory_displacement64()));
+        } else {
+            self.out.push(bytes);
         }
     }
 
@@ -170,6 +183,6 @@ impl Assembler<'_> {
         self.out.bytes.extend(addressing);
         let rex = prefixes.last().filter(|&prefix| prefix & 0xf0 == 0x40).map_or(0, |rex| rex & 3);
         self.out.push(&[0x48 | rex, Operation::Load as u8, operand[0] & 0xc7 | register.low() << 3]);
-        self.out.push(&operand[1..]);
+        self.with_operand_of(jump, &operand[1..]);
     }
 }
