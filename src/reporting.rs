@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use instr_profile::{Profile, Scope, Totals};
 use instr_report::units::counted;
-use instr_report::{Options, Report, Rows, Sort};
+use instr_report::{Options, Report, Rows, Sort, View};
 
 use crate::output::{self, Format, FormatArg};
 
@@ -21,10 +21,18 @@ impl ProfileArg {
     pub fn read(&self) -> anyhow::Result<Profile> {
         read_profile(&self.profile)
     }
+
+    pub fn read_with_timelines(&self) -> anyhow::Result<Profile> {
+        Ok(Profile::read_with_timelines(&find_run(&self.profile)?)?)
+    }
 }
 
-/// Reads the run that `path` means, and says which if that was a choice.
 pub fn read_profile(path: &Path) -> anyhow::Result<Profile> {
+    Ok(Profile::read(&find_run(path)?)?)
+}
+
+/// Finds the run that `path` means, and says which if that was a choice.
+fn find_run(path: &Path) -> anyhow::Result<PathBuf> {
     let run = instr_profile::locate(path)?;
     let folder = run.folder.strip_prefix(".").unwrap_or(&run.folder).display();
     match run.newest_of {
@@ -32,7 +40,7 @@ pub fn read_profile(path: &Path) -> anyhow::Result<Profile> {
         Some(runs) => output::note(format_args!("reading {folder}, the newest of {}", counted(runs, "run"))),
         None => {}
     }
-    Ok(Profile::read(&run.folder)?)
+    Ok(run.folder)
 }
 
 #[derive(clap::Args)]
@@ -86,6 +94,9 @@ pub struct ViewArgs {
     /// Show the call tree instead of a list of functions
     #[arg(long)]
     tree: bool,
+    /// Show one side of a parallel run instead; the JSON has them all
+    #[arg(long, value_enum, value_name = "WHAT", conflicts_with = "tree")]
+    show: Option<Show>,
     /// The order of functions, or of one caller's callees [default: self; inclusive in a tree]
     #[arg(long, value_enum, value_name = "KEY")]
     sort: Option<SortKey>,
@@ -105,6 +116,20 @@ enum SortKey {
     Name,
 }
 
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Show {
+    /// Time, network load and memory for each process
+    Ranks,
+    /// Time for each thread
+    Threads,
+    /// Each function's least, mean and greatest time over ranks or threads
+    Balance,
+    /// The communication matrix, and the sizes of messages
+    Messages,
+    /// The time of each call of the function that INSTR_STEP named
+    Steps,
+}
+
 impl ViewArgs {
     pub fn write(&self, out: &mut dyn Write, totals: &Totals, width: Option<usize>) -> io::Result<()> {
         let sort = self.sort.map(|key| match key {
@@ -118,10 +143,19 @@ impl ViewArgs {
         if self.format.format != Format::Table {
             instr_report::caveats(totals).iter().for_each(output::warn);
         }
-        match self.format.format {
-            Format::Table => report.write_table(out, width),
-            Format::Json => report.write_json(out),
-            Format::Csv => report.write_csv(out),
+        let view = self.show.map(|show| match show {
+            Show::Ranks => View::Ranks,
+            Show::Threads => View::Threads,
+            Show::Balance => View::Balance,
+            Show::Messages => View::Messages,
+            Show::Steps => View::Steps,
+        });
+        match (self.format.format, view) {
+            (Format::Table, None) => report.write_table(out, width),
+            (Format::Table, Some(view)) => report.write_view_table(view, out, width),
+            (Format::Json, _) => report.write_json(out),
+            (Format::Csv, None) => report.write_csv(out),
+            (Format::Csv, Some(view)) => report.write_view_csv(view, out),
         }
     }
 }

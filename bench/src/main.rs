@@ -6,6 +6,7 @@ mod counts;
 mod events;
 mod exports;
 mod footprint;
+mod parallel;
 mod perf;
 mod python_suite;
 mod shares;
@@ -44,6 +45,9 @@ const USUAL_SECTIONS: &[Section] = &[
     section("events", Measure::EachWorkload(events::slowdown), "the slowdown with two events counted"),
     section("commands", Measure::Once(commands::measure), "rewrite, list, report and score on cc1plus"),
     section("exports", Measure::Once(exports::measure), "the web page and the other exports, on the largest runs"),
+    section("messages", Measure::Once(parallel::messages), "the cost of one send or receive"),
+    section("mpi-slowdown", Measure::Once(parallel::slowdown), "lmp on 2 ranks, with and without a trace"),
+    section("many-ranks", Measure::Once(parallel::many_ranks), "a report on 10,000 generated ranks"),
     section("footprint", Measure::Once(footprint::measure), "start-up time and memory"),
 ];
 
@@ -105,10 +109,13 @@ fn attempt_workload(section: &Section, workload: &Workload, measure: fn(&Install
     attempt(&format!("{} {}", section.name, workload.name), |sandbox| measure(&Installed::new(sandbox, workload)))
 }
 
+fn instr() -> std::path::PathBuf {
+    std::env::current_exe().expect("this program has a path").with_file_name("instr")
+}
+
 /// A failed step panics and prints why. It costs its own rows, not the rest of a long run.
 fn attempt(name: &str, measure: impl FnOnce(&Sandbox) -> Vec<Row>) -> Vec<Row> {
-    let instr = std::env::current_exe().expect("this program has a path").with_file_name("instr");
-    let sandbox = Sandbox::new(instr, Arch::HOST);
+    let sandbox = Sandbox::new(instr(), Arch::HOST);
     catch_unwind(AssertUnwindSafe(|| measure(&sandbox)))
         .unwrap_or_else(|_| vec![Row::new(format!("`bench/run {name}`"), "failed").target("completes", false)])
 }

@@ -1,5 +1,6 @@
 //! Reads a profile folder into one model of processes, threads and call paths.
 
+mod balance;
 mod locate;
 mod metrics;
 mod model;
@@ -10,6 +11,7 @@ pub mod sketch;
 mod timeline;
 mod totals;
 
+pub use balance::{Categories, Shares, Spread};
 pub use locate::{LocateError, Located, locate, locate_named};
 pub use metrics::{Amount, Amounts, Metric, MetricId, Unit};
 pub use model::*;

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use crate::{Amounts, Metric};
 
-use crate::{Memory, Timeline, Traffic};
+use crate::{Memory, Steps, Timeline, Traffic};
 
 /// One launch of a measured program.
 #[derive(Debug, Clone, Default)]
@@ -19,7 +19,9 @@ pub struct Profile {
     pub processes: Vec<Process>,
     /// One entry for each pair of world ranks with a message, ordered by sender and receiver.
     pub messages: Vec<Traffic>,
-    /// One for each thread of a traced run, in the order of processes and threads. Otherwise empty.
+    /// In the order of processes, one for each thread that called the function that `INSTR_STEP` names.
+    pub steps: Vec<Steps>,
+    /// From [`Profile::read_with_timelines`], one for each thread of a traced run, in order. Otherwise empty.
     pub timelines: Vec<Timeline>,
     /// What is missing from the whole run and why, one sentence each.
     pub gaps: Vec<String>,

@@ -1,6 +1,6 @@
 //! What a run recorded about its ranks' communication and memory.
 
-use crate::Function;
+use crate::{Function, FunctionId};
 
 /// What a function's time is spent on.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -47,7 +47,9 @@ impl Function {
         // Programs name their own helpers `mpi_something` too, so lower case counts only for an import.
         if starts_with_any(&["MPI_", "PMPI_", "MPIX_"]) || (is_import && starts_with_any(&["mpi_", "pmpi_"])) {
             Category::Mpi
-        } else if is_import && starts_with_any(&["shmem_", "shmemx_", "pshmem_"]) {
+        } else if is_import
+            && starts_with_any(&["shmem_", "shmemx_", "pshmem_", "shmalloc", "shfree", "shrealloc", "shmemalign"])
+        {
             Category::Shmem
         } else if starts_with_any(&["GOMP_", "__kmpc_"]) || (is_import && symbol.starts_with("omp_")) {
             Category::OpenMp
@@ -94,4 +96,15 @@ pub struct Memory {
     pub heap_high_water_bytes: Option<u64>,
     /// Bytes in OpenSHMEM's symmetric heap.
     pub symmetric_high_water_bytes: Option<u64>,
+}
+
+/// The calls that one thread made of the function that `INSTR_STEP` names.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Steps {
+    /// An index into [`Profile::processes`](crate::Profile::processes).
+    pub process: usize,
+    /// The function.
+    pub function: FunctionId,
+    /// The wall time of each call that ended, in order.
+    pub durations_ns: Vec<u64>,
 }

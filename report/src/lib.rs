@@ -13,10 +13,12 @@ mod derived;
 mod fixtures;
 mod flat;
 mod metrics;
+mod parallel;
 mod records;
 mod report;
 mod summary;
 mod tree;
 
+pub use parallel::View;
 pub use report::{Options, Report, Rows, Sort};
 pub use summary::caveats;

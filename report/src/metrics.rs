@@ -92,7 +92,11 @@ pub(crate) fn write_table<'a>(
     for Row { indent, name, cost, amounts } in rows {
         let mut cells = Vec::new();
         for &(id, metric) in &metrics {
-            let spell = if metric.unit == Unit::Nanoseconds { units::duration } else { units::count };
+            let spell = match metric.unit {
+                Unit::Count => units::count,
+                Unit::Bytes => units::bytes,
+                Unit::Nanoseconds => units::duration,
+            };
             cells.extend(amount(amounts, id, metric).map_or(["-".into(), "-".into()], |amount| {
                 let values = if is_tree { [amount.inclusive, amount.own] } else { [amount.own, amount.inclusive] };
                 values.map(|value| mark(spell(value), amount.estimated))

@@ -8,10 +8,11 @@ use serde::Serialize;
 
 use crate::json::{self, Stream};
 use crate::metrics::{self, Events, MetricRecord};
+use crate::parallel::records::{self as parallel, Figures, ProcessFigures, SharesRecord, SpreadRecord};
 use crate::{Report, csv, summary, tree};
 
 #[derive(Serialize)]
-struct Document<'a, Functions, Paths, Processes> {
+struct Document<'a, Functions, Paths, Processes, Messages, Steps> {
     profile: String,
     wall_ns: u64,
     time_ns: u64,
@@ -19,11 +20,13 @@ struct Document<'a, Functions, Paths, Processes> {
     slowdown: f64,
     gaps: Vec<String>,
     metrics: Vec<MetricRecord<'a>>,
+    shares: SharesRecord,
     functions: Functions,
     #[serde(skip_serializing_if = "Option::is_none")]
     paths: Option<Paths>,
     processes: Processes,
-    messages: [(); 0],
+    messages: Messages,
+    steps: Steps,
 }
 
 #[derive(Serialize)]
@@ -41,6 +44,10 @@ struct FunctionRecord<'a> {
     calls_are_lower_bound: bool,
     timed_calls: u64,
     overhead_ns: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    self_over_ranks: Option<SpreadRecord>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    self_over_threads: Option<SpreadRecord>,
     events: Events<'a>,
 }
 
@@ -65,11 +72,14 @@ struct ProcessRecord<'a> {
     finished: bool,
     running: bool,
     wall_ns: u64,
+    #[serde(flatten)]
+    figures: ProcessFigures,
 }
 
 pub(crate) fn write_json(out: &mut dyn Write, report: &Report) -> io::Result<()> {
     let totals = report.totals;
     let tree = report.options.tree.then(|| totals.call_tree());
+    let figures = Figures::new(totals);
     let document = Document {
         profile: totals.profile.folder.display().to_string(),
         wall_ns: totals.wall_ns,
@@ -78,10 +88,12 @@ pub(crate) fn write_json(out: &mut dyn Write, report: &Report) -> io::Result<()>
         slowdown: totals.slowdown(),
         gaps: summary::gaps(totals),
         metrics: metrics::records(&totals.profile.metrics),
+        shares: figures.shares(totals.threads()).into(),
         functions: Stream(|| function_records(report)),
         paths: tree.as_deref().map(|paths| Stream(move || path_records(report, paths))),
-        processes: Stream(|| totals.parts.iter().map(|part| process_record(part.process))),
-        messages: [],
+        processes: Stream(|| totals.parts.iter().map(|part| process_record(part.process, figures.of_process(part)))),
+        messages: Stream(|| parallel::messages(totals)),
+        steps: Stream(|| parallel::steps(totals)),
     };
     json::write(out, &document)
 }
@@ -120,7 +132,9 @@ pub(crate) fn write_paths_csv(out: &mut dyn Write, report: &Report) -> io::Resul
 }
 
 fn function_records<'a>(report: &Report<'a>) -> impl Iterator<Item = FunctionRecord<'a>> {
-    let record = |entry: &'a FunctionCost| {
+    let over_ranks = report.totals.ranks().nth(1).map(|_| report.totals.spread_over_ranks());
+    let over_threads = report.totals.threads().nth(1).map(|_| report.totals.spread_over_threads());
+    let record = move |entry: &'a FunctionCost| {
         let function = &report.totals.profile.functions[entry.function.0];
         FunctionRecord {
             name: &function.name,
@@ -136,6 +150,8 @@ fn function_records<'a>(report: &Report<'a>) -> impl Iterator<Item = FunctionRec
             calls_are_lower_bound: function.calls_are_lower_bound,
             timed_calls: entry.timed_calls,
             overhead_ns: entry.overhead_ns,
+            self_over_ranks: over_ranks.as_ref().map(|spreads| spreads[entry.function.0].into()),
+            self_over_threads: over_threads.as_ref().map(|spreads| spreads[entry.function.0].into()),
             events: Events { metrics: &report.totals.profile.metrics, amounts: &entry.amounts },
         }
     };
@@ -160,7 +176,7 @@ fn path_records<'a>(report: &Report<'a>, paths: &'a [CallPath]) -> impl Iterator
     })
 }
 
-fn process_record(process: &Process) -> ProcessRecord<'_> {
+fn process_record(process: &Process, figures: ProcessFigures) -> ProcessRecord<'_> {
     ProcessRecord {
         pid: process.pid,
         rank: process.rank,
@@ -171,5 +187,6 @@ fn process_record(process: &Process) -> ProcessRecord<'_> {
         finished: process.ending == Ending::Finished,
         running: process.ending == Ending::Running,
         wall_ns: process.wall_ns,
+        figures,
     }
 }

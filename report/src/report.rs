@@ -7,7 +7,7 @@ use instr_profile::{Cost, FunctionCost, FunctionId, Totals};
 
 use crate::cells::Cells;
 use crate::text::write_wrapped;
-use crate::{flat, metrics, records, summary, tree};
+use crate::{flat, metrics, records, tree};
 
 /// The order of functions, or of the callees of one caller. Numbers go from large to small.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -69,10 +69,7 @@ pub struct Report<'a> {
 impl<'a> Report<'a> {
     /// Writes the report for people, within `width` columns if there is a limit.
     pub fn write_table(&self, out: &mut dyn Write, width: Option<usize>) -> io::Result<()> {
-        for line in summary::header(self.totals).iter().chain(&summary::caveats(self.totals)) {
-            write_wrapped(out, line, width)?;
-        }
-        writeln!(out)?;
+        self.write_heading(out, width)?;
         if self.totals.functions.is_empty() {
             return write_wrapped(out, "No measured function ran; `instr list` shows what a filter selects.", width);
         }

@@ -13,6 +13,18 @@ pub fn duration(nanoseconds: u64) -> String {
     format!("{value:.decimals$} {unit}")
 }
 
+/// A size to three significant digits, such as `1.50 MiB`.
+pub fn bytes(bytes: u64) -> String {
+    let (mut value, mut unit) = (bytes as f64, "B");
+    for larger in ["KiB", "MiB", "GiB", "TiB", "PiB"] {
+        if value >= 999.5 {
+            (value, unit) = (value / 1024.0, larger);
+        }
+    }
+    let decimals = if unit == "B" { 0 } else { usize::from(value < 99.95) + usize::from(value < 9.995) };
+    format!("{value:.decimals$} {unit}")
+}
+
 /// The mean time of a call; a dash when there was none, as for a frame that a forked child inherited.
 pub fn per_call(nanoseconds: u64, calls: u64) -> String {
     match nanoseconds.checked_div(calls) {

@@ -60,8 +60,11 @@ mod elf_output;
 mod events;
 mod exports;
 mod filters;
+mod gates;
 mod libraries;
+mod messages;
 mod mpi_launches;
+mod parallel;
 mod programs;
 mod real_programs;
 mod run_folders;
@@ -72,7 +75,8 @@ type Tests = &'static [(&'static str, fn(&Sandbox))];
 const TARGETS: &[Arch] = &[Arch::X86_64];
 
 /// Modules that need only `Sandbox::compile` and `Sandbox::program`, and so also work under emulation.
-const ON_EVERY_TARGET: &[(&str, Tests)] = &[("call_tree", call_tree::TESTS), ("filters", filters::TESTS)];
+const ON_EVERY_TARGET: &[(&str, Tests)] =
+    &[("call_tree", call_tree::TESTS), ("filters", filters::TESTS), ("gates", gates::TESTS)];
 
 /// Modules that need installed programs, native speed or the real kernel.
 const ON_THE_HOST: &[(&str, Tests)] = &[
@@ -88,7 +92,9 @@ const ON_THE_HOST: &[(&str, Tests)] = &[
     ("exports::profiles", exports::profiles::TESTS),
     ("events", events::TESTS),
     ("libraries", libraries::TESTS),
+    ("messages", messages::TESTS),
     ("mpi_launches", mpi_launches::TESTS),
+    ("parallel", parallel::TESTS),
     ("real_programs", real_programs::TESTS),
     ("run_folders", run_folders::TESTS),
 ];

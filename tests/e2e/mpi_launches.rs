@@ -1,16 +1,15 @@
-//! The ranks of one `mpirun` share a profile, and the next `mpirun` gets another.
+//! The ranks of one `mpirun` share a profile, and another `mpirun` gets another, even at the same time.
 
-use instr_testkit::{LOCAL_MPI, Sandbox};
+use instr_testkit::{Mpi, Sandbox};
 
-tests![open_mpi, mpich];
+tests![open_mpi, mpich, srun_with_one_process_id_on_every_host];
 
-fn verify(sandbox: &Sandbox, compiler: &str, mpirun: &[&str]) {
-    sandbox.compile_with(compiler, "run_folders/ranks.c", "app", &["-O2"]);
+fn verify(sandbox: &Sandbox, mpi: Mpi) {
+    sandbox.compile_with(mpi.c, "run_folders/ranks.c", "app", &["-O2"]);
     sandbox.rewrite("app", "app.inst", &[]);
-    let launch = |program| sandbox.launched(&[mpirun, &["-n", "3"]].concat(), program).envs(LOCAL_MPI).succeeds();
-    let original = launch("app");
-    for _ in 0..2 {
-        launch("app.inst").expect_same_as(&original);
+    let original = mpi.launch(sandbox, 3, "app").succeeds();
+    for at_once in [(); 2].map(|()| mpi.launch(sandbox, 3, "app.inst").spawn()) {
+        at_once.wait().expect_same_as(&original);
     }
     let runs = sandbox.runs(".");
     assert_eq!(runs.len(), 2, "{runs:?}");
@@ -24,9 +23,26 @@ fn verify(sandbox: &Sandbox, compiler: &str, mpirun: &[&str]) {
 }
 
 fn open_mpi(sandbox: &Sandbox) {
-    verify(sandbox, "mpicc.openmpi", &["mpirun.openmpi", "--oversubscribe", "--bind-to", "none"]);
+    verify(sandbox, Mpi::OPEN_MPI);
 }
 
 fn mpich(sandbox: &Sandbox) {
-    verify(sandbox, "mpicc.mpich", &["mpirun.mpich", "-launcher", "fork", "-hosts", "127.0.0.1", "-iface", "lo"]);
+    verify(sandbox, Mpi::MPICH);
+}
+
+/// Two steps of one job, each with a rank on two hosts, by the variables that `srun` documents.
+fn srun_with_one_process_id_on_every_host(sandbox: &Sandbox) {
+    sandbox.compile_and_rewrite("parallel/allocate.f90", &[]);
+    let namespaces = ["unshare", "--map-root-user", "--uts", "--pid", "--fork", "--mount-proc"];
+    let launcher = [&namespaces[..], &["sh", "-c", "hostname node$SLURM_PROCID && exec \"$@\"", "sh"]].concat();
+    for (step, rank) in [("0", "0"), ("1", "0"), ("1", "1"), ("0", "1")] {
+        let variables = [("SLURM_JOB_ID", "77"), ("SLURM_STEP_ID", step), ("SLURM_PROCID", rank)];
+        sandbox.launched(&launcher, "app.inst").envs(&variables).succeeds();
+    }
+    assert_eq!(sandbox.runs("."), ["instr-app.inst-77.0", "instr-app.inst-77.1"]);
+    for run in sandbox.runs(".") {
+        let processes = sandbox.report(&run).processes;
+        let found: Vec<_> = processes.iter().map(|process| (process.rank, &*process.host, process.pid)).collect();
+        assert_eq!(found, [(Some(0), "node0", 1), (Some(1), "node1", 1)]);
+    }
 }

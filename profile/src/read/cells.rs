@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use instr_runtime::layout::counters::Count;
+use instr_runtime::layout::parallel::{Tally, TraceBlock, Traffic};
 use instr_runtime::layout::process::{self as layout, CELL_BYTES, FIRST_CELL, Header, Kind, Link, MAGIC, VERSION};
 use rustc_hash::FxHashMap;
 use zerocopy::FromBytes;
@@ -25,6 +26,7 @@ pub struct ProcessFile {
     pub truncated: bool,
     pub modules: Vec<layout::Module>,
     pub threads: Vec<ThreadCells>,
+    pub traffic: Vec<Traffic>,
 }
 
 pub struct ThreadCells {
@@ -35,6 +37,9 @@ pub struct ThreadCells {
     /// The node that the thread was last in.
     pub current: Option<usize>,
     pub counts: CountCells,
+    /// Each with its node.
+    pub tallies: Vec<(usize, Tally)>,
+    pub trace: Vec<TraceBlock>,
 }
 
 pub struct FunctionCell {
@@ -76,6 +81,7 @@ impl ProcessFile {
             return Err(Damage::Version(header.version));
         }
         let (mut modules, mut pages) = (Vec::new(), FxHashMap::default());
+        let mut traffic = Vec::new();
         let mut offset = FIRST_CELL;
         while let Some(link) = parser.at::<Link>(offset) {
             let mut length = CELL_BYTES;
@@ -95,6 +101,12 @@ impl ProcessFile {
                     length = size_of::<layout::Function>() as u32;
                     parser.add_function(offset).unwrap_or(());
                 }
+                (_, Some(Kind::Traffic)) => traffic.extend(parser.at::<Traffic>(offset)),
+                (_, Some(Kind::Tally)) => parser.add_tally(offset).unwrap_or(()),
+                (_, Some(Kind::Trace)) => {
+                    length = size_of::<TraceBlock>() as u32;
+                    parser.add_trace_block(offset).unwrap_or(());
+                }
                 (_, Some(kind)) => parser.add_node(offset, kind).unwrap_or(()),
                 (_, None) => {}
             }
@@ -109,7 +121,7 @@ impl ProcessFile {
                 thread.current = (owner == index).then_some(node);
             }
         }
-        Ok(Self { header, truncated: bytes.len() < header.file_bytes as usize, modules, threads })
+        Ok(Self { header, truncated: bytes.len() < header.file_bytes as usize, modules, threads, traffic })
     }
 }
 
@@ -140,7 +152,15 @@ impl Parser<'_> {
         let cell = self.at(offset)?;
         self.known.insert(offset, (self.threads.len(), Known::Thread));
         let counts = CountCells { events: self.events.clone(), ..CountCells::default() };
-        self.threads.push(ThreadCells { cell, counts, functions: Vec::new(), nodes: Vec::new(), current: None });
+        self.threads.push(ThreadCells {
+            cell,
+            counts,
+            functions: Vec::new(),
+            nodes: Vec::new(),
+            current: None,
+            tallies: Vec::new(),
+            trace: Vec::new(),
+        });
         Some(())
     }
 
@@ -153,6 +173,20 @@ impl Parser<'_> {
         let functions = &mut self.threads[thread].functions;
         self.known.insert(offset, (thread, Known::Function(functions.len())));
         functions.push(FunctionCell { cell, untimed_calls });
+        Some(())
+    }
+
+    fn add_tally(&mut self, offset: u32) -> Option<()> {
+        let cell: Tally = self.at(offset)?;
+        let &(thread, Known::Node(node)) = self.known.get(&cell.link.owner)? else { return None };
+        self.threads[thread].tallies.push((node, cell));
+        Some(())
+    }
+
+    fn add_trace_block(&mut self, offset: u32) -> Option<()> {
+        let cell: TraceBlock = self.at(offset)?;
+        let &(thread, Known::Thread) = self.known.get(&cell.link.owner)? else { return None };
+        self.threads[thread].trace.push(cell);
         Some(())
     }
 

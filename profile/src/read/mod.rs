@@ -4,6 +4,7 @@ mod apportion;
 mod cells;
 mod events;
 mod names;
+mod parallel;
 mod process;
 mod thread;
 
@@ -51,6 +52,15 @@ pub enum ReadError {
 impl Profile {
     /// Reads the run whose folder this is. What cannot be read of it is named in the gaps.
     pub fn read(folder: &Path) -> Result<Self, ReadError> {
+        Self::read_run(folder, false)
+    }
+
+    /// Also decodes the run's trace, if it has one, which takes some 15 times the trace's size in memory.
+    pub fn read_with_timelines(folder: &Path) -> Result<Self, ReadError> {
+        Self::read_run(folder, true)
+    }
+
+    fn read_run(folder: &Path, with_timelines: bool) -> Result<Self, ReadError> {
         let (names, events) = (Names::new(folder), Registry::default());
         let read = |path: &PathBuf| {
             let bytes = fs::read(path).map_err(Damage::Unreadable)?;
@@ -71,12 +81,14 @@ impl Profile {
             let details = gaps.first().map(|gap| format!(" ({gap})")).unwrap_or_default();
             return Err(ReadError::Empty { folder: folder.to_owned(), details });
         }
-        processes.sort_by(|(one_start, one), (other_start, other)| {
-            (one.rank, &one.host, one_start).cmp(&(other.rank, &other.host, other_start))
-        });
-        let mut processes: Vec<_> = processes.into_iter().map(|(_, process)| process).collect();
+        processes
+            .sort_by_cached_key(|(extras, process)| (process.rank, process.host.clone(), extras.header.started_ns));
+        let (extras, mut processes): (Vec<_>, Vec<_>) = processes.into_iter().unzip();
         let functions = names.finish(&mut processes, &mut gaps);
-        Ok(Self { folder: folder.to_owned(), functions, metrics: events.finish(), processes, gaps, ..Self::default() })
+        let mut profile =
+            Self { folder: folder.to_owned(), functions, metrics: events.finish(), processes, gaps, ..Self::default() };
+        parallel::finish(&mut profile, &extras, with_timelines);
+        Ok(profile)
     }
 }
 

@@ -13,6 +13,8 @@ use rustc_hash::FxHashMap;
 
 use crate::{Function, FunctionId, Process};
 
+const UNKNOWN_PROVIDER: &str = "(import)";
+
 /// Shared by the threads that read processes.
 pub struct Names {
     folder: PathBuf,
@@ -105,10 +107,13 @@ impl State {
         };
         // Programs of one name may differ, so a definition is also known by its own name.
         let identity = (format!("{owner}\n{}", function.name), function.address);
-        *self.by_identity.entry(identity).or_insert_with(|| {
-            self.functions.push(function);
-            FunctionId(self.functions.len() - 1)
-        })
+        let id = *self.by_identity.entry(identity).or_insert(FunctionId(self.functions.len()));
+        match self.functions.get_mut(id.0) {
+            None => self.functions.push(function),
+            Some(known) if known.module == UNKNOWN_PROVIDER => *known = function,
+            Some(_) => {}
+        }
+        id
     }
 }
 
@@ -120,7 +125,7 @@ fn function(module: &str, entry: &Entry) -> Option<Function> {
         name: name.to_owned(),
         symbol: unless_empty(symbol),
         module: if is_import {
-            unless_empty(entry.file).unwrap_or_else(|| "(import)".to_owned())
+            unless_empty(entry.file).unwrap_or_else(|| UNKNOWN_PROVIDER.to_owned())
         } else {
             module.to_owned()
         },

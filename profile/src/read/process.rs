@@ -4,16 +4,18 @@ use std::fs;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use instr_runtime::layout::module::MAX_FUNCTIONS;
-use instr_runtime::layout::process::{Header, gap};
+use instr_runtime::layout::parallel::OUTSIDE_WINDOW;
+use instr_runtime::layout::process::{self as layout, Header, gap};
+use rustc_hash::FxHashSet;
 
 use super::cells::{ProcessFile, ThreadCells};
 use super::events::Registry;
 use super::names::Names;
+use super::parallel::{self, Extras};
 use super::thread;
 use crate::{Ending, Process};
 
-/// The process, and when it started.
-pub fn read(file: &ProcessFile, names: &Names, events: &Registry) -> (u64, Process) {
+pub fn read(file: &ProcessFile, names: &Names, events: &Registry) -> (Extras, Process) {
     let header = &file.header;
     let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).trim_end_matches('\0').to_owned();
     let ending = match header.ended {
@@ -24,7 +26,12 @@ pub fn read(file: &ProcessFile, names: &Names, events: &Registry) -> (u64, Proce
     let tick_ns = header.tick_scale.max(1) as f64 / (1u64 << 32) as f64;
     let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() as u64;
     let now = header.started.saturating_add((now.saturating_sub(header.started_ns) as f64 / tick_ns) as u64);
+    let (outside, mut threads): (Vec<_>, Vec<_>) =
+        file.threads.iter().partition(|thread| thread.cell.link.number() == OUTSIDE_WINDOW);
+    let resumed: FxHashSet<_> = outside.iter().map(|thread| (thread.cell.tid, thread.cell.started)).collect();
+    let window_has_closed = |cell: &layout::Thread| resumed.contains(&(cell.tid, cell.last));
     let end_of = |ThreadCells { cell, .. }: &ThreadCells| match ending {
+        _ if window_has_closed(cell) => cell.last,
         Ending::Finished if cell.outlived != 0 => cell.last.max(header.ended),
         Ending::Running if fs::exists(format!("/proc/{}/task/{}", header.pid, cell.tid)).unwrap_or(false) => {
             cell.last.max(now)
@@ -32,12 +39,12 @@ pub fn read(file: &ProcessFile, names: &Names, events: &Registry) -> (u64, Proce
         _ => cell.last,
     };
     let end = file.threads.iter().map(end_of).fold(header.ended, u64::max);
-    let mut threads: Vec<&ThreadCells> = file.threads.iter().collect();
     threads.sort_by_key(|thread| thread.cell.started);
     let read = |cells: &ThreadCells| {
         let ids = names.identify(&file.modules, cells.functions.iter().map(|function| function.cell.link.number()));
         thread::read(cells, ids, names, events, tick_ns, end_of(cells))
     };
+    let (threads, extras) = threads.into_iter().map(read).filter(|(thread, _)| !thread.functions.is_empty()).unzip();
     let process = Process {
         pid: header.pid,
         rank: header.rank_plus_one.checked_sub(1),
@@ -45,11 +52,11 @@ pub fn read(file: &ProcessFile, names: &Names, events: &Registry) -> (u64, Proce
         program: text(&header.program),
         ending,
         wall_ns: (end.saturating_sub(header.started) as f64 * tick_ns) as u64,
-        memory: Default::default(),
-        threads: threads.into_iter().map(read).filter(|thread| !thread.functions.is_empty()).collect(),
+        memory: parallel::memory(&header.usage),
+        threads,
         gaps: gaps(file),
     };
-    (header.started_ns, process)
+    (Extras::new(file, extras), process)
 }
 
 fn is_running(header: &Header, host: &str) -> bool {

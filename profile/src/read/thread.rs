@@ -8,6 +8,7 @@ use super::apportion::{Apportioned, apportion};
 use super::cells::ThreadCells;
 use super::events::{self, Registry};
 use super::names::Names;
+use super::parallel::ThreadExtras;
 use crate::{Amounts, CallPath, Cost, FunctionCost, FunctionId, Placement, Thread};
 
 /// What an untimed call costs, in ticks of a clock that runs at about the processor's rate; `bench/run score`
@@ -24,7 +25,7 @@ pub fn read(
     registry: &Registry,
     tick_ns: f64,
     end: u64,
-) -> Thread {
+) -> (Thread, ThreadExtras) {
     let open_ticks = end.saturating_sub(cells.cell.last) as f64;
     let times = apportion(cells, open_ticks);
     let doubled = merge_imports_with_definitions(cells, &mut ids, names);
@@ -33,14 +34,7 @@ pub fn read(
     let mut functions = reader.functions(open_ticks);
     reader.place_untimed_calls(&mut paths, &path_of_node);
 
-    for index in (0..paths.len()).rev() {
-        let CallPath { parent, cost, .. } = paths[index];
-        paths[index].cost.inclusive_ns = cost.inclusive_ns.saturating_add(cost.self_ns);
-        if let Some(parent) = parent {
-            paths[parent].cost.inclusive_ns =
-                paths[parent].cost.inclusive_ns.saturating_add(paths[index].cost.inclusive_ns);
-        }
-    }
+    add_up_inclusive_times(&mut paths);
     let mut in_tree: FxHashMap<FunctionId, Cost> = FxHashMap::default();
     paths
         .iter()
@@ -68,7 +62,19 @@ pub fn read(
     let ids = reader.ids.iter().zip(&reader.doubled).map(|(&id, &doubled)| (!doubled).then_some(id)).collect();
     let sources = events::Sources { cells, path_of_node: &path_of_node, ids, open_ns: open_ticks * tick_ns };
     events::add(&mut thread, &sources, registry);
-    thread
+    (thread, ThreadExtras::new(cells, &path_of_node, end))
+}
+
+/// Fills in the inclusive times, which must be zero, from the self times.
+pub fn add_up_inclusive_times(paths: &mut [CallPath]) {
+    for index in (0..paths.len()).rev() {
+        let CallPath { parent, cost, .. } = paths[index];
+        paths[index].cost.inclusive_ns = cost.inclusive_ns.saturating_add(cost.self_ns);
+        if let Some(parent) = parent {
+            paths[parent].cost.inclusive_ns =
+                paths[parent].cost.inclusive_ns.saturating_add(paths[index].cost.inclusive_ns);
+        }
+    }
 }
 
 /// A call into a library that was rewritten on its own is seen twice: at the call site and in the library.

@@ -116,7 +116,7 @@ fn ten_thousand_ranks_share_one_sentence_for_each_caveat() {
         process.gaps.push("The disk was full.".into());
     }
     profile.processes[0].ending = Ending::Running;
-    let caveats = summary::caveats(&Totals::of(&profile));
+    let caveats = crate::caveats(&Totals::of(&profile));
     let expected = [
         "Still running: rank 0. These are the numbers so far.",
         "Unfinished (killed, or running elsewhere): ranks 1-9999. Times end at each thread's last probe.",

@@ -3,13 +3,14 @@
 use alloc::format;
 use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicUsize, Ordering};
 
-use super::arch;
 use super::launch::{self, Launch, filter, folder};
 use super::modules::Tables;
+use super::parallel::phases;
 use super::process::Process;
 use super::sys::{self, Errno, File};
 use super::thread::{ATTACHED, COUNTDOWNS};
-use crate::layout::module::Descriptor;
+use super::{arch, gates};
+use crate::layout::module::{Descriptor, Traits};
 use crate::layout::process::gap;
 use crate::layout::run::{MODULES_FOLDER, catalog_file};
 
@@ -84,10 +85,7 @@ fn register() -> Option<&'static Process> {
             process.warn(&format!("INSTR_FILTER is ignored: {cause}"));
             alloc::vec::Vec::new()
         });
-        if let (Err(error), Ok(folder)) = (write_catalog(&process.launch, tables), process.launch.folder) {
-            process.warn(&launch::cannot_record(folder, error));
-        }
-        process.modules.load(tables, excluded.leak(), &mut process.lock().store)
+        add_module(process, tables, &excluded)
     });
     let Some(first) = first else {
         process.header().gaps |= gap::TOO_MANY_FUNCTIONS;
@@ -99,7 +97,19 @@ fn register() -> Option<&'static Process> {
     unsafe { sys::wipe_on_fork(attachment_page(), arch::PAGE_BYTES) };
     FIRST_FUNCTION.store(first, Ordering::Relaxed);
     PROCESS.store(core::ptr::from_ref(process).cast_mut(), Ordering::Release);
+    gates::install(process);
     Some(process)
+}
+
+/// Puts a module's names in the profile, and returns the number of its first function.
+pub fn add_module(process: &Process, tables: Tables, excluded: &[bool]) -> Option<u32> {
+    if let (Err(error), Ok(folder)) = (write_catalog(&process.launch, tables), process.launch.folder) {
+        process.warn(&launch::cannot_record(folder, error));
+    }
+    let first = process.modules.load(tables, &mut process.lock().store)?;
+    process.modules.mark(tables, Traits::FILTERED, excluded.iter().copied());
+    phases::mark(process, tables);
+    Some(first)
 }
 
 /// The first process of the run to load the module writes its names.

@@ -6,7 +6,7 @@ use super::arch::{self, CALL_PUSH};
 use super::modules::Loaded;
 use super::thread::Thread;
 use super::unwind::Position;
-use super::{attach, sys};
+use super::{attach, gates, sys};
 use crate::layout::module::Traits;
 
 /// See `Hooks` in the tool's half of this crate.
@@ -49,8 +49,9 @@ pub fn handle(event: &Event) {
     attach::publish();
     process.header().tick_scale = process.calibration.refine(arrived);
 
-    let elapsed = thread.stop_clock(arrived);
     let modules = process.modules.read((attach::tables(), attach::first_function()));
+    let Some(()) = thread.arrive(&modules, arrived) else { return arch::set_thread_word(0) };
+    let elapsed = thread.stop_clock(arrived);
     // SAFETY: The entry hook returns to `here`.
     let entering = (event.hook == Hook::Enter).then(|| unsafe { arch::entered_function(event.here.pc) });
     let entering = entering.map(|function| attach::first_function() + function);
@@ -63,6 +64,9 @@ pub fn handle(event: &Event) {
         _ => {}
     }
     drop(modules);
+    if event.hook == Hook::Unload {
+        gates::close_own(process);
+    }
     if event.hook == Hook::Unload && process.modules.unload(attach::tables()) {
         process.mark_end();
     }

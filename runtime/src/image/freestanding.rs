@@ -138,10 +138,19 @@ unsafe extern "C" fn bcmp(left: *const u8, right: *const u8, length: usize) -> i
     unsafe { memcmp(left, right, length) }
 }
 
-// The precompiled `alloc` names these two, but nothing unwinds through the image.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn strlen(text: *const u8) -> usize {
+    // SAFETY: The caller vouches that the text is terminated, as in C.
+    (0..).take_while(|&index| unsafe { text.add(index).read_volatile() } != 0).count()
+}
+
+// The precompiled `alloc` names these two. Only the program's own exceptions unwind the image, through a gate.
 
 #[unsafe(no_mangle)]
-extern "C" fn rust_eh_personality() {}
+extern "C" fn rust_eh_personality() -> i32 {
+    const CONTINUE_UNWINDING: i32 = 8;
+    CONTINUE_UNWINDING
+}
 
 #[unsafe(no_mangle)]
 extern "C" fn _Unwind_Resume() {}

@@ -1,9 +1,11 @@
 //! The rewritten modules of the process: their function numbers, and their tables while they are loaded.
 
+use core::cell::Cell;
 use core::sync::atomic::{AtomicU32, AtomicUsize, Ordering};
 
 use super::store::Store;
 use super::sys;
+use crate::MARK;
 use crate::layout::module::{Descriptor, MAX_FUNCTIONS, Region, Row, Table, Traits};
 use crate::layout::process::{self as cells, CELL_BYTES, Kind, Link};
 
@@ -60,8 +62,8 @@ struct Module {
     id: u64,
     first_function: u32,
     functions: u32,
-    /// What `INSTR_FILTER` says of each function; empty without one.
-    excluded: &'static [bool],
+    /// The traits that the runtime has added to each function; empty if it has added none.
+    marks: Cell<&'static [Cell<Traits>]>,
 }
 
 impl Module {
@@ -98,19 +100,32 @@ impl Modules {
     }
 
     /// Numbers the functions of a new module, and returns the first number.
-    pub fn load(&self, tables: Tables, excluded: &'static [bool], store: &mut Store) -> Option<u32> {
+    pub fn load(&self, tables: Tables, store: &mut Store) -> Option<u32> {
         let first_function = self.functions();
         let (count, functions) = (self.all().len(), tables.traits().len() as u32);
         if count == MAX_MODULES || first_function + functions > MAX_FUNCTIONS {
             return None;
         }
         let id = tables.descriptor().id;
-        let module = Module { descriptor: AtomicUsize::new(tables.0), id, first_function, functions, excluded };
+        let module =
+            Module { descriptor: AtomicUsize::new(tables.0), id, first_function, functions, marks: Cell::new(&[]) };
         module.announce(store);
         // SAFETY: The slot is inside the list, and nobody reads it until the count includes it.
         unsafe { self.list.add(count).write(module) };
         self.count.store(count + 1, Ordering::Release);
         Some(first_function)
+    }
+
+    /// Adds traits to the chosen functions of a module that is still being loaded.
+    pub fn mark(&self, tables: Tables, traits: Traits, chosen: impl Iterator<Item = bool>) {
+        let is_it = |module: &&Module| module.descriptor.load(Ordering::Relaxed) == tables.0;
+        let Some(module) = self.all().iter().find(is_it) else { return };
+        for (function, _) in (0..module.functions as usize).zip(chosen).filter(|&(_, is_chosen)| is_chosen) {
+            if module.marks.get().is_empty() {
+                module.marks.set(alloc::vec![Cell::default(); module.functions as usize].leak());
+            }
+            module.marks.get()[function].update(|marks| marks | traits);
+        }
     }
 
     /// Gives a module that was unloaded its old numbers back.
@@ -130,7 +145,9 @@ impl Modules {
         const PATIENCE: usize = 100_000;
         let busy = (0..PATIENCE).take_while(|_| self.readers.load(Ordering::SeqCst) != 0);
         busy.for_each(|_| sys::yield_processor());
-        self.all().iter().all(|module| module.descriptor.load(Ordering::Relaxed) == 0)
+        // SAFETY: Modules are unloaded one at a time. Gates, which have no mark, never are.
+        let is_rewritten = |descriptor| descriptor != 0 && unsafe { Tables::at(descriptor) }.descriptor().mark == MARK;
+        !self.all().iter().any(|module| is_rewritten(module.descriptor.load(Ordering::Relaxed)))
     }
 
     /// Describes the modules in a forked child's new file.
@@ -194,7 +211,8 @@ impl Loaded<'_> {
 
 fn traits_of(tables: Tables, module: &Module, function: u32) -> Option<Traits> {
     let traits = *tables.traits().get(function as usize)?;
-    Some(if module.excluded.get(function as usize) == Some(&true) { Traits::FILTERED } else { traits })
+    let marks = module.marks.get().get(function as usize).map(Cell::get).unwrap_or_default();
+    Some(if marks.has(Traits::FILTERED) { Traits::FILTERED } else { traits | marks })
 }
 
 impl Drop for Loaded<'_> {

@@ -8,8 +8,10 @@ use core::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use super::arch::{self, PAGE_BYTES};
 use super::clock::{self, Calibration};
 use super::counters::Pool;
+use super::gates::Gates;
 use super::launch::{self, Launch};
 use super::modules::Modules;
+use super::parallel;
 use super::procfs::{Maps, Status};
 use super::store::{Cells, Store};
 use super::sys::{self, Clock, File};
@@ -39,6 +41,8 @@ pub struct Process {
     /// The program has started a thread.
     pub threaded: AtomicBool,
     pub cells: Cells,
+    pub gates: Gates,
+    pub parallel: parallel::Shared,
     warned: AtomicBool,
     volatile: &'static Volatile,
     guarded: UnsafeCell<Guarded>,
@@ -92,13 +96,15 @@ impl Process {
                 threads_seen: AtomicU32::new(0),
                 threaded: AtomicBool::new(false),
                 cells: store.cells,
+                gates: Gates::new(),
+                parallel: parallel::Shared::default(),
                 warned: AtomicBool::new(false),
                 volatile: &*((start + PAGE_BYTES) as *const Volatile),
                 guarded: UnsafeCell::new(Guarded { store, threads, counters: Pool::EMPTY }),
             });
             &*Self::place(start)
         };
-        if let Err(message) = process.launch.folder {
+        if let Some(message) = process.launch.folder.err().or(process.launch.settings.complaint) {
             process.warn(message);
         }
         process.begin(&mut process.lock());
@@ -123,6 +129,7 @@ impl Process {
         header.probe_ticks = self.probe_ticks;
         header.host.iter_mut().zip(launch.host).for_each(|(to, from)| *to = *from);
         header.program.iter_mut().zip(launch.program).for_each(|(to, from)| *to = *from);
+        self.parallel.begin(self);
         core::sync::atomic::fence(Ordering::Release);
         header.magic = MAGIC;
         self.volatile.pid.store(header.pid, Ordering::Release);
@@ -162,6 +169,7 @@ impl Process {
         if self.is_current() {
             let pid = sys::pid();
             self.lock().threads.iter().for_each(|thread| thread.note_whether_alive(pid));
+            parallel::note_peak_rss(&mut self.header().usage);
             self.header().ended = arch::ticks();
         }
     }

@@ -37,12 +37,35 @@ impl Maps {
         Self(sys::read_file(format!("/proc/{process}/maps").as_bytes()).unwrap_or_default())
     }
 
+    pub fn lines(&self) -> impl Iterator<Item = &[u8]> {
+        self.0.split(|&byte| byte == b'\n')
+    }
+
     /// The start and name of each mapping.
     pub fn named(&self) -> impl Iterator<Item = (usize, &[u8])> {
-        self.0.split(|&byte| byte == b'\n').filter_map(|line| {
+        self.lines().filter_map(|line| {
             let name = line.splitn(6, |&byte| byte == b' ').nth(5)?.trim_ascii_start();
             Some((number(line.split(|&byte| byte == b'-').next()?, 16)? as usize, name))
         })
+    }
+}
+
+/// What the kernel told the process as it started.
+pub struct Auxiliary(Vec<u8>);
+
+impl Auxiliary {
+    pub const PROGRAM_HEADERS: u64 = 3;
+    pub const PROGRAM_HEADER_COUNT: u64 = 5;
+    pub const PAGE_BYTES: u64 = 6;
+    const SECURE: u64 = 23;
+
+    pub fn read() -> Self {
+        Self(sys::read_file(b"/proc/self/auxv").unwrap_or_default())
+    }
+
+    pub fn get(&self, key: u64) -> Option<usize> {
+        let entry = self.0.as_chunks().0.chunks_exact(2).find(|entry| entry[0] == key.to_ne_bytes())?;
+        Some(usize::from_ne_bytes(entry[1]))
     }
 }
 
@@ -51,11 +74,8 @@ pub struct Environment(Vec<u8>);
 
 impl Environment {
     /// A process that runs with more privileges than its user gets an empty one.
-    pub fn read() -> Self {
-        const AT_SECURE: u64 = 23;
-        let unprivileged = [AT_SECURE.to_ne_bytes(), [0; 8]].concat();
-        let vector = sys::read_file(b"/proc/self/auxv").unwrap_or_default();
-        let trusted = vector.chunks(unprivileged.len()).any(|entry| entry == unprivileged);
+    pub fn read(auxiliary: &Auxiliary) -> Self {
+        let trusted = auxiliary.get(Auxiliary::SECURE) == Some(0);
         Self(if trusted { sys::read_file(b"/proc/self/environ").unwrap_or_default() } else { Vec::new() })
     }
 

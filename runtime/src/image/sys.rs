@@ -171,6 +171,7 @@ pub fn warn(message: &str) {
 }
 
 pub const READ_WRITE: usize = 3;
+pub const READ_EXECUTE: usize = 5;
 pub const SHARED: usize = 1;
 pub const PRIVATE: usize = 2;
 pub const FIXED: usize = 0x10;
@@ -191,6 +192,13 @@ pub fn allocate(bytes: usize) -> Result<usize> {
 pub fn reserve(bytes: usize) -> Result<usize> {
     // SAFETY: The kernel picks an unused place.
     unsafe { syscall(call::MMAP, [0, bytes, 0, UNRESERVED_ANONYMOUS, usize::MAX]) }
+}
+
+/// # Safety
+/// Nothing may need a right that the pages lose.
+pub unsafe fn protect(start: usize, bytes: usize, protection: usize) -> Result<()> {
+    // SAFETY: Passed on to the caller.
+    unsafe { syscall(call::MPROTECT, [start, bytes, protection]) }.map(drop)
 }
 
 /// Puts zeroed private memory in place of whatever is mapped there.
@@ -292,6 +300,15 @@ impl File {
     pub fn lock(&self) {
         const EXCLUSIVE: usize = 2;
         let _ = plain(call::FLOCK, [self.0, EXCLUSIVE]);
+    }
+
+    /// As much as one `read` gives, without allocating.
+    pub fn read_once<'a>(&self, room: &'a mut [core::mem::MaybeUninit<u8>]) -> Result<&'a [u8]> {
+        // SAFETY: The kernel fills at most the room, and says how much.
+        unsafe {
+            let count = syscall(call::READ, [self.0, room.as_mut_ptr() as usize, room.len()])?;
+            Ok(core::slice::from_raw_parts(room.as_ptr().cast(), count))
+        }
     }
 
     /// Repeats a call like `read` to the end.

@@ -7,6 +7,7 @@ use core::sync::atomic::{AtomicU64, Ordering};
 use super::arch;
 use super::counters::Counting;
 use super::frames::{Frame, Frames};
+use super::parallel;
 use super::process::Process;
 use super::sampler::Sampler;
 use super::sys::{self, Limit};
@@ -43,6 +44,7 @@ pub struct Thread {
     pub counting: Counting,
     pub throttle: Throttle,
     pub process: &'static Process,
+    pub parallel: parallel::Private,
     /// Where the main thread's stack and this thread's own can be.
     stacks: [core::ops::Range<usize>; 2],
     control_block: usize,
@@ -98,6 +100,7 @@ impl Threads {
                 counting: Counting::default(),
                 throttle: Throttle::default(),
                 process,
+                parallel: parallel::Private::default(),
                 stacks: [0..0, 0..0],
                 control_block,
                 next: core::mem::replace(bucket, page.cast()),
@@ -108,10 +111,19 @@ impl Threads {
 }
 
 impl Thread {
+    fn of_control_block() -> Option<&'static mut Self> {
+        // SAFETY: Only `publish` writes the word, with the address of a `Thread` that is this control block's.
+        unsafe { ((arch::thread_word() & !ATTACHED) as *mut Self).as_mut() }
+    }
+
+    /// The running thread's state, if it has run a probe in this process.
+    pub fn known() -> Option<&'static mut Self> {
+        Self::of_control_block().filter(|thread| thread.library_id == arch::library_thread_id())
+    }
+
     /// The running thread's state, set up if the thread or the process is new.
     pub fn current(process: &'static Process) -> Option<&'static mut Self> {
-        // SAFETY: Only `publish` writes the word, with the address of a `Thread` that is this control block's.
-        let known = unsafe { ((arch::thread_word() & !ATTACHED) as *mut Self).as_mut() };
+        let known = Self::of_control_block();
         let library_id = arch::library_thread_id();
         process.notice_fork(known.as_ref().is_none_or(|thread| thread.library_id != library_id));
         match known {
@@ -154,7 +166,7 @@ impl Thread {
         (self.sampler, self.throttle) = (Sampler::OFF, Throttle::default());
     }
 
-    fn begin(&mut self, tid: u32) -> Option<()> {
+    pub fn begin(&mut self, tid: u32) -> Option<()> {
         self.tree.clear();
         self.tree.thread = self.tree.allocate::<cells::Thread>()?;
         let cell: &mut cells::Thread = self.tree.cells.at(self.tree.thread);
@@ -164,6 +176,7 @@ impl Thread {
         self.frames.reset(self.tree.add_root(Kind::Root)?);
         self.cell = cell;
         self.throttle = Throttle::new(self.process);
+        self.begin_phase(now);
 
         const USUAL_THREAD_STACK: u64 = 8 << 20;
         let below = |top: usize, size: u64| top.saturating_sub(size as usize)..top;
@@ -239,17 +252,22 @@ impl Thread {
         let (parent, cell) = (*self.frames.top(), self.tree.function(function));
         let node = self.tree.child(parent.node, Kind::Call, function)?;
         let target = self.tree.node(node).target;
-        self.tree.node(node).accept_distance(parent.stack_pointer.wrapping_sub(stack_pointer));
+        let is_followed = self.follows(cell.review.traits);
+        if !is_followed {
+            self.tree.node(node).accept_distance(parent.stack_pointer.wrapping_sub(stack_pointer));
+        }
         let place = Frames::above(self.frames.top, 1);
         if parent.stack_pointer == stack_pointer && cell.opener != 0 {
             // A cycle of tail calls takes no more frames than it has functions.
             self.frames.top().node = target;
         } else if !cell.review.traits.has(Traits::FRAMELESS) && self.frames.make_room_at(place).is_some() {
             let on_separator = self.frames.signal_stack.as_ref().is_some_and(|&(_, at)| at == self.frames.top);
-            let special = on_separator || cell.review.traits.has(Traits::SWITCHES_STACK | Traits::ENDS_PROCESS);
+            let special =
+                on_separator || is_followed || cell.review.traits.has(Traits::SWITCHES_STACK | Traits::ENDS_PROCESS);
             let function = function | if special { Frame::SPECIAL } else { 0 };
             *self.frames.at(place) = Frame { stack_pointer, node: target, function };
             self.frames.top = place;
+            self.follow_entry(cell);
             if cell.opener == 0 {
                 (cell.opened_at, cell.opener) = (self.cell().clock, place);
                 self.shift_inclusive_counts(-1);
@@ -262,6 +280,7 @@ impl Thread {
     pub fn close(&mut self) {
         let place = self.frames.top;
         if let Some(function) = self.frames.top().function_cell().map(|cell| self.tree.function(cell)) {
+            self.follow_exit(function);
             if function.opener == place {
                 function.opener = 0;
                 function.inclusive += self.cell().clock - function.opened_at;

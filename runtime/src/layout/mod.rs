@@ -13,6 +13,7 @@ macro_rules! shared {
 pub mod catalog;
 pub mod counters;
 pub mod module;
+pub mod parallel;
 pub mod process;
 pub mod run;
 

@@ -92,6 +92,10 @@ impl Traits {
     pub const STARTS_THREAD: Self = Self(1 << 7);
     /// `INSTR_FILTER` excludes it. Only the runtime sets this.
     pub const FILTERED: Self = Self(1 << 8);
+    /// `INSTR_STEP` names it. Only the runtime sets this.
+    pub const STEP: Self = Self(1 << 16);
+    /// `INSTR_UNDER` names it. Only the runtime sets this.
+    pub const PHASE: Self = Self(1 << 17);
 
     /// Whether any of the traits in `other` is present.
     pub const fn has(self, other: Self) -> bool {

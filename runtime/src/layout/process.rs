@@ -4,6 +4,7 @@
 //! in use once its [`Link::owner`] is not zero. Times are in ticks of the process's clock.
 
 use super::module::Traits;
+use super::parallel::Usage;
 
 /// The first bytes of the file.
 pub const MAGIC: [u8; 8] = *b"instrprf";
@@ -49,6 +50,8 @@ shared! {
         pub host: [u8; 72],
         /// The program's file name, padded with zeros.
         pub program: [u8; 256],
+        /// What it recorded besides calls and times.
+        pub usage: Usage,
     }
 
     /// The start of every cell.
@@ -198,6 +201,12 @@ pub enum Kind {
     Count,
     /// A bare [`Link`]. As many bytes of [`EventLine`](super::counters::EventLine)s as its number follow the cell.
     Events,
+    /// A [`Tally`](super::parallel::Tally).
+    Tally,
+    /// A [`Traffic`](super::parallel::Traffic).
+    Traffic,
+    /// A [`TraceBlock`](super::parallel::TraceBlock).
+    Trace,
 }
 
 impl Kind {
@@ -214,7 +223,7 @@ impl Link {
     /// The kind in the key.
     pub fn kind(&self) -> Option<Kind> {
         use Kind::*;
-        [Call, Sample, Root, Overflow, Function, Thread, Module, Page, Count, Events]
+        [Call, Sample, Root, Overflow, Function, Thread, Module, Page, Count, Events, Tally, Traffic, Trace]
             .get(self.key as usize >> 24)
             .copied()
     }

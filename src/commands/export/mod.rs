@@ -58,7 +58,7 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
         clap::Error::raw(ErrorKind::ArgumentConflict, complaint).print()?;
         return Ok(ExitCode::from(2));
     }
-    let profile = args.profile.read()?;
+    let profile = args.profile.read_with_timelines()?;
     let totals = &Totals::within(&profile, args.scope.scope())?;
     instr_report::caveats(totals).iter().for_each(output::warn);
     let path = &args.output;

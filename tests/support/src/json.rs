@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
+use crate::mpi::Messages;
+
 /// One file written by `instr rewrite`.
 #[derive(Debug, Deserialize)]
 pub struct Module {
@@ -65,6 +67,10 @@ pub struct Report {
     pub paths: Vec<CallPath>,
     /// The processes of the run.
     pub processes: Vec<Process>,
+    /// The communication matrix.
+    pub messages: Vec<Messages>,
+    /// What is missing.
+    pub gaps: Vec<String>,
 }
 
 /// A function's totals.
@@ -132,6 +138,12 @@ pub struct Process {
     pub threads: u32,
     /// Whether its end was recorded.
     pub finished: bool,
+    /// The most memory that was resident.
+    pub peak_rss_bytes: Option<u64>,
+    /// The most that it had from `malloc`.
+    pub heap_high_water_bytes: Option<u64>,
+    /// The most that it had of the symmetric heap.
+    pub symmetric_high_water_bytes: Option<u64>,
 }
 
 impl Report {

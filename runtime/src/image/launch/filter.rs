@@ -12,8 +12,16 @@ use crate::layout::catalog::{self, Entry};
 /// For each function in the catalog, whether the filter excludes it. Empty if there is no filter.
 pub fn excluded(launch: &Launch, catalog: &[u8]) -> Result<Vec<bool>, String> {
     let Some((path, contents)) = launch.filter else { return Ok(Vec::new()) };
+    apply(path, contents.map_err(|error| format!("{path}: {error}"))?, catalog)
+}
+
+/// For each function in the catalog, whether the pattern in an environment variable fails to match it.
+pub fn all_but(variable: &str, pattern: &[u8], catalog: &[u8]) -> Result<Vec<bool>, String> {
+    apply(variable, &[b"include ", pattern].concat(), catalog)
+}
+
+fn apply(path: &str, contents: &[u8], catalog: &[u8]) -> Result<Vec<bool>, String> {
     let mut filter = Filter::default();
-    let contents = contents.map_err(|error| format!("{path}: {error}"))?;
     filter.add_file(path, contents).map_err(|error| error.to_string())?;
     let matcher = filter.matcher();
     let (_, lines) = catalog::split(core::str::from_utf8(catalog).unwrap_or_default());

@@ -3,13 +3,17 @@
 pub mod filter;
 pub mod folder;
 mod run;
+mod settings;
 
 use alloc::format;
 use alloc::string::String;
 use alloc::vec::Vec;
 
+pub use self::run::hash;
+pub use self::settings::Settings;
 use super::counters;
-use super::procfs::{self, Environment, Status};
+use super::gates::loader;
+use super::procfs::{self, Auxiliary, Environment, Status};
 use super::sys::{self, Errno};
 use crate::layout::run::file_name;
 
@@ -21,8 +25,12 @@ pub struct Launch {
     pub host: &'static [u8],
     pub rank: Option<u32>,
     pub stack_start: usize,
+    pub page_bytes: usize,
+    /// The address of the program's dynamic section, or 0.
+    pub program_dynamic: usize,
     pub throttle: bool,
     pub events: counters::Settings,
+    pub settings: Settings,
     /// The name and contents of `INSTR_FILTER`.
     pub filter: Option<(&'static str, sys::Result<&'static [u8]>)>,
 }
@@ -32,7 +40,8 @@ const RANK_VARIABLES: [&str; 6] =
 
 impl Launch {
     pub fn read() -> Self {
-        let environment = Environment::read();
+        let auxiliary = Auxiliary::read();
+        let environment = Environment::read(&auxiliary);
         let status = Status::of("self");
         let executable = sys::read_link(b"/proc/self/exe").unwrap_or_default();
         let program = executable.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
@@ -42,14 +51,19 @@ impl Launch {
             Ok(status) => run::folder(&environment, status, program, &host, rank),
             Err(error) => Err(format!("cannot record: /proc/self/stat: {error}; mount /proc")),
         };
-        let off = |value: &[u8]| ["off", "0", "no", "false"].iter().any(|no| value.eq_ignore_ascii_case(no.as_bytes()));
+        let [headers, count] =
+            [Auxiliary::PROGRAM_HEADERS, Auxiliary::PROGRAM_HEADER_COUNT].map(|key| auxiliary.get(key).unwrap_or(0));
         Self {
             folder: folder.map(|path| &*path.leak()).map_err(|message| &*message.leak()),
             program: program.to_vec().leak(),
             host: host.leak(),
             rank,
             stack_start: status.unwrap_or_default().stack_start,
-            throttle: !environment.get("INSTR_THROTTLE").is_some_and(|value| off(value.trim_ascii())),
+            page_bytes: auxiliary.get(Auxiliary::PAGE_BYTES).unwrap_or(super::arch::PAGE_BYTES),
+            // SAFETY: The kernel says that they are there.
+            program_dynamic: unsafe { loader::dynamic_section(headers, count) },
+            throttle: !environment.get("INSTR_THROTTLE").is_some_and(settings::is_off),
+            settings: Settings::read(&environment),
             events: environment.get("INSTR_EVENTS").map(counters::Settings::resolve).unwrap_or_default(),
             filter: (environment.get("INSTR_FILTER"))
                 .map(|path| (&*printable(path).leak(), sys::read_file(path).map(|contents| &*contents.leak()))),

@@ -82,7 +82,7 @@ fn ancestors(status: Status) -> impl Iterator<Item = u32> {
 }
 
 /// FNV-1a.
-fn hash(parts: &[&[u8]]) -> u64 {
+pub fn hash(parts: &[&[u8]]) -> u64 {
     let bytes = parts.iter().copied().flatten().chain(&[0; 4]);
     bytes.fold(0xcbf2_9ce4_8422_2325, |hash, &byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3))
 }

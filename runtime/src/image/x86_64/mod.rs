@@ -1,5 +1,6 @@
 //! Registers, encodings and system call numbers of x86-64.
 
+pub mod gates;
 mod hooks;
 
 use core::arch::asm;
@@ -16,12 +17,14 @@ pub const CALL_PUSH: usize = 8;
 pub const SAMPLED_REGISTERS: u64 = 0b111 << 6;
 /// The offset from `fs` of the thread id in glibc's `struct pthread`.
 const THREAD_ID: u32 = 0x2d0;
+const ENDBR64: [u8; 4] = [0xf3, 0x0f, 0x1e, 0xfa];
 
 pub mod call {
     pub const READ: usize = 0;
     pub const CLOSE: usize = 3;
     pub const FSTAT: usize = 5;
     pub const MMAP: usize = 9;
+    pub const MPROTECT: usize = 10;
     pub const MUNMAP: usize = 11;
     pub const SIGPROCMASK: usize = 14;
     pub const PWRITE: usize = 18;
@@ -175,7 +178,6 @@ pub unsafe fn direct_callee(return_address: usize) -> Option<usize> {
 /// # Safety
 /// The program must be about to run the code at `entry`.
 pub unsafe fn jump_at(mut entry: usize) -> Option<usize> {
-    const ENDBR64: [u8; 4] = [0xf3, 0x0f, 0x1e, 0xfa];
     // SAFETY: Only bytes of the instructions that will run are read, and the slot that they will read.
     unsafe {
         if (0..4).all(|at| code::<1>(entry + at) == [ENDBR64[at]]) {

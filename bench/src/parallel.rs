@@ -1,0 +1,112 @@
+//! What measuring costs an MPI job, and how the report copes with many ranks.
+
+use std::fs;
+
+use instr_runtime::layout::parallel::Traffic;
+use instr_runtime::layout::process::{CELL_BYTES, FIRST_CELL, Header, Kind};
+use instr_runtime::layout::run::HOSTS_FOLDER;
+use instr_testkit::{Installed, Mpi, Sandbox, Size, Variant, Workload};
+use zerocopy::{FromBytes, IntoBytes};
+
+use crate::statistics::median;
+use crate::table::{Row, percent};
+
+const PAIRS: usize = 11;
+const MANY_RANKS: u32 = 10_000;
+const RANKS_ON_A_HOST: u32 = 100;
+
+pub fn messages(sandbox: &Sandbox) -> Vec<Row> {
+    let mut rows = Vec::new();
+    for (name, mpi) in [("Open MPI", Mpi::OPEN_MPI), ("MPICH", Mpi::MPICH)] {
+        sandbox.compile_with(mpi.c, "bench/messages.c", "app", &["-O2"]);
+        sandbox.rewrite("app", "app.inst", &[]);
+        for (argument, communicator) in [("world", "`MPI_COMM_WORLD`"), ("split", "another communicator")] {
+            let time =
+                |program| median((0..3).map(|_| mpi.launch(sandbox, 1, program).arg(argument).succeeds().json()));
+            let (original, measured) = (time("app"), time("app.inst"));
+            let row = Row::new(
+                format!("Added to a send or a receive, {name}, {communicator}"),
+                format!("{:.0} ns", measured - original),
+            );
+            rows.push(
+                row.peer(format!("{original:.0} ns unmeasured")).target("at most 100 ns", measured - original <= 100.0),
+            );
+        }
+    }
+    rows
+}
+
+fn two_ranks() -> Vec<&'static str> {
+    // With a core for each rank of one job only, a rank that waits has to let the other job's run.
+    [Mpi::OPEN_MPI.launcher, &["-n", "2", "--mca", "mpi_yield_when_idle", "1"]].concat()
+}
+
+/// Both jobs run at once, so that they meet the same noise, and their CPU times are compared.
+pub fn slowdown(sandbox: &Sandbox) -> Vec<Row> {
+    let installed = Installed::new(sandbox, Workload::named("lmp-melt"));
+    let row = |(what, trace, limit): (&str, &str, f64)| {
+        let slowdown = median((0..PAIRS).map(|_| {
+            let jobs = Variant::BOTH.map(|variant| installed.job(variant, Size::Full));
+            let running = jobs.each_ref().map(|job| job.command(&two_ranks()).env("INSTR_TRACE", trace).spawn());
+            let [original, measured] = running.map(|run| run.wait().expect_status(0));
+            assert!(jobs[0].results(&original) == jobs[1].results(&measured), "the results changed: {measured}");
+            measured.cpu.as_secs_f64() / original.cpu.as_secs_f64() - 1.0
+        }));
+        Row::new(format!("Slowdown of `lmp-melt` on 2 ranks{what}"), percent(slowdown))
+            .target(format!("at most {}", percent(limit)), slowdown <= limit)
+    };
+    [("", "0", 0.03), (", traced", "1", 0.05)].map(row).into()
+}
+
+/// The ranks are copies of one of a real run of `lmp`, each sending to the next.
+pub fn many_ranks(sandbox: &Sandbox) -> Vec<Row> {
+    sandbox.rewrite("/usr/bin/lmp", "lmp.inst", &[]);
+    let input = instr_testkit::repository().join("bench/workloads/melt.lmp");
+    Mpi::OPEN_MPI.launch(sandbox, 2, "lmp.inst").arg("-in").arg(input).args(["-var", "steps", "20"]).succeeds();
+    let hosts = std::path::Path::new(&sandbox.runs(".")[0]).join(HOSTS_FOLDER);
+    let host = hosts.join(&sandbox.entries(&hosts)[0]);
+    let model = fs::read(sandbox.path(host.join(&sandbox.entries(&host)[0]))).expect("a process's file");
+    fs::remove_dir_all(sandbox.path(host)).expect("the sandbox is writable");
+
+    let mut made = 0;
+    let [(tenth_seconds, _), (seconds, mebibytes)] = [MANY_RANKS / 10, MANY_RANKS].map(|ranks| {
+        for rank in std::mem::replace(&mut made, ranks)..ranks {
+            let folder = sandbox.path(hosts.join(format!("node{}", rank / RANKS_ON_A_HOST)));
+            let written = fs::create_dir_all(&folder)
+                .and_then(|()| fs::write(folder.join(format!("{rank}-0.process")), as_rank(&model, rank)));
+            written.expect("room for the generated run");
+        }
+        let report = sandbox
+            .tool("time")
+            .args(["-f", "%M", "-o", "peak"])
+            .arg(crate::instr())
+            .args(["report", "--format", "json"])
+            .succeeds();
+        assert_eq!(report.json::<instr_testkit::Report>().messages.len(), ranks as usize);
+        let kibibytes: f64 = String::from_utf8_lossy(&sandbox.read("peak")).trim().parse().expect("time's one number");
+        (report.wall.as_secs_f64(), kibibytes / 1024.0)
+    });
+    vec![
+        Row::new(format!("`instr report` on {MANY_RANKS} ranks"), format!("{seconds:.2} s, {mebibytes:.0} MiB"))
+            .target("under 10 s and 1 GiB", seconds < 10.0 && mebibytes < 1024.0),
+        Row::new("The same, against a tenth of the ranks", format!("{:.1} ×", seconds / tenth_seconds))
+            .peer(format!("{tenth_seconds:.2} s"))
+            .target("at most 12 ×", seconds <= 12.0 * tenth_seconds),
+    ]
+}
+
+fn as_rank(model: &[u8], rank: u32) -> Vec<u8> {
+    let mut file = model.to_vec();
+    let (mut header, _) = Header::read_from_prefix(&file).expect("a header");
+    header.rank_plus_one = rank + 1;
+    header.write_to_prefix(&mut file).expect("the same room");
+    for cell in file[FIRST_CELL as usize..].chunks_exact_mut(CELL_BYTES as usize) {
+        let (traffic, _) = Traffic::read_from_prefix(cell).expect("a cell holds one");
+        if traffic.link.kind() == Some(Kind::Traffic) {
+            Traffic { from: rank, to: (rank + 1) % MANY_RANKS, ..traffic }
+                .write_to_prefix(cell)
+                .expect("the same room");
+        }
+    }
+    file
+}

@@ -1,0 +1,189 @@
+//! The objects that the dynamic loader has loaded, read from its list for debuggers.
+
+use core::ffi::{CStr, c_char};
+
+const DT_PLTRELSZ: usize = 2;
+const DT_HASH: usize = 4;
+const DT_STRTAB: usize = 5;
+const DT_SYMTAB: usize = 6;
+const DT_RELA: usize = 7;
+const DT_RELASZ: usize = 8;
+const DT_DEBUG: usize = 21;
+const DT_JMPREL: usize = 23;
+const DT_GNU_HASH: usize = 0x6fff_fef5;
+const DT_RELACOUNT: usize = 0x6fff_fff9;
+
+/// The public start of the loader's `link_map`.
+#[repr(C)]
+pub struct Object {
+    pub bias: usize,
+    path: *const c_char,
+    pub dynamic: *const [usize; 2],
+    next: Option<&'static Object>,
+}
+
+#[repr(C)]
+pub struct Symbol {
+    name: u32,
+    info: u8,
+    visibility: u8,
+    section: u16,
+    pub value: usize,
+    size: usize,
+}
+
+#[repr(C)]
+pub struct Relocation {
+    pub offset: usize,
+    kind: u32,
+    pub symbol: u32,
+    addend: usize,
+}
+
+#[repr(C)]
+struct ProgramHeader {
+    kind: u32,
+    flags: u32,
+    offset: usize,
+    address: usize,
+    rest: [usize; 4],
+}
+
+/// The program's dynamic section, given where the kernel says that its program headers are; 0 if it has none.
+///
+/// # Safety
+/// There must be that many headers at that address.
+pub unsafe fn dynamic_section(headers: usize, count: usize) -> usize {
+    const PT_DYNAMIC: u32 = 2;
+    const PT_PHDR: u32 = 6;
+    // SAFETY: Passed on to the caller.
+    let all = (0..count).map(|index| unsafe { &*(headers as *const ProgramHeader).add(index) });
+    let address = |kind| all.clone().find(|header| header.kind == kind).map(|header| header.address);
+    address(PT_DYNAMIC)
+        .zip(address(PT_PHDR))
+        .map_or(0, |(dynamic, own)| headers.wrapping_sub(own).wrapping_add(dynamic))
+}
+
+fn entry(dynamic: *const [usize; 2], tag: usize) -> Option<usize> {
+    // SAFETY: A dynamic section ends with the tag 0.
+    let entries = (0..).map_while(|index| unsafe { dynamic.as_ref().map(|_| *dynamic.add(index)) });
+    entries.take_while(|entry| entry[0] != 0).find(|entry| entry[0] == tag).map(|entry| entry[1])
+}
+
+/// In the order of symbol lookup, the program first. Only the thread that is loading a module may ask.
+pub fn objects(program_dynamic: usize) -> impl Iterator<Item = &'static Object> + Clone {
+    let debug = entry(program_dynamic as _, DT_DEBUG).filter(|&debug| debug != 0);
+    // SAFETY: The loader's `r_debug` has the list in its second word.
+    let first = debug.and_then(|debug| unsafe { *(debug as *const Option<&'static Object>).add(1) });
+    core::iter::successors(first, |object| object.next)
+}
+
+impl Symbol {
+    pub fn is_defined_function(&self) -> bool {
+        const FUNCTION: u8 = 2;
+        self.section != 0 && self.info & 0xf == FUNCTION
+    }
+}
+
+/// An object's dynamic symbols.
+#[derive(Clone, Copy)]
+pub struct Symbols {
+    pub object: &'static Object,
+    table: *const Symbol,
+    names: *const c_char,
+}
+
+impl Object {
+    pub fn file_name(&self) -> &'static [u8] {
+        // SAFETY: The loader gives every object a path, if only an empty one.
+        let path = unsafe { CStr::from_ptr(self.path) }.to_bytes();
+        path.rsplit(|&byte| byte == b'/').next().unwrap_or_default()
+    }
+
+    /// The loader adds the bias to these entries, unless the section is read-only.
+    fn table<T>(&self, tag: usize) -> Option<*const T> {
+        entry(self.dynamic, tag).map(|address| if address < self.bias { address + self.bias } else { address } as _)
+    }
+
+    pub fn symbols(&'static self) -> Option<Symbols> {
+        Some(Symbols { object: self, table: self.table(DT_SYMTAB)?, names: self.table(DT_STRTAB)? })
+    }
+
+    /// Those that name a symbol.
+    pub fn relocations(&self) -> impl Iterator<Item = &'static Relocation> {
+        let list = |start, size| -> Option<&'static [Relocation]> {
+            let length = entry(self.dynamic, size)? / size_of::<Relocation>();
+            // SAFETY: The loader has applied the same table.
+            Some(unsafe { core::slice::from_raw_parts(self.table(start)?, length) })
+        };
+        let relative = entry(self.dynamic, DT_RELACOUNT).unwrap_or(0);
+        let data = list(DT_RELA, DT_RELASZ).unwrap_or_default().iter().skip(relative);
+        data.chain(list(DT_JMPREL, DT_PLTRELSZ).unwrap_or_default()).filter(|relocation| relocation.symbol != 0)
+    }
+}
+
+/// A `DT_GNU_HASH` table.
+struct Hashes {
+    buckets: &'static [u32],
+    first_symbol: u32,
+    chains: *const u32,
+}
+
+impl Hashes {
+    fn of(object: &Object) -> Option<Self> {
+        let table = object.table::<u32>(DT_GNU_HASH)?;
+        // SAFETY: This is the table's layout: four words, a Bloom filter of 64-bit words, buckets and chains.
+        unsafe {
+            let [buckets, first_symbol, filter_words] = *table.cast::<[u32; 3]>();
+            let buckets = core::slice::from_raw_parts(table.add(4 + 2 * filter_words as usize), buckets as usize);
+            Some(Self { buckets, first_symbol, chains: buckets.as_ptr_range().end })
+        }
+    }
+
+    /// The symbols in the chain that starts with `first`.
+    fn chain(&self, first: u32) -> core::ops::Range<u32> {
+        // SAFETY: Every chain ends with an odd word.
+        let is_last = |&index: &u32| unsafe { *self.chains.add((index - self.first_symbol) as usize) } & 1 != 0;
+        if first == 0 { 0..0 } else { first..(first..).find(is_last).unwrap_or(first) + 1 }
+    }
+}
+
+impl Symbols {
+    pub fn at(&self, index: u32) -> &'static Symbol {
+        // SAFETY: Indices come from the object's own hash table and relocations.
+        unsafe { &*self.table.add(index as usize) }
+    }
+
+    pub fn name(&self, symbol: &Symbol) -> &'static [u8] {
+        // SAFETY: The symbol is this object's, and its name is terminated.
+        unsafe { CStr::from_ptr(self.names.add(symbol.name as usize)) }.to_bytes()
+    }
+
+    pub fn address(&self, symbol: &Symbol) -> usize {
+        self.object.bias.wrapping_add(symbol.value)
+    }
+
+    /// Every symbol that the object may export.
+    pub fn all(self) -> impl Iterator<Item = &'static Symbol> {
+        let indices = match Hashes::of(self.object) {
+            Some(hashes) => hashes.first_symbol..hashes.chain(hashes.buckets.iter().copied().max().unwrap_or(0)).end,
+            // SAFETY: The second word of the older kind of table is the number of symbols.
+            None => 0..self.object.table::<u32>(DT_HASH).map_or(0, |table| unsafe { *table.add(1) }),
+        };
+        indices.map(move |index| self.at(index))
+    }
+
+    /// The address of what the object exports under `name`.
+    pub fn find(self, name: &str) -> Option<usize> {
+        let defines = |symbol: &&Symbol| symbol.section != 0 && self.name(symbol) == name.as_bytes();
+        let found = match Hashes::of(self.object) {
+            Some(hashes) => {
+                let hash = name.bytes().fold(5381u32, |hash, byte| hash.wrapping_mul(33).wrapping_add(byte.into()));
+                let first = hashes.buckets[(hash as usize).checked_rem(hashes.buckets.len())?];
+                hashes.chain(first).map(|index| self.at(index)).find(defines)
+            }
+            None => self.all().find(defines),
+        };
+        found.map(|symbol| self.address(symbol))
+    }
+}

@@ -1,0 +1,146 @@
+//! Sees every call of a library's function, whoever makes it, by putting a *gate* in the function's place.
+//!
+//! The function's symbol is changed in memory to name the gate, so whatever the loader binds later, lazily or for
+//! `dlopen` and `dlsym`, leads there. What it has bound already is changed too. A set of gates is a module like any
+//! other, whose functions are imports: a gate runs an entry probe, [`run`], and an exit probe.
+
+mod gzip;
+mod install;
+pub mod loader;
+mod patch;
+
+use core::cell::UnsafeCell;
+use core::ops::Range;
+use core::sync::atomic::{AtomicUsize, Ordering};
+
+pub use self::install::{close_own, install};
+use super::arch::gates as code;
+use super::parallel::{self, Action};
+use super::thread::Thread;
+
+/// One redirected function. Its code knows where it is.
+#[repr(C)]
+pub struct Gate {
+    pub target: usize,
+    code: usize,
+    action: Action,
+    /// It has a `PMPI_` name, by which the library calls itself.
+    is_inner_name: bool,
+}
+
+/// Where a set of gates finds the runtime.
+#[repr(C)]
+pub struct Handlers {
+    pub route: AtomicUsize,
+    pub enter: usize,
+    pub run: usize,
+}
+
+/// The arguments and the result of a call that passes a gate.
+#[repr(C)]
+pub struct Call {
+    pub vectors: [u128; 2],
+    pub registers: [usize; code::REGISTER_ARGUMENTS],
+    /// The arguments that are not in registers. They belong to the callee.
+    pub stack: *mut usize,
+    pub result: usize,
+}
+
+impl Call {
+    /// The longest in MPI has 14, with Fortran's error code.
+    pub const MOST_ARGUMENTS: usize = 16;
+
+    /// An integer or pointer argument. Those in vector registers have no index.
+    pub fn argument(&self, index: usize) -> usize {
+        let on_stack = || {
+            // SAFETY: The function has that many arguments.
+            unsafe { *self.stack.add(index - code::REGISTER_ARGUMENTS) }
+        };
+        self.registers.get(index).copied().unwrap_or_else(on_stack)
+    }
+
+    pub fn set_argument(&mut self, index: usize, value: usize) {
+        match self.registers.get_mut(index) {
+            Some(register) => *register = value,
+            // SAFETY: The function has that many arguments.
+            None => unsafe { *self.stack.add(index - code::REGISTER_ARGUMENTS) = value },
+        }
+    }
+
+    /// Makes the call that the program asked for. Probes under it change the thread, as the compiler must be told.
+    pub fn forward(&mut self, gate: &Gate, thread: *mut Thread) {
+        // SAFETY: The arguments are the caller's, or stand for them.
+        unsafe { code::forward(self, gate.target, thread.cast()) }
+    }
+}
+
+/// The communication call that a thread is in.
+#[derive(Clone, Copy, Default)]
+pub struct OpenCall {
+    /// Its stack pointer, or 0. After a `longjmp` out of an error handler it is stale.
+    stack: usize,
+    /// It is a Fortran binding, and the C call that it makes will tell what it does.
+    awaits_c_call: bool,
+}
+
+/// The process's gates. They change only while a module is being loaded or unloaded.
+pub struct Gates {
+    /// Where the communication libraries lie.
+    libraries: UnsafeCell<[Range<usize>; Self::MOST_LIBRARIES]>,
+    library_count: AtomicUsize,
+    newest: UnsafeCell<Option<&'static install::Set>>,
+}
+
+impl Gates {
+    const MOST_LIBRARIES: usize = 32;
+
+    pub fn new() -> Self {
+        let libraries = UnsafeCell::new([const { 0..0 }; Self::MOST_LIBRARIES]);
+        Self { libraries, library_count: AtomicUsize::new(0), newest: UnsafeCell::new(None) }
+    }
+
+    fn add_library(&self, place: Range<usize>) {
+        let count = self.library_count.load(Ordering::Relaxed);
+        if count < Self::MOST_LIBRARIES {
+            // SAFETY: Nobody reads the element until the count includes it.
+            unsafe { (*self.libraries.get())[count] = place };
+            self.library_count.store(count + 1, Ordering::Release);
+        }
+    }
+
+    fn is_in_library(&self, address: usize) -> bool {
+        // SAFETY: The elements that the count includes never change.
+        let library = |index: usize| unsafe { &(*self.libraries.get())[index] };
+        (0..self.library_count.load(Ordering::Acquire)).any(|index| library(index).contains(&address))
+    }
+}
+
+/// Where a call goes from the start of its gate. What a library calls to carry out a call is part of that call, but
+/// what the program's callbacks call is not.
+pub extern "C" fn route(gate: &Gate, return_address: usize, stack: usize) -> usize {
+    let outer = Thread::known().filter(|thread| stack < thread.parallel.open_call.stack && gate.action.communicates());
+    let is_inner = |thread: &&mut Thread| {
+        gate.is_inner_name
+            || return_address == code::forwarded_return()
+            || thread.process.gates.is_in_library(return_address)
+    };
+    match outer.filter(is_inner) {
+        None => gate.code + code::TIMED,
+        Some(thread) if thread.parallel.open_call.awaits_c_call && matches!(gate.action, Action::Mpi(_)) => {
+            code::handlers().run
+        }
+        Some(_) => gate.target,
+    }
+}
+
+/// Makes the call, and records what it did.
+pub extern "C" fn run(gate: &Gate, call: &mut Call) {
+    let Some(thread) = Thread::known() else { return call.forward(gate, core::ptr::null_mut()) };
+    let outer = thread.parallel.open_call;
+    if gate.action.communicates() {
+        let awaits_c_call = matches!(gate.action, Action::Binding);
+        thread.parallel.open_call = OpenCall { stack: call.stack as usize, awaits_c_call };
+    }
+    parallel::observe(&gate.action, gate, call, thread);
+    thread.parallel.open_call = outer;
+}

@@ -1,0 +1,200 @@
+//! The MPI library that the program has loaded: its constants, and the local questions that recording asks it.
+
+use super::super::ask;
+use crate::image::gates::loader::Symbols;
+
+/// The value of any of MPI's opaque objects.
+pub type Handle = usize;
+
+/// Room for any library's `MPI_Status`.
+pub type Status = [u64; 4];
+
+/// What `mpi.h` would have said.
+#[derive(Clone, Copy)]
+pub struct Abi {
+    pub handle_bytes: usize,
+    pub world: Handle,
+    byte: Handle,
+    pub proc_null: i32,
+    pub any_source: i32,
+    pub root: i32,
+    pub status_ignore: usize,
+    pub in_place: usize,
+    pub status_bytes: usize,
+    /// The offset of the source in a status. The tag follows it.
+    source_offset: usize,
+    /// What `MPI_Topo_test` says of a Cartesian topology and of a graph.
+    topologies: [i32; 2],
+}
+
+/// The ABI of MPI 5.0.
+const STANDARD: Abi = Abi {
+    handle_bytes: 8,
+    world: 0x101,
+    byte: 0x247,
+    proc_null: -3,
+    any_source: -1,
+    root: -4,
+    status_ignore: 0,
+    in_place: 1,
+    status_bytes: 32,
+    source_offset: 0,
+    topologies: [211, 212],
+};
+
+/// Its predefined handles are the addresses of variables.
+const OPEN_MPI: Abi = Abi { proc_null: -2, status_bytes: 24, topologies: [1, 2], ..STANDARD };
+
+/// Shared by Intel MPI, Cray MPICH and MVAPICH.
+const MPICH: Abi = Abi {
+    handle_bytes: 4,
+    world: 0x4400_0000,
+    byte: 0x4c00_010d,
+    proc_null: -1,
+    any_source: -2,
+    root: -3,
+    status_ignore: 1,
+    in_place: usize::MAX,
+    status_bytes: 20,
+    source_offset: 8,
+    topologies: [2, 1],
+};
+
+macro_rules! questions {
+    ($($question:ident = $symbol:literal,)*) => {
+        #[derive(Clone, Copy)]
+        pub enum Question { $($question,)* }
+        const SYMBOLS: &[&str] = &[$($symbol,)*];
+    };
+}
+
+questions! {
+    Initialized = "PMPI_Initialized",
+    Rank = "PMPI_Comm_rank",
+    Size = "PMPI_Comm_size",
+    RemoteSize = "PMPI_Comm_remote_size",
+    IsInter = "PMPI_Comm_test_inter",
+    Group = "PMPI_Comm_group",
+    RemoteGroup = "PMPI_Comm_remote_group",
+    WindowGroup = "PMPI_Win_get_group",
+    Translate = "PMPI_Group_translate_ranks",
+    FreeGroup = "PMPI_Group_free",
+    TypeSize = "PMPI_Type_size_x",
+    Elements = "PMPI_Get_elements_x",
+    Cancelled = "PMPI_Test_cancelled",
+    Topology = "PMPI_Topo_test",
+    Dimensions = "PMPI_Cartdim_get",
+    GraphNeighbours = "PMPI_Graph_neighbors_count",
+    DistributedNeighbours = "PMPI_Dist_graph_neighbors_count",
+}
+
+/// Its methods take only handles that the library has just accepted from the program, or has given out.
+pub struct Library {
+    pub abi: Abi,
+    functions: [usize; SYMBOLS.len()],
+}
+
+impl Library {
+    /// Symbols are looked up as the loader does, because a program has its own copies of Open MPI's variables.
+    pub fn recognise(objects: impl Iterator<Item = Symbols> + Clone) -> Option<Self> {
+        let find = |name: &str| objects.clone().find_map(|object| object.find(name));
+        let abi = if objects.clone().any(|library| library.object.file_name().starts_with(b"libmpi_abi.")) {
+            STANDARD
+        } else if let Some(world) = find("ompi_mpi_comm_world") {
+            Abi { world, byte: find("ompi_mpi_byte")?, ..OPEN_MPI }
+        } else {
+            // `MPI_DUP_FN` stands for this function, which makes it part of that ABI.
+            find("MPIR_Dup_fn").map(|_| MPICH)?
+        };
+        let mut functions = [0; SYMBOLS.len()];
+        for (function, symbol) in functions.iter_mut().zip(SYMBOLS) {
+            *function = find(symbol)?;
+        }
+        Some(Self { abi, functions })
+    }
+
+    fn call<const N: usize>(&self, question: Question, arguments: [usize; N]) {
+        // SAFETY: Each caller passes what the standard says that the function takes.
+        unsafe { ask(self.functions[question as usize], arguments) };
+    }
+
+    /// Asks a question whose one answer is an integer or a handle. Those of 32 bits come back without their sign.
+    pub fn about(&self, question: Question, subject: usize) -> usize {
+        let mut answer = 0;
+        self.call(question, [subject, &raw mut answer as usize]);
+        answer
+    }
+
+    pub fn is_initialised(&self) -> bool {
+        let mut flag = 0;
+        self.call(Question::Initialized, [&raw mut flag as usize]);
+        flag != 0
+    }
+
+    /// An argument's upper half is undefined where a handle is an `int`.
+    pub fn handle(&self, argument: usize) -> Handle {
+        if self.abi.handle_bytes == 4 { argument as u32 as usize } else { argument }
+    }
+
+    /// # Safety
+    /// `array` must hold more than `index` handles.
+    pub unsafe fn handle_at(&self, array: usize, index: usize) -> Handle {
+        // SAFETY: Passed on to the caller.
+        unsafe {
+            if self.abi.handle_bytes == 4 {
+                *(array as *const u32).add(index) as usize
+            } else {
+                *(array as *const usize).add(index)
+            }
+        }
+    }
+
+    /// Some libraries accept a null type with a count of 0, but would not give its size.
+    pub fn bytes(&self, count: u64, datatype: Handle) -> u64 {
+        if count == 0 { 0 } else { count * self.about(Question::TypeSize, datatype) as u64 }
+    }
+
+    /// The group whose ranks a communicator's messages name. It is to be freed.
+    pub fn peers(&self, communicator: Handle) -> Handle {
+        let is_inter = self.about(Question::IsInter, communicator) != 0;
+        self.about(if is_inter { Question::RemoteGroup } else { Question::Group }, communicator)
+    }
+
+    pub fn free_group(&self, mut group: Handle) {
+        self.call(Question::FreeGroup, [&raw mut group as usize]);
+    }
+
+    /// `None` for a process that is not in `MPI_COMM_WORLD`.
+    pub fn world_rank(&self, group: Handle, rank: i32) -> Option<u32> {
+        let (world, mut translated) = (self.about(Question::Group, self.abi.world), -1i32);
+        self.call(Question::Translate, [group, 1, &raw const rank as usize, world, &raw mut translated as usize]);
+        self.free_group(world);
+        translated.try_into().ok()
+    }
+
+    /// How many neighbours a neighbourhood collective sends to.
+    pub fn out_degree(&self, communicator: Handle) -> usize {
+        let (topology, mut degree, mut unused) = (self.about(Question::Topology, communicator) as i32, 0, 0usize);
+        let (out, unused) = (&raw mut degree as usize, &raw mut unused as usize);
+        match self.abi.topologies.iter().position(|&known| known == topology) {
+            Some(0) => return 2 * self.about(Question::Dimensions, communicator),
+            Some(_) => {
+                self.call(Question::GraphNeighbours, [communicator, self.about(Question::Rank, communicator), out])
+            }
+            None => self.call(Question::DistributedNeighbours, [communicator, unused, out, unused]),
+        }
+        degree
+    }
+
+    /// The source, the tag and the bytes of a message that has been received.
+    ///
+    /// # Safety
+    /// The library must have filled in a status there.
+    pub unsafe fn received(&self, status: usize) -> (i32, i32, u64) {
+        let mut bytes = 0;
+        self.call(Question::Elements, [status, self.abi.byte, &raw mut bytes as usize]);
+        // SAFETY: Passed on to the caller.
+        let [source, tag] = unsafe { *((status + self.abi.source_offset) as *const [i32; 2]) };
+        (source, tag, bytes)
+    }
+}

@@ -1,0 +1,192 @@
+//! The MPI calls that move data or change what a handle means, and what their arguments are.
+
+use super::super::Action;
+
+/// What a call does with the arguments that it has.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    /// Sends if it has a destination. Receives if it has a source or a message: now, or by its request.
+    Transfer,
+    /// Makes a persistent request for the same.
+    Prepare,
+    /// Takes a message out of the queue, to be received later.
+    Match,
+    Start,
+    /// Waits for or tests requests.
+    Complete,
+    Cancel,
+    FreeRequest,
+    /// Frees a communicator or a window, whose handle may then be used for another.
+    FreeGroup,
+    Put,
+    Get,
+    Collective(Contribution),
+    /// Makes a persistent request for a collective operation.
+    PrepareCollective(Contribution),
+}
+
+/// Who contributes to a collective operation, and how many times its count.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Contribution {
+    Once,
+    RootOnce,
+    /// One part for each rank that it sends to.
+    RootToEach,
+    ToEach,
+    /// One part for each rank of its own group, even on an intercommunicator.
+    ForOwnGroup,
+    ToNeighbours,
+}
+
+/// What an argument is, by its letter in [`CALLS`].
+#[derive(Clone, Copy)]
+pub enum Role {
+    /// Of elements, or of requests.
+    Count = b'n' as isize,
+    /// An array with a count for each rank.
+    Counts = b'v' as isize,
+    Type = b't' as isize,
+    Types = b'y' as isize,
+    /// The send buffer, which may be `MPI_IN_PLACE`. The receive side's four then stand for the four above.
+    Buffer = b'u' as isize,
+    CountInPlace = b'a' as isize,
+    CountsInPlace = b'x' as isize,
+    TypeInPlace = b'b' as isize,
+    TypesInPlace = b'z' as isize,
+    Partitions = b'p' as isize,
+    /// The destination, or the target of a one-sided call.
+    Destination = b'd' as isize,
+    Tag = b'g' as isize,
+    Source = b'o' as isize,
+    Root = b'e' as isize,
+    Communicator = b'c' as isize,
+    Window = b'w' as isize,
+    Message = b'm' as isize,
+    Request = b'r' as isize,
+    Status = b's' as isize,
+    Flag = b'f' as isize,
+    /// Of the request or requests that completed.
+    Index = b'i' as isize,
+    /// How many did.
+    Completed = b'k' as isize,
+}
+
+/// Names, without `MPI_`, and a letter for each argument up to the last that matters.
+/// A collective operation's row also stands for its nonblocking and persistent forms.
+const CALLS: &[(&str, Kind, &str)] = {
+    use Contribution::*;
+    use Kind::*;
+    &[
+        ("Send Bsend Ssend Rsend Isend Ibsend Issend Irsend", Transfer, "_ntdgc"),
+        ("Recv", Transfer, "___o_cs"),
+        ("Irecv", Transfer, "___o_cr"),
+        ("Sendrecv", Transfer, "_ntdg___o_cs"),
+        ("Isendrecv", Transfer, "_ntdg___o_cr"),
+        ("Sendrecv_replace", Transfer, "_ntdgo_cs"),
+        ("Isendrecv_replace", Transfer, "_ntdgo_cr"),
+        ("Mrecv", Transfer, "___ms"),
+        ("Imrecv", Transfer, "___mr"),
+        ("Mprobe", Match, "o_cm"),
+        ("Improbe", Match, "o_cfm"),
+        ("Send_init Bsend_init Ssend_init Rsend_init", Prepare, "_ntdgcr"),
+        ("Recv_init", Prepare, "___o_cr"),
+        ("Psend_init", Prepare, "_pntdgc_r"),
+        ("Precv_init", Prepare, "____o_c_r"),
+        ("Start", Start, "r"),
+        ("Startall", Start, "nr"),
+        ("Wait", Complete, "rs"),
+        ("Test", Complete, "rfs"),
+        ("Waitall", Complete, "nrs"),
+        ("Testall", Complete, "nrfs"),
+        ("Waitany", Complete, "nris"),
+        ("Testany", Complete, "nrifs"),
+        ("Waitsome Testsome", Complete, "nrkis"),
+        ("Cancel", Cancel, "r"),
+        ("Request_free", FreeRequest, "r"),
+        ("Comm_free Comm_disconnect Win_free", FreeGroup, ""),
+        ("Put Rput", Put, "_ntd___w"),
+        ("Accumulate Raccumulate", Put, "_ntd____w"),
+        ("Compare_and_swap", Put, "___td_w"),
+        ("Get Rget", Get, "_ntd___w"),
+        ("Get_accumulate Rget_accumulate", Get, "____ntd____w"),
+        ("Fetch_and_op", Get, "__td__w"),
+        ("Bcast", Collective(RootOnce), "_ntec"),
+        ("Reduce", Collective(Once), "__nt_ec"),
+        ("Allreduce Scan Exscan", Collective(Once), "__nt_c"),
+        ("Gather", Collective(Once), "unt_abec"),
+        ("Gatherv", Collective(Once), "unt_x_bec"),
+        ("Allgather", Collective(Once), "unt_abc"),
+        ("Allgatherv", Collective(Once), "unt_x_bc"),
+        ("Scatter", Collective(RootToEach), "_nt___ec"),
+        ("Scatterv", Collective(RootToEach), "_v_t___ec"),
+        ("Alltoall", Collective(ToEach), "unt_abc"),
+        ("Alltoallv", Collective(ToEach), "uv_t_x_bc"),
+        ("Alltoallw", Collective(ToEach), "uv_y_x_zc"),
+        ("Reduce_scatter", Collective(ForOwnGroup), "__vt_c"),
+        ("Reduce_scatter_block", Collective(ForOwnGroup), "__nt_c"),
+        ("Neighbor_allgather", Collective(Once), "_nt___c"),
+        ("Neighbor_allgatherv", Collective(Once), "_nt____c"),
+        ("Neighbor_alltoall", Collective(ToNeighbours), "_nt___c"),
+        ("Neighbor_alltoallv", Collective(ToNeighbours), "_v_t____c"),
+        ("Neighbor_alltoallw", Collective(ToNeighbours), "_v_y____c"),
+    ]
+};
+
+/// A row of the table, ready for use.
+#[derive(Clone, Copy)]
+pub struct Signature {
+    pub kind: Kind,
+    /// Counts of elements have 64 bits.
+    pub large_counts: bool,
+    /// For each letter, the index of its argument plus one, or 0.
+    places: [u8; 26],
+}
+
+impl Signature {
+    pub fn place(&self, role: Role) -> Option<usize> {
+        usize::from(self.places[role as usize - usize::from(b'a')]).checked_sub(1)
+    }
+
+    /// `name` may be in lower case, as the Fortran bindings have it.
+    fn of(name: &str, large_counts: bool) -> Option<Self> {
+        let row = |name: &str| CALLS.iter().find(|row| row.0.split(' ').any(|known| known.eq_ignore_ascii_case(name)));
+        let collective = |name| match row(name)? {
+            &(_, Kind::Collective(contribution), letters) => Some((contribution, letters)),
+            _ => None,
+        };
+        let nonblocking =
+            || collective(name.strip_prefix(['I', 'i'])?).map(|(how, at)| (Kind::Collective(how), at, ""));
+        let persistent =
+            || collective(name.strip_suffix("_init")?).map(|(how, at)| (Kind::PrepareCollective(how), at, "_r"));
+        let (kind, letters, more) =
+            row(name).map(|&(_, kind, letters)| (kind, letters, "")).or_else(nonblocking).or_else(persistent)?;
+        let mut places = [0; 26];
+        for (letter, place) in letters.bytes().chain(more.bytes()).zip(1..).filter(|&(letter, _)| letter != b'_') {
+            places[usize::from(letter - b'a')] = place;
+        }
+        Some(Self { kind, large_counts: large_counts || letters.contains('p'), places })
+    }
+}
+
+/// Every function of the C and Fortran bindings is timed. Of the `PMPI_` names, only those in the table need a gate.
+pub fn action(name: &str) -> Option<Action> {
+    let (prefix, rest) = name.split_once('_')?;
+    // Libraries compare the addresses of predefined callbacks, and have aliases of their Fortran bindings.
+    let is_callback = rest.contains("_fn");
+    let is_c =
+        rest.contains(|letter: char| letter.is_ascii_lowercase()) && !rest.ends_with("_f") && !rest.ends_with("_f08");
+    let in_c = || {
+        let large = rest.strip_suffix("_c");
+        Signature::of(large.unwrap_or(rest), large.is_some()).map(Action::Mpi)
+    };
+    match prefix {
+        _ if is_callback => None,
+        "MPI" | "MPIX" if is_c => Some(in_c().unwrap_or(Action::Time)),
+        "PMPI" if is_c => in_c(),
+        "mpi" | "mpix" => {
+            let stem = rest.split("_f08").next().unwrap_or(rest).trim_end_matches('_');
+            Some(Signature::of(stem, false).map_or(Action::Time, |_| Action::Binding))
+        }
+        _ => None,
+    }
+}

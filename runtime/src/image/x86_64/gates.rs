@@ -1,0 +1,77 @@
+//! The machine code of gates, and where a call keeps its arguments.
+
+use core::arch::global_asm;
+use core::mem::offset_of;
+
+use super::address_of;
+use crate::image::gates::{self, Call, Gate, Handlers};
+use crate::layout::x86_64::NUMBER_CARRIER;
+
+pub const REGISTER_ARGUMENTS: usize = 6;
+/// The room that each gate's code takes.
+pub const CODE_BYTES: usize = 48;
+/// Where a gate's code goes on for a call that is to be timed.
+pub const TIMED: usize = 17;
+/// Where a gate's code goes straight to its target.
+pub const BYPASS: usize = 41;
+
+/// The handlers in this module's copy of the runtime.
+pub fn handlers() -> Handlers {
+    Handlers {
+        route: address_of!("instr_gate_route").into(),
+        enter: address_of!("instr_enter"),
+        run: address_of!("instr_gate_run"),
+    }
+}
+
+/// Where a function returns to when [`forward`] has called it.
+pub fn forwarded_return() -> usize {
+    address_of!("instr_gate_returned")
+}
+
+/// Writes a gate's code in its place. `number` counts from the first function of the module that has the handlers.
+pub fn write_code(code: &mut [u8; CODE_BYTES], gate: &Gate, handlers: &Handlers, number: u32) {
+    let (start, mut length) = (code.as_ptr() as usize, 0);
+    let mut emit = |opcode: &[u8], operand: Option<usize>| {
+        let end = length + opcode.len() + operand.map_or(0, |_| 4);
+        let distance = operand.map(|address| (address.wrapping_sub(start + end) as u32).to_le_bytes());
+        code[length..end]
+            .iter_mut()
+            .zip(opcode.iter().chain(distance.iter().flatten()))
+            .for_each(|(to, from)| *to = *from);
+        length = end;
+    };
+    let handlers = core::ptr::from_ref(handlers) as usize;
+    emit(&super::ENDBR64, None);
+    emit(&[0x4c, 0x8d, 0x1d], Some(core::ptr::from_ref(gate) as usize)); // lea r11, [gate]
+    emit(&[0xff, 0x25], Some(handlers + offset_of!(Handlers, route))); // jmp [route]
+    emit(&super::ENDBR64, None); // TIMED
+    emit(&[0xf8], None); // clc: the hook is to count the call
+    emit(&[0xff, 0x15], Some(handlers + offset_of!(Handlers, enter))); // call [enter]
+    emit(&NUMBER_CARRIER, None);
+    emit(&number.to_le_bytes(), None);
+    emit(&[0xff, 0x25], Some(handlers + offset_of!(Handlers, run))); // jmp [run]
+    emit(&super::ENDBR64, None); // BYPASS
+    emit(&[0x41, 0xff, 0x23], None); // jmp [r11], which is the target
+}
+
+unsafe extern "C" {
+    /// Calls `target` with the call's arguments, and stores what it returns.
+    #[link_name = "instr_gate_forward"]
+    pub fn forward(call: &mut Call, target: usize, thread: *mut u8);
+}
+
+const _: () = assert!(offset_of!(Gate, target) == 0 && size_of::<Call>().is_multiple_of(16));
+
+global_asm!(
+    include_str!("gates.s"),
+    route = sym gates::route,
+    run = sym gates::run,
+    // With the return address, this keeps the stack aligned.
+    FRAME = const size_of::<Call>() + 8,
+    STACK_BYTES = const 8 * (Call::MOST_ARGUMENTS - REGISTER_ARGUMENTS),
+    registers = const offset_of!(Call, registers),
+    vectors = const offset_of!(Call, vectors),
+    stack = const offset_of!(Call, stack),
+    result = const offset_of!(Call, result),
+);

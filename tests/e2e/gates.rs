@@ -1,0 +1,91 @@
+//! Redirected calls that need no installed MPI: libraries of other kinds, the heap and I/O.
+
+use instr_testkit::Sandbox;
+
+use crate::messages::assert_as_announced;
+
+tests![
+    an_unknown_mpi_gets_its_times,
+    the_standard_abi,
+    gates_survive_exceptions_and_their_module,
+    heap_and_io,
+    fortran_heap_and_io,
+    a_static_program_says_what_it_cannot_do
+];
+
+fn build_with_library(sandbox: &Sandbox, source: &str, library: &str) {
+    sandbox.compile(source, library, &["-O2", "-DLIBRARY", "-shared", "-fPIC"]);
+    sandbox.compile_and_rewrite(source, &["-L.", &format!("-l:{library}"), "-Wl,-rpath,$ORIGIN"]);
+}
+
+fn an_unknown_mpi_gets_its_times(sandbox: &Sandbox) {
+    build_with_library(sandbox, "parallel/unknown_mpi.c", "libodd.so");
+    sandbox.program("app.inst").succeeds();
+    let report = sandbox.report(".");
+    assert_eq!(report.path(&["main", "MPI_Send"]).calls, 2);
+    assert!(report.messages.is_empty() && report.gaps[0].contains("its messages are missing"), "{:?}", report.gaps);
+}
+
+fn the_standard_abi(sandbox: &Sandbox) {
+    build_with_library(sandbox, "parallel/standard_abi.c", "libmpi_abi.so.1");
+    sandbox.program("app.inst").succeeds();
+    assert_as_announced(sandbox, &sandbox.report("."));
+}
+
+fn gates_survive_exceptions_and_their_module(sandbox: &Sandbox) {
+    let (source, linking) = ("parallel/unloading.cpp", ["-O2", "-L.", "-lodd", "-Wl,-rpath,$ORIGIN"]);
+    sandbox.compile(source, "libodd.so", &["-DLIBRARY", "-shared", "-fPIC", "-Wl,--hash-style=sysv"]);
+    sandbox.compile(source, "plugin", &[&linking[..], &["-DPLUGIN", "-shared", "-fPIC"]].concat());
+    sandbox.compile(source, "app", &linking);
+    sandbox.rewrite("plugin", "plugin.inst", &[]);
+    sandbox.program("app").succeeds();
+    let report = sandbox.report(".");
+    assert_eq!(
+        ["MPI_Comm_call_errhandler", "MPI_Wtime", "MPI_Many"].map(|name| report.path(&["work", name]).calls),
+        [3; 3]
+    );
+    assert!(report.processes[0].finished);
+}
+
+const BOTH: &[(&str, &str)] = &[("INSTR_MEMORY", "1"), ("INSTR_IO", "1")];
+
+/// An allocator rounds a block up, by less than a page.
+#[track_caller]
+fn assert_about(bytes: u64, asked_for: u64) {
+    assert!((asked_for..asked_for + asked_for / 50 + 4096).contains(&bytes), "{bytes} for {asked_for}");
+}
+
+fn heap_and_io(sandbox: &Sandbox) {
+    sandbox.compile_and_rewrite("parallel/resources.cpp", &[]);
+    let original = sandbox.program("app").succeeds();
+    sandbox.program("app.inst").succeeds();
+    let process = &sandbox.report(".").processes[0];
+    assert!(process.heap_high_water_bytes.is_none() && process.peak_rss_bytes > Some(30 << 20), "{process:?}");
+
+    sandbox.program("app.inst").envs(BOTH).succeeds().expect_same_as(&original);
+    let report = sandbox.report(".");
+    let amount = |function, metric| report.function(function).inclusive(metric);
+    assert_eq!(report.path(&["small_blocks", "malloc"]).calls, 100_000);
+    assert_about(amount("small_blocks", "bytes-allocated"), 100_000_000);
+    assert_eq!(amount("small_blocks", "bytes-allocated"), amount("small_blocks", "bytes-freed"));
+    assert_about(amount("with_new", "bytes-allocated"), 30 << 20);
+    assert_eq!(amount("with_new", "bytes-allocated"), amount("with_delete", "bytes-freed"));
+    assert_about(amount("growing", "bytes-freed"), (1 << 20) + 10_000);
+    assert_about(report.processes[0].heap_high_water_bytes.unwrap(), 30 << 20);
+    assert_eq!([amount("save", "bytes-written"), amount("load", "bytes-read")], [50_300; 2]);
+}
+
+fn fortran_heap_and_io(sandbox: &Sandbox) {
+    sandbox.compile_and_rewrite("parallel/allocate.f90", &[]);
+    sandbox.program("app.inst").envs(BOTH).succeeds();
+    let report = sandbox.report(".");
+    assert_about(report.function("main").inclusive("bytes-allocated"), 8_000_000);
+    assert_eq!(report.function("main").inclusive("bytes-written"), 8_000_000);
+}
+
+fn a_static_program_says_what_it_cannot_do(sandbox: &Sandbox) {
+    sandbox.compile_and_rewrite("parallel/resources.cpp", &["-static"]);
+    let original = sandbox.program("app").succeeds();
+    sandbox.program("app.inst").envs(BOTH).succeeds().expect_one_complaint_more_than(&original);
+    assert_eq!(sandbox.report(".").processes[0].heap_high_water_bytes, None);
+}
