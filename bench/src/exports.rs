@@ -6,10 +6,13 @@ use std::io::{BufWriter, Write};
 use instr_profile::{Profile, SizeClass, Totals, Traffic};
 use instr_testkit::{Installed, Sandbox, Workload};
 
+use crate::footprint::{PEAK_MEMORY, peak_kib};
 use crate::statistics::median_seconds;
 use crate::table::Row;
 
 const RANKS: u32 = 1000;
+const SHORT_TRACE_CALLS: u64 = 500_000;
+const LONG_TRACE_CALLS: u64 = 10 * SHORT_TRACE_CALLS;
 const FOUR_RANKS: &[&str] = &["mpirun.openmpi", "--oversubscribe", "--bind-to", "none", "-n", "4"];
 
 pub fn measure(sandbox: &Sandbox) -> Vec<Row> {
@@ -33,7 +36,39 @@ pub fn measure(sandbox: &Sandbox) -> Vec<Row> {
     let mut out = BufWriter::new(File::create(sandbox.path("ranks")).expect("the sandbox is writable"));
     instr_report::export::html::write(&mut out, &Totals::of(&profile)).and_then(|()| out.flush()).expect("a page");
     rows.extend(page(sandbox, "ranks", "1,000 ranks generated from `lmp`, with messages between all pairs"));
+    rows.extend(traces(sandbox));
     rows
+}
+
+/// The whole command is timed, with reading the run.
+fn traces(sandbox: &Sandbox) -> Vec<Row> {
+    sandbox.compile_and_rewrite("bench/calls.c", &[]);
+    for calls in [SHORT_TRACE_CALLS, LONG_TRACE_CALLS].map(|calls| calls.to_string()) {
+        let tracing =
+            [("INSTR_TRACE", "1"), ("INSTR_TRACE_MB", "256"), ("INSTR_THROTTLE", "off"), ("INSTR_OUT", &calls)];
+        sandbox.program("app.inst").args(["threads", "1", &calls]).envs(&tracing).succeeds();
+    }
+    let run = instr_profile::locate(&sandbox.path(LONG_TRACE_CALLS.to_string())).expect("the program left a run");
+    let timelines = Profile::read_with_timelines(&run.folder).expect("the run is readable").timelines;
+    let millions = timelines.into_iter().map(|timeline| timeline.events.len()).sum::<usize>() as f64 / 1e6;
+    let rows = |format| {
+        let export = |calls: u64| {
+            sandbox.launched_instr(PEAK_MEMORY).args(["export", &calls.to_string(), "--to", format, "-o", format])
+        };
+        let [seconds] = median_seconds(3, [&|| export(LONG_TRACE_CALLS)]);
+        let [short, long] = [SHORT_TRACE_CALLS, LONG_TRACE_CALLS].map(|calls| peak_kib(export(calls)) / 1024.0);
+        [
+            Row::new(
+                format!("`--to {format}`, {millions:.0} million events"),
+                format!("{:.1} million a second", millions / seconds),
+            )
+            .target("at least 5 million", millions / seconds >= 5.0),
+            Row::new("The same, peak memory", format!("{long:.0} MiB"))
+                .peer(format!("{short:.0} MiB for a tenth of the events"))
+                .target("does not grow", long < 1.25 * short),
+        ]
+    };
+    ["otf2", "perfetto"].into_iter().flat_map(rows).collect()
 }
 
 fn page(sandbox: &Sandbox, file: &str, what: &str) -> [Row; 2] {

@@ -8,7 +8,7 @@ use crate::table::Row;
 const STARTS: usize = 101;
 const THREADS: u32 = 200;
 /// Prints a command's peak resident memory, in KiB, as the last line of standard error.
-const PEAK_MEMORY: &[&str] = &["/usr/bin/time", "-f", "%M"];
+pub const PEAK_MEMORY: &[&str] = &["/usr/bin/time", "-f", "%M"];
 
 pub fn measure(sandbox: &Sandbox) -> Vec<Row> {
     let compiler = Installed::new(sandbox, Workload::named("cc1plus"));
@@ -32,7 +32,7 @@ fn start_up(sandbox: &Sandbox, what: &str, [original, measured]: [&str; 2], argu
         .target(format!("under {limit_ms} ms"), after - before < limit_ms)
 }
 
-fn peak_kib(run: Run) -> f64 {
+pub fn peak_kib(run: Run) -> f64 {
     let outcome = run.succeeds();
     let peak = outcome.stderr.lines().last().and_then(|line| line.parse().ok());
     peak.unwrap_or_else(|| panic!("no peak memory: {outcome}"))

@@ -90,6 +90,7 @@ const ON_THE_HOST: &[(&str, Tests)] = &[
     ("exports::diff", exports::diff::TESTS),
     ("exports::page", exports::page::TESTS),
     ("exports::profiles", exports::profiles::TESTS),
+    ("exports::traces", exports::traces::TESTS),
     ("events", events::TESTS),
     ("libraries", libraries::TESTS),
     ("messages", messages::TESTS),

@@ -4,6 +4,8 @@ pub mod callgrind;
 pub mod cube;
 pub mod folded;
 pub mod html;
+pub mod otf2;
+pub mod perfetto;
 pub mod tau;
 
 mod forest;

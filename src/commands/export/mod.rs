@@ -5,10 +5,10 @@ mod destination;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::Context;
+use anyhow::{Context, bail};
 use clap::error::ErrorKind;
 use instr_profile::Totals;
-use instr_report::export::{Measure, callgrind, cube, folded, html, tau};
+use instr_report::export::{Measure, callgrind, cube, folded, html, otf2, perfetto, tau};
 
 use crate::output;
 use crate::reporting::{ProfileArg, ScopeArgs};
@@ -25,7 +25,7 @@ pub struct Args {
     /// The file or folder to write; - is standard output
     #[arg(short, long, value_name = "PATH")]
     output: PathBuf,
-    /// Weigh folded stacks by this counter instead of time. The other formats hold every counter
+    /// Weigh folded stacks by this counter instead of time
     #[arg(long, value_name = "NAME")]
     metric: Option<String>,
     #[command(flatten)]
@@ -40,6 +40,10 @@ enum Target {
     Cube,
     /// A folder, for ParaProf and PerfExplorer
     Tau,
+    /// A folder with a traced run's timeline, for Vampir
+    Otf2,
+    /// A file with a traced run's timeline, for Perfetto
+    Perfetto,
     /// A file for KCachegrind
     Callgrind,
     /// Folded stacks, for flame graph tools and speedscope
@@ -54,11 +58,14 @@ Examples:
 
 pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     if args.metric.is_some() && args.to != Target::Folded {
-        let complaint = "--metric is for --to folded; the other formats hold every counter\n";
+        let complaint = "--metric is for --to folded; html, cube, tau and callgrind hold every counter\n";
         clap::Error::raw(ErrorKind::ArgumentConflict, complaint).print()?;
         return Ok(ExitCode::from(2));
     }
-    let profile = args.profile.read_with_timelines()?;
+    let profile = match args.to {
+        Target::Html | Target::Otf2 | Target::Perfetto => args.profile.read_with_timelines()?,
+        Target::Cube | Target::Tau | Target::Callgrind | Target::Folded => args.profile.read()?,
+    };
     let totals = &Totals::within(&profile, args.scope.scope())?;
     instr_report::caveats(totals).iter().for_each(output::warn);
     let path = &args.output;
@@ -66,6 +73,11 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
         Target::Html => destination::file(path, |out| html::write(out, totals)),
         Target::Cube => destination::file(path, |out| cube::write(out, totals)),
         Target::Tau => destination::folder(path, |folder| tau::write(folder, totals)),
+        Target::Otf2 | Target::Perfetto if profile.timelines.is_empty() => {
+            bail!("this format needs a trace, and the run has none; run the program again with INSTR_TRACE=1")
+        }
+        Target::Otf2 => destination::folder(path, |folder| otf2::write(folder, totals)),
+        Target::Perfetto => destination::file(path, |out| perfetto::write(out, totals)),
         Target::Callgrind => destination::file(path, |out| callgrind::write(out, totals)),
         Target::Folded => {
             let measure = args.metric.as_deref().map_or(Ok(Measure::TIME), |name| measure_named(totals, name))?;

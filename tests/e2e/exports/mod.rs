@@ -4,10 +4,13 @@ pub mod destinations;
 pub mod diff;
 pub mod page;
 pub mod profiles;
+pub mod traces;
 
 use instr_testkit::{LOCAL_MPI, Run, Sandbox};
 
 const RANKS: u32 = 3;
+const COUNTER: &str = "page-faults";
+const COUNTING: &[(&str, &str)] = &[("INSTR_EVENTS", COUNTER)];
 const MARKUP: &str = "</script><svg onload=alert(1)>&amp;";
 const FORMULA: &str = "=cmd()";
 const SEPARATORS: &str = "a;b => \"c\"";

@@ -7,7 +7,7 @@ use instr_testkit::Sandbox;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{FORMULA, MARKUP, SEPARATORS, export, record_ring};
+use super::{COUNTER, FORMULA, MARKUP, SEPARATORS, export, record_ring};
 
 tests![it_shows_the_reports_numbers_and_names_stay_text, it_works_by_keyboard, a_run_that_measured_nothing_says_so];
 
@@ -29,7 +29,7 @@ fn is_time(shown: &str, nanoseconds: u64) -> bool {
 }
 
 fn it_shows_the_reports_numbers_and_names_stay_text(sandbox: &Sandbox) {
-    record_ring(sandbox, &[]);
+    record_ring(sandbox, &[("INSTR_EVENTS", COUNTER), ("INSTR_MEMORY", "1")]);
     let (Tour { views, tables }, report) = (tour(sandbox), sandbox.report("."));
     assert_eq!(tables["time"].len(), report.functions.len());
     for row in &tables["time"] {
@@ -37,10 +37,19 @@ fn it_shows_the_reports_numbers_and_names_stay_text(sandbox: &Sandbox) {
         assert!(is_time(&row[1], function.self_ns) && is_time(&row[3], function.inclusive_ns), "{row:?} {function:?}");
         assert_eq!(row[4].replace('≥', ""), count(function.calls), "{row:?}");
     }
+    for row in tables[COUNTER].iter().filter(|row| !row[1].ends_with('k')) {
+        assert_eq!(row[1].replace('~', ""), report.function(&row[0]).events[COUNTER].unwrap().own.to_string());
+    }
+    for (view, fact) in
+        [("Messages", "15 messages with 11.7 KiB"), ("Memory", "Peak resident memory"), ("Memory", "main › malloc")]
+    {
+        assert!(views[view].contains(fact), "{fact} is not in {}", views[view]);
+    }
     for name in [MARKUP, FORMULA, SEPARATORS] {
         assert!(views["Functions"].contains(name), "{name} is not in {}", views["Functions"]);
     }
-    for fact in ["3 processes on 1 host", "summed over 6 threads", "Measuring overhead", "rank 2, thread 1"] {
+    let threads = format!("summed over {} threads", report.processes.iter().map(|it| it.threads).sum::<u32>());
+    for fact in ["3 processes on 1 host", &threads, "Measuring overhead", "rank 2, thread 0"] {
         assert!(views["Summary"].contains(fact), "{fact} is not in {}", views["Summary"]);
     }
 }

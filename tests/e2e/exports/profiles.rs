@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use instr_testkit::{Report, Sandbox};
+use instr_testkit::{CallPath, Report, Sandbox};
 use serde::Deserialize;
 
-use super::{RANKS, SEPARATORS, export, record_ring};
+use super::{COUNTER, COUNTING, RANKS, SEPARATORS, export, record_ring};
 
 tests![cube_in_pycubexr, tau_in_hatchet, callgrind_in_callgrind_annotate, folded_in_inferno];
 
@@ -20,18 +20,22 @@ struct Row {
 
 /// `separators` is how the format spells [`SEPARATORS`].
 fn verify_each_rank(sandbox: &Sandbox, format: &str, separators: &str) {
-    record_ring(sandbox, &[]);
+    record_ring(sandbox, COUNTING);
     export(sandbox, format, "exported").succeeds();
     let rows: Vec<Row> = sandbox.reader("profiles.py").args([format, "exported"]).succeeds().json();
     for rank in 0..RANKS {
         let report: Report = sandbox.instr(&["report", "--tree", "--rank", &rank.to_string()]).json();
         let spell = |path: &[String]| path.join("\n").replace(SEPARATORS, separators);
-        let expected: BTreeMap<_, _> =
-            report.paths.iter().map(|it| (spell(&it.path), [it.calls, it.self_ns, it.inclusive_ns])).collect();
-        let mut found: BTreeMap<_, [u64; 3]> = BTreeMap::new();
-        for row in rows.iter().filter(|row| row.rank == rank) {
-            let values = [row.calls, row.own["time"].round() as u64, row.inclusive["time"].round() as u64];
-            found.entry(row.path.join("\n")).or_default().iter_mut().zip(values).for_each(|(sum, more)| *sum += more);
+        let values = |path: &CallPath| {
+            let counted = path.events[COUNTER].expect("the event was counted");
+            [path.calls, path.self_ns, path.inclusive_ns, counted.own, counted.inclusive]
+        };
+        let expected: BTreeMap<_, _> = report.paths.iter().map(|path| (spell(&path.path), values(path))).collect();
+        let mut found: BTreeMap<_, [u64; 5]> = BTreeMap::new();
+        for Row { path, calls, own, inclusive, .. } in rows.iter().filter(|row| row.rank == rank) {
+            let values = [*calls as f64, own["time"], inclusive["time"], own[COUNTER], inclusive[COUNTER]];
+            let values = values.map(|value| value.round() as u64);
+            found.entry(path.join("\n")).or_default().iter_mut().zip(values).for_each(|(sum, more)| *sum += more);
         }
         assert!(expected.len() >= 15, "{}", report.outline());
         assert_eq!(found, expected, "rank {rank}");
@@ -51,7 +55,7 @@ fn number(text: &str) -> u64 {
 }
 
 fn callgrind_in_callgrind_annotate(sandbox: &Sandbox) {
-    record_ring(sandbox, &[]);
+    record_ring(sandbox, COUNTING);
     export(sandbox, "callgrind", "callgrind.out").succeeds();
     let options = ["--tree=caller", "--threshold=100", "--auto=no", "--show-percs=no", "callgrind.out"];
     let annotated = sandbox.tool("callgrind_annotate").args(options).succeeds();
@@ -66,12 +70,14 @@ fn callgrind_in_callgrind_annotate(sandbox: &Sandbox) {
         let calls = callers().map(|line| number(line.rsplit_once("x)").unwrap().0.rsplit_once('(').unwrap().1));
         assert_eq!(calls.sum::<u64>(), function.calls, "{lines:#?}");
         assert_eq!(lines.last().map(time), Some(function.self_ns), "{lines:#?}");
+        let counted = lines.last().and_then(|line| line.split_whitespace().nth(1)).map(number);
+        assert_eq!(counted, function.events[COUNTER].map(|amount| amount.own), "{lines:#?}");
         assert!(callers().map(time).sum::<u64>().abs_diff(function.inclusive_ns) < 1000, "{function:?} {lines:#?}");
     }
 }
 
 fn folded_in_inferno(sandbox: &Sandbox) {
-    record_ring(sandbox, &[]);
+    record_ring(sandbox, COUNTING);
     let folded = export(sandbox, "folded", "-").succeeds().stdout;
     let mut options = inferno::flamegraph::Options::default();
     options.min_width = 0.0;
@@ -89,4 +95,8 @@ fn folded_in_inferno(sandbox: &Sandbox) {
     found.sort();
     expected.sort();
     assert_eq!(found, expected);
+
+    let by_counter = export(sandbox, "folded", "-").args(["--metric", COUNTER]).succeeds().stdout;
+    let faults = report.path(&["touch", "memset"]).events[COUNTER].unwrap().own;
+    assert!(faults > 0 && by_counter.contains(&format!("main;touch;memset {faults}\n")), "{by_counter}");
 }

@@ -101,6 +101,11 @@ impl Sandbox {
         self.tool(&self.instr).args(arguments)
     }
 
+    /// `instr`, started by a host command such as `["time"]`.
+    pub fn launched_instr(&self, launcher: &[&str]) -> Run {
+        self.tool(launcher[0]).args(&launcher[1..]).arg(&self.instr)
+    }
+
     /// A command that runs a program built for [`Self::arch`].
     pub fn program(&self, name: &str) -> Run {
         self.launched(&[], name)
