@@ -15,6 +15,12 @@ tests![
     wrapper_of_a_rare_long_callee,
     wrapper_of_a_rare_long_callee_without_perf,
     only_throttled_functions_are_marked_as_estimates,
+    under_a_large_frame,
+    in_an_import_with_deep_frames,
+    in_a_callback_from_a_hot_import,
+    asleep_in_a_hot_import,
+    after_a_jump_that_unmeasured_code_catches,
+    threads_on_both_sides_of_a_fork_without_perf,
 ];
 
 /// As a share of the run. Wide enough for a loaded machine; blaming the wrong function is off by about a half.
@@ -138,4 +144,45 @@ fn only_throttled_functions_are_marked_as_estimates(sandbox: &Sandbox) {
     assert!(!throttled.function("ballast").estimated);
     let (_, exact) = measure(sandbox, &["env", "INSTR_THROTTLE=off"], &RARE_CALLEE);
     assert!(exact.functions.iter().all(|function| !function.estimated), "{exact:#?}");
+}
+
+/// Runs a case of `fixtures/accuracy/hidden_callers.c`, in which samples show only part of the stack.
+fn hidden_case(sandbox: &Sandbox, launcher: &[&str], case: &str) -> Report {
+    sandbox.launched(launcher, "app.inst").arg(case).succeeds();
+    sandbox.report(".")
+}
+
+fn assert_most_time_in(sandbox: &Sandbox, select: &[&str], case: &str, path: &[&str]) {
+    sandbox.compile("accuracy/hidden_callers.c", "app", &["-O2", "-pthread"]);
+    sandbox.rewrite("app", "app.inst", select);
+    let report = hidden_case(sandbox, &[], case);
+    let share = report.path(path).self_ns as f64 / report.total_ns() as f64;
+    assert!(share > 0.5, "{path:?} has {share:.2} of the time\n{report:#?}");
+}
+
+fn under_a_large_frame(sandbox: &Sandbox) {
+    assert_most_time_in(sandbox, &[], "large_frame", &["main", "above_large_frame", "large_frame", "spin"]);
+}
+
+fn in_an_import_with_deep_frames(sandbox: &Sandbox) {
+    assert_most_time_in(sandbox, &[], "deep_import", &["main", "format", "snprintf"]);
+}
+
+fn in_a_callback_from_a_hot_import(sandbox: &Sandbox) {
+    sandbox.compile_and_rewrite("accuracy/hidden_callers.c", &[]);
+    let report = hidden_case(sandbox, &[], "callback");
+    assert_eq!(report.path(&["main", "sort", "qsort", "compare"]).calls, report.calls("compare"));
+}
+
+fn asleep_in_a_hot_import(sandbox: &Sandbox) {
+    assert_most_time_in(sandbox, &[], "sleeping_import", &["main", "read_bursts", "fgetc"]);
+}
+
+fn after_a_jump_that_unmeasured_code_catches(sandbox: &Sandbox) {
+    assert_most_time_in(sandbox, &["--exclude", "unmeasured_catcher"], "unseen_catch", &["main"]);
+}
+
+fn threads_on_both_sides_of_a_fork_without_perf(sandbox: &Sandbox) {
+    sandbox.compile_and_rewrite("accuracy/hidden_callers.c", &[]);
+    assert_eq!(hidden_case(sandbox, &[&sandbox.perf_denier()], "threads_around_fork").calls("spin"), 2_000_000);
 }

@@ -162,12 +162,15 @@ impl Reader<'_> {
                     (paths[path].cost.calls, left) = (1, left - 1);
                 }
             }
-            if shares.iter().all(|&(_, weight)| weight == 0) {
-                shares.iter_mut().for_each(|(path, weight)| *weight = paths[*path].cost.calls.into());
+            // The calls since the last timed one have no representative; they are taken to go as the timed ones did.
+            let unrepresented = u128::from(left).saturating_sub(shares.iter().map(|&(_, weight)| weight).sum());
+            let seen: u128 = shares.iter().map(|&(path, _)| u128::from(paths[path].cost.calls)).sum();
+            for (path, weight) in &mut shares {
+                *weight += (unrepresented * u128::from(paths[*path].cost.calls)).div_ceil(seen.max(1));
             }
             let mut weight_left: u128 = shares.iter().map(|&(_, weight)| weight).sum();
             for (path, weight) in shares.into_iter().filter(|&(_, weight)| weight > 0) {
-                let calls = (u128::from(left) * weight / weight_left) as u64;
+                let calls = (u128::from(left).saturating_mul(weight) / weight_left).min(left.into()) as u64;
                 paths[path].cost.calls = paths[path].cost.calls.saturating_add(calls);
                 (left, weight_left) = (left - calls, weight_left - weight);
             }

@@ -15,11 +15,12 @@ pub fn readable(symbol: &str) -> String {
     rust(symbol).or_else(|| cpp(symbol)).or_else(|| fortran(symbol)).unwrap_or_else(|| symbol.to_owned())
 }
 
-/// The function from which a compiler split off `f.cold` or `f.cold.3`.
-pub fn cold_parent(symbol: &str) -> Option<&str> {
-    let (parent, rest) = symbol.rsplit_once(".cold")?;
-    let is_number = |text: &str| !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit());
-    (!parent.is_empty() && (rest.is_empty() || rest.strip_prefix('.').is_some_and(is_number))).then_some(parent)
+/// Whether the symbol names code that a compiler split off a function: `f.cold`, `f.cold.3`, `f.__part.1` or `f.eh`.
+pub fn is_part(symbol: &str) -> bool {
+    let unnumbered = symbol.trim_end_matches(|letter: char| letter.is_ascii_digit());
+    let numbered = unnumbered.len() < symbol.len();
+    let endings: &[&str] = if numbered { &[".cold.", ".__part."] } else { &[".cold", ".eh"] };
+    endings.iter().any(|ending| unnumbered.strip_suffix(ending).is_some_and(|function| !function.is_empty()))
 }
 
 /// Whether a symbol's leading underscores are a compiler's doing.
@@ -161,11 +162,8 @@ mod tests {
     }
 
     #[test]
-    fn cold_parts_name_their_parent() {
-        assert_eq!(cold_parent("f.cold"), Some("f"));
-        assert_eq!(cold_parent("f.part.0.cold.3"), Some("f.part.0"));
-        for symbol in ["f", ".cold", "f.colder", "f.cold.", "f.cold.x"] {
-            assert_eq!(cold_parent(symbol), None);
-        }
+    fn parts_are_told_from_functions() {
+        assert!(["f.cold", "f.part.0.cold.3", "f.__part.12", "f.eh"].into_iter().all(is_part));
+        assert!(!["f", ".cold", "f.colder", "f.cold.", "f.cold.x", "f.part.0"].into_iter().any(is_part));
     }
 }

@@ -79,6 +79,8 @@ impl<'a, 'c> Collector<'a, 'c> {
             let size = symbol.st_size(LE).min(code.end - address);
             let name = name.split('@').next().unwrap_or(name);
             let (kind, local) = (symbol.st_type(), symbol.is_local());
+            // Clang gives no type to the parts of a function that it puts in sections of their own.
+            let kind = if kind == elf::STT_NOTYPE && super::names::is_part(name) { elf::STT_FUNC } else { kind };
             match kind {
                 elf::STT_OBJECT if size != 0 => self.data.push(address..address + size),
                 elf::STT_NOTYPE if local && self.machine == Machine::Aarch64 => match name.split('.').next() {

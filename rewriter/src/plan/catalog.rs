@@ -10,9 +10,11 @@ use instr_trampolines::{Kind, Site};
 use rayon::prelude::*;
 
 use super::Plan;
+use super::pieces::{EdgeKind, Piece};
 use super::selection::Label;
 use super::traits::Knowledge;
 use crate::input::Kind as FileKind;
+use crate::unwind::Cfa;
 
 pub struct Catalog {
     pub names: String,
@@ -70,7 +72,19 @@ fn by_code(plan: &Plan, index: usize) -> Traits {
     let calls = function.any_scan(pieces, |scan| scan.sites.iter().any(Site::calls));
     let is_entry_point =
         module.binary.kind != FileKind::Library && pieces.list[function.head].start() == module.binary.entry;
+    let unwindable = |piece: &Piece| !piece.rows.is_empty() && piece.rows.iter().all(|row| row.cfa != Cfa::Other);
+    let calls_unmeasured = function.parts(pieces).any(|piece| {
+        let unmeasured = |site: &Site| match site.via().and_then(|via| plan.imports.bindings.get(&via)) {
+            Some(binding) => binding.number.is_none() && !binding.definition.is_some_and(|head| plan.is_measured(head)),
+            None => site.kind != Kind::Call,
+        };
+        let mut callees = piece.edges.iter().filter(|edge| edge.kind == EdgeKind::Call);
+        callees.any(|edge| !plan.is_measured(edge.to.piece))
+            || piece.scan.sites.iter().any(|site| site.calls() && unmeasured(site))
+    });
     let observed = [
+        (calls && !function.parts(pieces).all(|piece| piece.host.is_some() || unwindable(piece)), Traits::OPAQUE),
+        (calls_unmeasured, Traits::CALLS_UNMEASURED),
         (jumps_out, Traits::TAIL_CALLS),
         (is_entry_point, Traits::FRAMELESS),
         (function.any_scan(pieces, |scan| scan.facts.system_call), Traits::WAITS),

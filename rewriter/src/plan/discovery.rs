@@ -191,7 +191,7 @@ impl<'a> Finder<'a, '_> {
         let flow_ends = |scan: &Scan| {
             scan.sites.last().filter(|site| site.end() == scan.length).is_some_and(|site| {
                 match site.kind {
-                    Kind::Branch if extent.range.contains(&site.target) => {
+                    Kind::Branch | Kind::Jump if extent.range.contains(&site.target) => {
                         furthest.set(furthest.get().max(site.target))
                     }
                     Kind::JumpIndirect

@@ -44,6 +44,8 @@ pub struct Functions {
 struct Arrivals {
     /// Its start is called, or its address is taken.
     as_function: bool,
+    /// Jumps alone lead here from code that keeps data below the stack pointer.
+    with_red_zone: bool,
     /// The pieces that jump to it, and whether in a way that no tail call from GCC does.
     jumps: Vec<(usize, bool)>,
 }
@@ -118,6 +120,14 @@ fn arrivals(binary: &Binary, pieces: &Pieces, likely: &[Vec<Place>]) -> Vec<Arri
             arrivals[target.piece].jumps.push((from, true));
         }
     }
+    let mut pending: Vec<_> = pieces.list.iter().filter(|piece| piece.scan.facts.below_stack_pointer > 0).collect();
+    while let Some(piece) = pending.pop() {
+        for to in piece.edges.iter().filter(|edge| edge.is_jump()).map(|edge| edge.to.piece) {
+            if !arrivals[to].as_function && !std::mem::replace(&mut arrivals[to].with_red_zone, true) {
+                pending.push(&pieces.list[to]);
+            }
+        }
+    }
     arrivals
 }
 
@@ -150,10 +160,11 @@ impl Grouping<'_, '_> {
         }
         let leader = self.leader.get(&index).copied();
         let name = piece.symbol.map(|symbol| &*self.binary.symbols[symbol].names[0]);
+        let is_bare_label = piece.symbol.is_some_and(|symbol| self.binary.symbols[symbol].size == 0);
         let is_part = match name {
             _ if piece.unexplained => false,
             _ if !piece.frame_is_empty(0, self.isa.call_push()) => !(name.is_some() && arrivals.as_function),
-            Some(name) => names::cold_parent(name).is_some() || name.contains(".__part.") || name.ends_with(".eh"),
+            Some(name) => names::is_part(name) || (arrivals.with_red_zone && is_bare_label),
             None => !arrivals.as_function && (self.is_inside_symbol(piece) || self.is_cold_part(index, leader)),
         };
         if !is_part {
@@ -173,10 +184,9 @@ impl Grouping<'_, '_> {
     /// Tells an unnamed cold part with no frame from a function that is only ever tail-called.
     fn is_cold_part(&self, index: usize, leader: Option<usize>) -> bool {
         let (piece, jumps) = (&self.pieces.list[index], &self.arrivals[index].jumps);
-        if piece.unwind_entry.is_none() {
-            // With nothing to give its size, a function was cut at a jump that only leads further into it.
-            return jumps.iter().any(|&(_, unusual)| unusual)
-                || piece.edges.iter().any(|edge| edge.is_jump() && edge.to.piece + 1 == index && edge.to.offset != 0);
+        // Taking a function for a part loses its count, but an entry probe in mid-function can destroy data.
+        if piece.unwind_entry.is_none() || self.arrivals[index].with_red_zone {
+            return true;
         }
         let Some(leader) = leader.filter(|&leader| leader + 1 != index) else { return false };
         let jumps_back =

@@ -6,6 +6,8 @@ const FRAMELESS: &str = "__libc_start_main __libc_start_main_impl __libc_start_c
 const SWITCHES_STACK: &str =
     "swapcontext setcontext longjmp _longjmp siglongjmp __longjmp_chk jump_fcontext ontop_fcontext";
 const ENDS_PROCESS: &str = "_exit _Exit quick_exit execl execle execlp execv execve execveat execvp execvpe fexecve";
+const THROWS: &str = "__cxa_throw __cxa_rethrow _Unwind_Resume _Unwind_RaiseException _ZSt17rethrow_exception* \
+    _ZSt19__throw_* _ZSt20__throw_* _ZSt24__throw_* longjmp _longjmp siglongjmp __longjmp_chk pthread_exit thrd_exit";
 const STARTS_THREAD: &str = "pthread_create thrd_create _ZNSt6thread15_M_start_thread*";
 
 /// Locks, which are free until another thread holds them.
@@ -29,11 +31,16 @@ const WAITS: &str = "pthread_cond_wait pthread_cond_timedwait pthread_cond_clock
     __fread* __fgets* __recv* __poll_chk __isoc99_scanf __isoc99_fscanf __isoc23_scanf __isoc23_fscanf \
     _gfortran_st_* _gfortran_flush* _gfortran_sleep* _ZNSo5flush* _ZNSo5write* _ZNSi4read* _ZSt7getline*";
 
+/// These only compute, on little stack. Like the next, they can be called where the program jumps to them.
+const SIMPLE: &str = "memchr memrchr memcmp memcpy memmove memset bcmp __mem* strcat strchr strrchr strcmp strcpy \
+    strdup strlen strnlen strncmp strncpy strcasecmp strncasecmp strspn strcspn strtol strtoul malloc calloc realloc \
+    free posix_memalign aligned_alloc _Znw* _Zna* _Zdl* _Zda* sin cos tan asin acos atan atan2 sinh cosh tanh exp exp2 \
+    log log2 log10 pow sqrt cbrt hypot fmod floor ceil round erf erfc sinf cosf expf logf powf sincos rand random \
+    drand48 tolower toupper __errno_location __ctype_* pthread_self pthread_getspecific pthread_mutex_unlock \
+    clock_gettime gettimeofday";
+
 /// These take all their arguments in registers, and do not look at who called them.
-const CALLABLE: &str = "memchr memcmp memcpy memmove memset bcmp __mem* strcat strchr strcmp strcpy strdup strlen \
-    strncmp strncpy strstr strtod strtol malloc calloc realloc free posix_memalign aligned_alloc _Znw* _Zna* _Zdl* \
-    _Zda* qsort qsort_r bsearch sin cos tan asin acos atan atan2 sinh cosh tanh exp exp2 log log2 log10 pow sqrt cbrt \
-    hypot fmod erf erfc sinf cosf expf logf powf sincos pthread_mutex_* pthread_cond_* pthread_rwlock_* \
+const CALLABLE: &str = "strstr strtod qsort qsort_r bsearch pthread_mutex_* pthread_cond_* pthread_rwlock_* \
     pthread_barrier_wait pthread_join pthread_once sem_wait sem_post sem_timedwait sleep usleep nanosleep \
     clock_nanosleep pause sched_yield wait waitpid system poll select epoll_wait accept connect recv recvfrom recvmsg \
     send sendto sendmsg close read readv pread pread64 write writev pwrite pwrite64 fsync fdatasync munmap fopen \
@@ -56,6 +63,8 @@ impl Knowledge {
             (SWITCHES_STACK, Traits::SWITCHES_STACK),
             (ENDS_PROCESS, Traits::ENDS_PROCESS),
             (STARTS_THREAD, Traits::STARTS_THREAD),
+            (THROWS, Traits::THROWS),
+            (SIMPLE, Traits::SIMPLE),
             (LOCKS, Traits::LOCKS),
             (COMMUNICATION, Traits::WAITS),
             (WAITS, Traits::WAITS),
@@ -74,5 +83,5 @@ impl Knowledge {
 
 /// Whether a jump to the import can become a call.
 pub fn is_callable(symbol: &str) -> bool {
-    is_in(CALLABLE, symbol)
+    is_in(SIMPLE, symbol) || is_in(CALLABLE, symbol)
 }

@@ -54,6 +54,13 @@ impl Thread {
         if !met_a_frame && self.frames.top != 0 && (switched || !self.is_under_top_frame(reached)) {
             self.close_below(usize::MAX);
         }
+        // Untimed, a function such as `qsort` would vanish from the paths of its callbacks.
+        if let Some(caller) = self.frames.top().function_cell().filter(|_| !met_a_frame && entering.is_some())
+            && self.top_traits().has(Traits::IMPORT | Traits::CALLS_UNMEASURED)
+            && !self.top_traits().has(Traits::SIMPLE)
+        {
+            self.always_time(caller);
+        }
 
         for index in 0..missing / 2 {
             let [one, other] = [index, missing - 1 - index].map(|index| self.frames.at(Frames::above(notes, index)));

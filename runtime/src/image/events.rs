@@ -51,6 +51,7 @@ pub fn handle(event: &Event) {
 
     let modules = process.modules.read((attach::tables(), attach::first_function()));
     let Some(()) = thread.arrive(&modules, arrived) else { return arch::set_thread_word(0) };
+    thread.end_unseen_throw(event);
     let elapsed = thread.stop_clock(arrived);
     // SAFETY: The entry hook returns to `here`.
     let entering = (event.hook == Hook::Enter).then(|| unsafe { arch::entered_function(event.here.pc) });
@@ -79,6 +80,25 @@ pub fn handle(event: &Event) {
 }
 
 impl Thread {
+    /// If unmeasured code caught what the top frame threw, the time since then is not the thrower's.
+    fn end_unseen_throw(&mut self, event: &Event) {
+        let (top, traits) = (self.frames.top().stack_pointer, self.top_traits());
+        if !(traits.has(Traits::THROWS) && traits.has(Traits::IMPORT)) || self.frames.signal_stack.is_some() {
+            return;
+        }
+        let stack_pointer = event.caller.stack_pointer - CALL_PUSH;
+        match event.hook {
+            Hook::Enter | Hook::Leave
+                if stack_pointer > top && self.stack_top(stack_pointer) == self.stack_top(top) =>
+            {
+                self.close_below(stack_pointer);
+            }
+            Hook::Enter if stack_pointer < top && !traits.has(Traits::SWITCHES_STACK) => self.close(),
+            Hook::Unload => self.close_below(usize::MAX),
+            _ => {}
+        }
+    }
+
     fn enter(&mut self, modules: &Loaded, number: u32, caller: Position) -> Option<()> {
         let countdown = self.countdown(number);
         if *countdown > 0 {

@@ -11,6 +11,7 @@ mod align;
 #[cfg_attr(target_arch = "x86_64", path = "x86_64/mod.rs")]
 mod arch;
 mod attach;
+mod attribution;
 mod clock;
 mod counters;
 mod events;

@@ -81,7 +81,7 @@ impl Process {
 
     fn create(marker: &str, calibration: Calibration, kernel_clock_page: usize) -> sys::Result<&'static Self> {
         let start = sys::allocate(2 * PAGE_BYTES + size_of::<Self>())?;
-        let store = Store::reserve()?;
+        let store = Store::place()?;
         let (modules, threads) = (Modules::new()?, Threads::new()?);
         // SAFETY: All three parts are fresh pages that are never unmapped, and zeros are a valid `Volatile`.
         let process = unsafe {

@@ -5,23 +5,21 @@
 
 use core::sync::atomic::{AtomicU64, Ordering};
 
-use super::arch::{self, CALL_PUSH};
+use super::arch;
 use super::events::{Event, Hook};
 use super::modules::Loaded;
-use super::perf::{Record, Ring, Snapshot};
+use super::perf::{Record, Ring};
 use super::sys::{self, Clock};
 use super::thread::Thread;
-use super::unwind::{Activation, Position, Stack, Walk};
-use crate::layout::module::Traits;
-use crate::layout::process::{Kind, SAMPLE_UNIT_NS, sampling};
+use super::unwind::{Position, Walk};
+use crate::layout::process::{SAMPLE_UNIT_NS, sampling};
 
 /// The period of perf samples, in [`SAMPLE_UNIT_NS`].
 const PERIOD: u32 = 4;
-const STACK_BYTES: u32 = 768;
+const STACK_BYTES: u32 = 1024;
 /// Rings are read at timed probes only. A second, slower one covers long stretches without any.
 const SLOWER: u32 = 32;
 const SLOWER_STACK_BYTES: u32 = 128;
-const DEEPEST_SAMPLE: usize = 24;
 
 enum Source {
     None,
@@ -45,6 +43,11 @@ impl Sampler {
             fast.close();
             slow.close();
         }
+    }
+
+    pub fn next_serial(&mut self) -> u32 {
+        self.serial += 1;
+        self.serial
     }
 
     pub fn needs_every_probe(&self) -> bool {
@@ -157,76 +160,6 @@ impl Thread {
             // Some untimed call may have become long.
             self.time_again(|_| true);
         }
-        // Calls that can block are timed, so this is the top frame's own time.
-        let blocked = (self.process.calibration.ticks_in(blocked_ns) as i64).min(elapsed.max(0));
-        let node = self.tree.node(self.frames.top().node);
-        (node.ticks, node.settled_ticks) = (node.ticks - blocked, node.settled_ticks + blocked);
-    }
-
-    fn record_snapshot(&mut self, modules: &Loaded, at: Position, mut snapshot: Snapshot, weight: u32) {
-        match modules.code_at(at.pc - 1) {
-            Some(code) if code.in_runtime => {}
-            Some(_) => self.record_sample(Walk::new(modules, &mut snapshot, at), weight),
-            None if self.top_traits().has(Traits::IMPORT) => self.record_sample(core::iter::empty(), weight),
-            None => match self.call_into_other_code(modules, at, &mut snapshot) {
-                Some(call) => self.record_sample(Walk::new(modules, &mut snapshot, call).above(None), weight),
-                None => self.record_sample(core::iter::empty(), weight),
-            },
-        }
-    }
-
-    /// Code outside the rewritten modules has no unwind rows here, so the call into it is found by looking through
-    /// the stack for a return address. Stale ones from earlier calls lie deeper than a call that is still out.
-    fn call_into_other_code(&self, modules: &Loaded, at: Position, snapshot: &mut Snapshot) -> Option<Position> {
-        let top = self.frames.top().stack_pointer;
-        let end = snapshot.addresses.end.min(top);
-        let mut innermost = None;
-        for slot in (at.stack_pointer..end).step_by(size_of::<usize>()).rev() {
-            let call = Position { pc: snapshot.word(slot)?, stack_pointer: slot + CALL_PUSH, link: 0, ..at };
-            let mut walk = Walk::new(modules, snapshot, call).above(None).peekable();
-            let is_import = walk.peek().is_some_and(|callee| callee.traits.has(Traits::IMPORT));
-            let outermost = walk.take_while(|activation| activation.stack_pointer <= top).last();
-            // A live return address leads to the top frame, or out of the snapshot.
-            if outermost.is_some_and(|activation| activation.stack_pointer >= end) {
-                innermost = Some(call);
-                if is_import {
-                    break;
-                }
-            }
-        }
-        innermost
-    }
-
-    /// Adds a sample's weight to the node, under the top frame's, for the untimed calls among its activations.
-    fn record_sample(&mut self, activations: impl Iterator<Item = Activation>, weight: u32) {
-        let top = *self.frames.top();
-        let (mut untimed, mut depth) = ([0; DEEPEST_SAMPLE], 0);
-        self.sampler.serial += 1;
-        for activation in activations.take_while(|activation| activation.stack_pointer <= top.stack_pointer) {
-            let Some(cell) = activation.function.and_then(|number| self.tree.find_function(number)) else { continue };
-            let function = self.tree.function(cell);
-            // A function that was never throttled is here only in the few instructions outside its timed part.
-            let is_timed =
-                function.countdown == 0 || (function.opener != 0 && activation.stack_pointer == top.stack_pointer);
-            if is_timed {
-                continue;
-            }
-            if function.opener == 0
-                && core::mem::replace(&mut function.review.sample, self.sampler.serial) != self.sampler.serial
-            {
-                function.samples = function.samples.saturating_add(weight);
-            }
-            let deepest = if self.tree.is_full() { 1 } else { DEEPEST_SAMPLE };
-            if depth < deepest && untimed[..depth].last() != Some(&cell) {
-                untimed[depth] = cell;
-                depth += 1;
-            }
-        }
-        let mut node = top.node;
-        for &cell in untimed[..depth].iter().rev() {
-            node = self.tree.child(node, Kind::Sample, cell).map_or(node, |child| self.tree.node(child).target);
-        }
-        let node = self.tree.node(node);
-        node.samples = node.samples.saturating_add(weight);
+        self.record_sleep(blocked_ns, elapsed);
     }
 }

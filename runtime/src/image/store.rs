@@ -4,7 +4,7 @@ use alloc::format;
 use alloc::vec::Vec;
 
 use super::launch::{self, Launch, folder};
-use super::sys::{self, Errno, File, Identity, Limit};
+use super::sys::{self, Errno, File, Identity};
 use crate::layout::process::{FIRST_CELL, Header, gap};
 use crate::layout::run::{EXTENSION, HOSTS_FOLDER};
 
@@ -28,7 +28,8 @@ impl Cells {
 
 pub struct Store {
     pub cells: Cells,
-    reserved: usize,
+    /// How much address space is the store's, and how much of that is ready for cells.
+    claimed: usize,
     mapped: usize,
     used: usize,
     /// The terminated path and the identity of the file, for as long as it can grow.
@@ -36,12 +37,16 @@ pub struct Store {
 }
 
 impl Store {
-    /// Sets address space aside, so that the mapping can grow in place.
-    pub fn reserve() -> sys::Result<Self> {
-        // Under `ulimit -v`, the program needs the space more.
-        let share = (sys::limit(Limit::AddressSpace) / 32) as usize;
-        let reserved = share.clamp(16 * GRANULE, u32::MAX as usize) & !(GRANULE - 1);
-        Ok(Self { cells: Cells(sys::reserve(reserved)?), reserved, mapped: 0, used: 0, file: None })
+    /// Picks a place where the mapping can grow. Reserving the room would count against `ulimit -v` and
+    /// `mlockall`, so it is found instead far below where the kernel is putting mappings.
+    pub fn place() -> sys::Result<Self> {
+        // Any further down, and ThreadSanitizer would refuse to start.
+        const FAR: usize = 500 << 30;
+        let busy = sys::allocate(GRANULE)?;
+        // SAFETY: It was only made to learn its address.
+        unsafe { sys::unmap(busy, GRANULE) };
+        let start = sys::allocate_near((busy - FAR.min(busy / 4)) & !(GRANULE - 1), GRANULE)?;
+        Ok(Self { cells: Cells(start), claimed: GRANULE, mapped: 0, used: 0, file: None })
     }
 
     /// Starts an empty file. If that fails, recording goes on in memory, so that probes need no second mode.
@@ -90,9 +95,7 @@ impl Store {
     }
 
     fn grow(&mut self, bytes: usize) -> sys::Result<()> {
-        if self.mapped + bytes > self.reserved {
-            return Err(Errno::NO_MEMORY);
-        }
+        self.claim(self.mapped + bytes)?;
         if let Some(file) = self.reopen() {
             match file.and_then(|file| self.extend_file(&file, bytes)) {
                 Ok(()) => return Ok(()),
@@ -100,6 +103,21 @@ impl Store {
             }
         }
         self.extend_in_memory(bytes)
+    }
+
+    fn claim(&mut self, bytes: usize) -> sys::Result<()> {
+        if bytes > self.claimed {
+            u32::try_from(bytes).map_err(|_| Errno::NO_MEMORY)?;
+            let (wanted, more) = (self.cells.0 + self.claimed, bytes - self.claimed);
+            let given = sys::allocate_near(wanted, more)?;
+            if given != wanted {
+                // SAFETY: It was just made.
+                unsafe { sys::unmap(given, more) };
+                return Err(Errno::NO_MEMORY);
+            }
+            self.claimed = bytes;
+        }
+        Ok(())
     }
 
     /// Maps the page at `offset` a second time, at `address`. Returns whether it could.
@@ -128,7 +146,7 @@ impl Store {
 
     /// Writes the new blocks before it maps them: a store to a hole on a full disk would be a SIGBUS.
     fn extend_file(&mut self, file: &File, bytes: usize) -> sys::Result<()> {
-        // SAFETY: This part of the reservation is unused; the first step makes it readable as zeros.
+        // SAFETY: This part of the claim is unused; the first step makes it readable as zeros.
         unsafe {
             let start = self.cells.0 + self.mapped;
             sys::replace_with_zeros(start, bytes)?;
@@ -142,7 +160,7 @@ impl Store {
     }
 
     fn extend_in_memory(&mut self, bytes: usize) -> sys::Result<()> {
-        // SAFETY: This part of the reservation is unused.
+        // SAFETY: This part of the claim is unused.
         unsafe { sys::replace_with_zeros(self.cells.0 + self.mapped, bytes) }?;
         self.mapped += bytes;
         Ok(())

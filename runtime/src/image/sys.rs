@@ -113,7 +113,6 @@ pub fn nanoseconds(clock: Clock) -> u64 {
 pub enum Limit {
     FileSize = 1,
     Stack = 3,
-    AddressSpace = 9,
 }
 
 pub fn limit(which: Limit) -> u64 {
@@ -188,10 +187,10 @@ pub fn allocate(bytes: usize) -> Result<usize> {
     }
 }
 
-/// Address space that cannot be touched yet.
-pub fn reserve(bytes: usize) -> Result<usize> {
-    // SAFETY: The kernel picks an unused place.
-    unsafe { syscall(call::MMAP, [0, bytes, 0, UNRESERVED_ANONYMOUS, usize::MAX]) }
+/// Zeroed memory at `address` if that is free, and elsewhere if not.
+pub fn allocate_near(address: usize, bytes: usize) -> Result<usize> {
+    // SAFETY: Without `FIXED`, the kernel takes only an unused place.
+    unsafe { syscall(call::MMAP, [address, bytes, READ_WRITE, UNRESERVED_ANONYMOUS, usize::MAX]) }
 }
 
 /// # Safety

@@ -164,6 +164,8 @@ impl Thread {
         (self.library_id, self.cell) = (NO_OWNER, core::ptr::null_mut());
         (self.fast_path_id, self.counting) = (NO_OWNER, Counting::default());
         (self.sampler, self.throttle) = (Sampler::OFF, Throttle::default());
+        // A hook looks for news before it finds that the state has no owner.
+        self.sampler.skip_own_ticks();
     }
 
     pub fn begin(&mut self, tid: u32) -> Option<()> {
@@ -194,7 +196,9 @@ impl Thread {
 
     pub fn note_whether_alive(&self, pid: u32) {
         if !self.cell.is_null() {
-            self.cell().outlived = sys::thread_exists(pid, self.cell().tid).into();
+            // A main thread that has called `pthread_exit` still exists, as a zombie.
+            let has_left = self.top_traits().has(Traits::THROWS);
+            self.cell().outlived = (!has_left && sys::thread_exists(pid, self.cell().tid)).into();
         }
     }
 

@@ -36,7 +36,8 @@ const FIRST_REVIEW: u32 = 4;
 const RAREST_REVIEW: u32 = 512;
 
 /// The runtime has something to do at every call of such a function.
-const NEEDS_SLOW_PATH: Traits = Traits(Traits::FRAMELESS.0 | Traits::ENDS_PROCESS.0 | Traits::STARTS_THREAD.0);
+const NEEDS_SLOW_PATH: Traits =
+    Traits(Traits::FRAMELESS.0 | Traits::ENDS_PROCESS.0 | Traits::STARTS_THREAD.0 | Traits::SWITCHES_STACK.0);
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 enum State {
@@ -88,13 +89,18 @@ impl Throttle {
             return 0;
         }
         // Where the budget allows, a skip is a small part of the calls so far, so that timed calls tell the paths.
-        let part = calls.saturating_mul(1 << self.pressure) / 16;
+        let part = (calls.saturating_mul(1 << self.pressure) / 16).min(LARGE_SKIP.max(calls / 2));
         let mean = wanted.min(part).clamp(LEAST_SKIP, (LARGE_SKIP << self.pressure).min(LARGEST_SKIP)) as u32;
-        // A fixed skip could fall in step with a cycle in the program. This is Marsaglia's xorshift.
+        // A fixed skip could fall in step with a cycle in the program.
+        mean / 2 + self.random() % mean
+    }
+
+    /// Marsaglia's xorshift.
+    pub fn random(&mut self) -> u32 {
         self.random ^= self.random << 13;
         self.random ^= self.random >> 17;
         self.random ^= self.random << 5;
-        mean / 2 + self.random % mean
+        self.random
     }
 }
 
@@ -104,6 +110,7 @@ impl Thread {
         self.follow_budget();
         let function = self.tree.function(cell);
         let (review, clock) = (function.review, self.cell().clock);
+        function.review.last_node = node;
         self.tree.node(node).represented_calls += u64::from(review.skipped);
         // Under pressure, calls that need the slow path anyway do not wait for the review to be due.
         if function.until_review > 0 && self.throttle.pressure < HIGH_PRESSURE {
@@ -118,16 +125,17 @@ impl Thread {
         let open = if function.opener == 0 { 0 } else { clock - function.opened_at };
         let duration = ((function.inclusive + open).max(0) as u64 + sampled) / (calls - 1).max(1);
 
-        let always_timed = self.is_always_timed(review.traits);
+        let always_timed = self.is_always_timed(review.traits) || self.may_be_first_call_of_successor(node);
         let skip = if always_timed || calls == 1 { 0 } else { self.throttle.skip(calls, gap, duration) };
         let skipped = if skip > 0 && self.share_countdown(function).is_some() { skip } else { 0 };
         let timed = match () {
-            _ if skipped > 0 || review.traits.has(NEEDS_SLOW_PATH | Traits::SWITCHES_STACK) => 0,
-            _ if always_timed => (2 * review.timed).clamp(FIRST_REVIEW, 1 << 30),
+            _ if skipped > 0 || review.traits.has(NEEDS_SLOW_PATH) => 0,
+            _ if self.is_always_timed(review.traits) => (2 * review.timed).clamp(FIRST_REVIEW, 1 << 30),
             _ if calls == 1 && self.throttle.pressure >= HIGH_PRESSURE => 0,
             _ => (2 * review.timed).clamp(FIRST_REVIEW, RAREST_REVIEW),
         };
         function.until_review = timed as i32;
+        function.review.load = (duration.saturating_mul(1000) / gap.max(1)).clamp(1, 1000) as u32;
         (function.review.clock, function.review.calls) = (clock, calls);
         (function.review.timed, function.review.skipped) = (timed, skipped);
         if skipped > 0 {
@@ -139,21 +147,43 @@ impl Thread {
         let Process { threaded, threads_seen, .. } = self.process;
         let threaded = threaded.load(Ordering::Relaxed) || threads_seen.load(Ordering::Relaxed) > 1;
         self.throttle.state == State::Never
-            || traits.has(NEEDS_SLOW_PATH | Traits::WAITS)
+            || traits.has(NEEDS_SLOW_PATH | Traits::WAITS | Traits::OPAQUE | Traits::THROWS)
             || (threaded && traits.has(Traits::LOCKS))
     }
 
-    /// Empties the countdowns of the functions with some traits, so that their next calls are timed.
+    /// The next thread on this stack would spend a countdown unnoticed, if its first measured call had one. Threads
+    /// that come and go are short, so a thread's outermost calls are timed while it is young.
+    fn may_be_first_call_of_successor(&self, node: u32) -> bool {
+        const YOUNG_NS: u64 = 50_000_000;
+        self.tree.node(node).link.owner == self.frames.at(0).node
+            && self.cell().last.saturating_sub(self.cell().started) < self.throttle.ticks(YOUNG_NS)
+            && self.cell().tid != self.process.header().pid
+    }
+
+    /// Stops throttling a function that has turned out to wait, or to call back from code that cannot be unwound.
+    pub fn always_time(&mut self, cell: u32) {
+        let function = self.tree.function(cell);
+        function.review.traits = function.review.traits | Traits::OPAQUE;
+        self.empty_countdown(function);
+    }
+
+    /// Has the next call of each function with some traits timed.
     pub fn time_again(&mut self, selected: impl Fn(Traits) -> bool) {
         let mut cell = self.tree.newest_function;
         while cell != 0 {
             let function = self.tree.function(cell);
-            let left = *self.countdown(function.link.number());
-            if function.review.skipped > 0 && left > 0 && selected(function.review.traits) {
-                self.add_to_countdown(function, -left);
-                function.review.skipped -= left as u32;
+            if selected(function.review.traits) {
+                self.empty_countdown(function);
             }
             cell = function.review.previous;
+        }
+    }
+
+    fn empty_countdown(&mut self, function: &mut Function) {
+        let left = *self.countdown(function.link.number());
+        if function.review.skipped > 0 && left > 0 {
+            self.add_to_countdown(function, -left);
+            function.review.skipped -= left as u32;
         }
     }
 

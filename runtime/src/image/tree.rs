@@ -4,6 +4,7 @@ use super::modules::Loaded;
 use super::process::Process;
 use super::store::Cells;
 use super::sys;
+use crate::layout::module::Traits;
 use crate::layout::process::{CELL_BYTES, Function, Kind, Link, Node};
 
 pub const HASH_FACTOR: u32 = 0x9e37_79b1;
@@ -27,6 +28,8 @@ pub struct Tree {
     pub thread: u32,
     /// The newest [`Function`] cell, or 0.
     pub newest_function: u32,
+    /// The same for imports alone.
+    pub newest_import: u32,
     process: &'static Process,
     count: u32,
     /// Unused cells that the thread has taken from the store.
@@ -36,12 +39,24 @@ pub struct Tree {
 impl Tree {
     pub fn new(process: &'static Process, buckets: &'static mut [u32]) -> Self {
         let (cells, mask, buckets) = (process.cells, buckets.len() as u32 - 1, buckets.as_mut_ptr());
-        Self { cells, buckets, mask, overflow: 0, thread: 0, newest_function: 0, process, count: 0, block: 0..0 }
+        Self {
+            cells,
+            buckets,
+            mask,
+            overflow: 0,
+            thread: 0,
+            newest_function: 0,
+            newest_import: 0,
+            process,
+            count: 0,
+            block: 0..0,
+        }
     }
 
     /// Forgets all cells, which stay in the store.
     pub fn clear(&mut self) {
         self.buckets().fill(0);
+        self.newest_import = 0;
         (self.overflow, self.thread, self.newest_function, self.count, self.block) = (0, 0, 0, 0, 0..0);
     }
 
@@ -80,6 +95,9 @@ impl Tree {
             let review = &mut self.function(cell).review;
             review.traits = modules.traits(number);
             review.previous = core::mem::replace(&mut self.newest_function, cell);
+            if review.traits.has(Traits::IMPORT) {
+                review.previous_import = core::mem::replace(&mut self.newest_import, cell);
+            }
             self.insert(cell, self.thread, Kind::Function.key(number));
             Some(cell)
         })

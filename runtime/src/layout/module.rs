@@ -92,6 +92,14 @@ impl Traits {
     pub const STARTS_THREAD: Self = Self(1 << 7);
     /// `INSTR_FILTER` excludes it. Only the runtime sets this.
     pub const FILTERED: Self = Self(1 << 8);
+    /// It does not return, but throws or jumps to a frame further up.
+    pub const THROWS: Self = Self(1 << 9);
+    /// A walk of the stack cannot get past it, so every call is timed.
+    pub const OPAQUE: Self = Self(1 << 10);
+    /// It calls something that may have no probes, other than an import.
+    pub const CALLS_UNMEASURED: Self = Self(1 << 11);
+    /// An import that never waits, never calls back, and uses little stack.
+    pub const SIMPLE: Self = Self(1 << 12);
     /// `INSTR_STEP` names it. Only the runtime sets this.
     pub const STEP: Self = Self(1 << 16);
     /// `INSTR_UNDER` names it. Only the runtime sets this.

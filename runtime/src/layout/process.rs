@@ -161,8 +161,12 @@ shared! {
         pub sample: u32,
         /// The function's traits.
         pub traits: Traits,
-        /// Zero.
-        pub reserved: u32,
+        /// The node of its last timed call.
+        pub last_node: u32,
+        /// Its share of the recent time, in thousandths.
+        pub load: u32,
+        /// For an import, the thread's previous [`Function`] cell for one.
+        pub previous_import: u32,
     }
 
     /// Announces a page of countdowns, which holds no cells. The owner is the thread.

@@ -2,6 +2,7 @@
 
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, OpKind, Register};
 
+use super::RET;
 use super::liveness::{STATUS_FLAGS, only_sets_flags};
 use crate::{Code, Facts, Kind, Scan, Site, Via};
 
@@ -13,7 +14,7 @@ pub fn scan(code: Code, done: &dyn Fn(&Scan) -> bool) -> Scan {
     let (mut decoder, mut instruction, mut scan) = (decoder(code), Instruction::default(), Scan::default());
     // The last call's site and the flags that nothing has set since.
     let mut after_call: Option<(usize, u32)> = None;
-    let mut flags_just_set = false;
+    let (mut previous, mut since_call) = (Instruction::default(), u8::MAX);
     while decoder.can_decode() {
         let offset = scan.length;
         decoder.decode_out(&mut instruction);
@@ -21,13 +22,18 @@ pub fn scan(code: Code, done: &dyn Fn(&Scan) -> bool) -> Scan {
         let length = if kind == Some(Kind::Undecodable) { 1 } else { instruction.len() };
         scan.add_instruction(length);
         note_facts(&instruction, &mut scan.facts);
+        scan.facts.immovable = scan
+            .facts
+            .immovable
+            .or_else(|| dependence_on_place(&previous, &instruction, since_call, code.bytes.get(scan.length as usize)));
+        since_call = if instruction.mnemonic() == Mnemonic::Call { 0 } else { since_call.saturating_add(1) };
         if let Some((call, unset)) = after_call {
             scan.sites[call].flags_needed_after |= instruction.rflags_read() & unset != 0;
             let unset = unset & !instruction.rflags_modified();
             after_call = (unset != 0 && instruction.flow_control() == FlowControl::Next).then_some((call, unset));
         }
-        scan.facts.returns_flags |= flags_just_set && kind == Some(Kind::Return);
-        flags_just_set = only_sets_flags(&instruction);
+        scan.facts.returns_flags |= kind == Some(Kind::Return) && only_sets_flags(&previous);
+        previous = instruction;
 
         if let Some(kind) = kind {
             let operand_at = match kind {
@@ -81,8 +87,6 @@ fn classify(instruction: &Instruction) -> (Option<Kind>, u64) {
 }
 
 fn note_facts(instruction: &Instruction, facts: &mut Facts) {
-    /// Where split-stack prologues find the stack's limit.
-    const SPLIT_STACK_LIMIT: u64 = 0x70;
     let (base, displacement) = (instruction.memory_base(), instruction.memory_displacement64());
     let below = u32::try_from((displacement as i64).saturating_neg()).unwrap_or(0);
     match base {
@@ -100,14 +104,28 @@ fn note_facts(instruction: &Instruction, facts: &mut Facts) {
             // A TLS descriptor's function, called as `call *(%rax)`, keeps every register.
             facts.ordinary_indirect_call |= !(base == Register::RAX && displacement == 0);
         }
-        Mnemonic::Cmp
-            if instruction.segment_prefix() == Register::FS
-                && (base, displacement) == (Register::None, SPLIT_STACK_LIMIT) =>
-        {
-            facts.immovable = Some("split-stack code, which is resumed at a fixed distance from a call");
-        }
         _ => {}
     }
+}
+
+/// Why an instruction only works in the original, if it does. `since_call` counts those between a call and it, and
+/// `next` is the byte after it.
+fn dependence_on_place(
+    previous: &Instruction,
+    instruction: &Instruction,
+    since_call: u8,
+    next: Option<&u8>,
+) -> Option<&'static str> {
+    // The size of the arguments goes to `__morestack` in r11.
+    let sets_size = previous.op0_register() == Register::R11D
+        && (previous.op1_kind() == OpKind::Immediate32 || previous.op1_register() == Register::R11D);
+    if sets_size && instruction.is_call_near() && next == Some(&RET) {
+        return Some("split-stack code, which is resumed at a fixed distance from a call");
+    }
+    let reads_old_return_address = since_call < 8
+        && (instruction.mnemonic(), instruction.op1_kind()) == (Mnemonic::Mov, OpKind::Memory)
+        && (instruction.memory_base(), instruction.memory_displacement64() as i64) == (Register::RSP, -8);
+    reads_old_return_address.then_some("checks its own return addresses, as speculative load hardening does")
 }
 
 pub fn plt_slot(entry: Code) -> Option<(u64, bool)> {

@@ -11,6 +11,7 @@ use instr_runtime::Image;
 use self::encode::Assembler;
 use crate::{Body, Code, Draft, Entry, Isa, JumpForm, Kind, OutOfReach, Route, Scan, Site, Stub, Target, Via, Wrapper};
 
+const RET: u8 = 0xc3;
 const ENDBR64: [u8; 4] = [0xf3, 0x0f, 0x1e, 0xfa];
 
 pub struct X86_64 {

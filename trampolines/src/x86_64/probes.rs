@@ -2,11 +2,9 @@
 
 use instr_runtime::layout::x86_64::{EXIT_CHECK, NUMBER_CARRIER, THREAD_WORD};
 
-use super::ENDBR64;
 use super::encode::{Assembler, Condition, Operation, Register};
+use super::{ENDBR64, RET};
 use crate::{Ending, Shortcut, Stub, Target, Via, Wrapper};
-
-const RET: u8 = 0xc3;
 
 impl Assembler<'_> {
     fn call_hook(&mut self, hook: u64) {

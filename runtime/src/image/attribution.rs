@@ -1,0 +1,165 @@
+//! Turns a sample of the stack into a path of untimed calls under the innermost timed one.
+//!
+//! A perf sample holds only the top of the stack. What lies beyond is taken from where the same functions' timed
+//! calls were last seen, which keeps their time away from the caller at least.
+
+use super::arch::CALL_PUSH;
+use super::modules::Loaded;
+use super::perf::Snapshot;
+use super::thread::Thread;
+use super::unwind::{Activation, Position, Stack, Walk};
+use crate::layout::module::Traits;
+use crate::layout::process::{Kind, SAMPLE_UNIT_NS};
+
+const DEEPEST_PATH: usize = 24;
+/// A shorter sleep is not worth a guess.
+const NOTABLE_SLEEP_NS: u64 = 2 * SAMPLE_UNIT_NS;
+
+/// Function cells, innermost first.
+#[derive(Default)]
+struct Path {
+    cells: [u32; DEEPEST_PATH],
+    depth: usize,
+}
+
+impl Path {
+    fn cells(&self) -> &[u32] {
+        &self.cells[..self.depth]
+    }
+
+    fn add_caller(&mut self, cell: u32) {
+        if self.depth < DEEPEST_PATH && self.cells().last() != Some(&cell) {
+            self.cells[self.depth] = cell;
+            self.depth += 1;
+        }
+    }
+}
+
+impl Thread {
+    pub fn record_snapshot(&mut self, modules: &Loaded, at: Position, mut snapshot: Snapshot, weight: u32) {
+        match modules.code_at(at.pc - 1) {
+            Some(code) if code.in_runtime => {}
+            Some(_) => self.record_sample(Walk::new(modules, &mut snapshot, at), weight),
+            None if self.top_traits().has(Traits::IMPORT) => self.record_path(&Path::default(), weight),
+            None => match self.call_into_other_code(modules, at, &mut snapshot) {
+                Some(call) => self.record_sample(Walk::new(modules, &mut snapshot, call).above(None), weight),
+                None => {
+                    let out_of_sight = snapshot.addresses.end < self.frames.top().stack_pointer;
+                    let path = out_of_sight.then(|| self.path_to_likely_import()).flatten();
+                    self.record_path(&path.unwrap_or_default(), weight);
+                }
+            },
+        }
+    }
+
+    /// The thread slept for some of the `elapsed` ticks that the top frame has just been given.
+    pub fn record_sleep(&mut self, nanoseconds: u64, elapsed: i64) {
+        let ticks = (self.process.calibration.ticks_in(nanoseconds) as i64).min(elapsed.max(0));
+        let cannot_sleep = !self.top_traits().has(Traits::IMPORT | Traits::WAITS | Traits::CALLS_UNMEASURED);
+        let notable =
+            nanoseconds > NOTABLE_SLEEP_NS && ticks as u64 > self.process.calibration.ticks_in(NOTABLE_SLEEP_NS);
+        match (cannot_sleep && notable).then(|| self.path_to_likely_import()).flatten() {
+            Some(path) => {
+                self.record_path(&path, (nanoseconds / SAMPLE_UNIT_NS) as u32);
+                self.always_time(path.cells[0]);
+            }
+            // Samples say nothing of this time, so it is not shared out.
+            None => {
+                let node = self.tree.node(self.frames.top().node);
+                (node.ticks, node.settled_ticks) = (node.ticks - ticks, node.settled_ticks + ticks);
+            }
+        }
+    }
+
+    /// Code outside the rewritten modules has no unwind rows here, so the call into it is found by looking through
+    /// the stack for a return address. Stale ones from earlier calls lie deeper than a call that is still out.
+    fn call_into_other_code(&self, modules: &Loaded, at: Position, snapshot: &mut Snapshot) -> Option<Position> {
+        let top = self.frames.top().stack_pointer;
+        let end = snapshot.addresses.end.min(top);
+        let mut innermost = None;
+        for slot in (at.stack_pointer..end).step_by(size_of::<usize>()).rev() {
+            let call = Position { pc: snapshot.word(slot)?, stack_pointer: slot + CALL_PUSH, link: 0, ..at };
+            let mut walk = Walk::new(modules, snapshot, call).above(None).peekable();
+            let is_import = walk.peek().is_some_and(|callee| callee.traits.has(Traits::IMPORT));
+            let outermost = walk.take_while(|activation| activation.stack_pointer <= top).last();
+            // A live return address leads to the top frame, or out of the snapshot.
+            if outermost.is_some_and(|activation| activation.stack_pointer >= end) {
+                innermost = Some(call);
+                if is_import {
+                    break;
+                }
+            }
+        }
+        innermost
+    }
+
+    /// Draws one of the throttled imports that can be deep or asleep, by their shares of the time.
+    fn path_to_likely_import(&mut self) -> Option<Path> {
+        let (mut chosen, mut total, mut cell) = (None, 0, self.tree.newest_import);
+        while cell != 0 {
+            let review = &self.tree.function(cell).review;
+            let mut path = Path::default();
+            path.add_caller(cell);
+            if review.skipped > 0 && !review.traits.has(Traits::SIMPLE) && self.add_last_callers(&mut path) {
+                total += review.load;
+                if self.throttle.random() % total < review.load {
+                    chosen = Some(path);
+                }
+            }
+            cell = review.previous_import;
+        }
+        chosen
+    }
+
+    /// Extends the path up to the top frame as its outermost function's last timed call went, if that went there.
+    fn add_last_callers(&self, path: &mut Path) -> bool {
+        let Some(&outermost) = path.cells().last() else { return false };
+        let top = self.frames.top().node;
+        let is_call = |&node: &u32| node != 0 && self.tree.node(node).link.kind() == Some(Kind::Call);
+        let owner = |node: &u32| is_call(node).then(|| self.tree.node(*node).link.owner);
+        let callers = || core::iter::successors(owner(&self.tree.function(outermost).review.last_node), owner);
+        let Some(count) = callers().take(DEEPEST_PATH).position(|node| node == top) else { return false };
+        let cells = || callers().take(count).map(|node| self.tree.node(node).function);
+        // A caller that is always timed would have a frame now.
+        let possible = cells().all(|cell| self.tree.function(cell).countdown != 0);
+        cells().filter(|_| possible).for_each(|cell| path.add_caller(cell));
+        possible
+    }
+
+    /// Adds a sample's weight to the path of the untimed calls among its activations.
+    pub fn record_sample(&mut self, activations: impl Iterator<Item = Activation>, weight: u32) {
+        let top = self.frames.top().stack_pointer;
+        let (mut path, mut reached_top) = (Path::default(), false);
+        for activation in activations.inspect(|activation| reached_top |= activation.stack_pointer >= top) {
+            if activation.stack_pointer > top {
+                break;
+            }
+            let Some(cell) = activation.function.and_then(|number| self.tree.find_function(number)) else { continue };
+            let function = self.tree.function(cell);
+            // A function that was never throttled is here only in the few instructions outside its timed part.
+            if function.countdown != 0 && !(function.opener != 0 && activation.stack_pointer == top) {
+                path.add_caller(cell);
+            }
+        }
+        if !reached_top {
+            self.add_last_callers(&mut path);
+        }
+        self.record_path(&path, weight);
+    }
+
+    fn record_path(&mut self, path: &Path, weight: u32) {
+        let serial = self.sampler.next_serial();
+        for function in path.cells().iter().map(|&cell| self.tree.function(cell)) {
+            if function.opener == 0 && core::mem::replace(&mut function.review.sample, serial) != serial {
+                function.samples = function.samples.saturating_add(weight);
+            }
+        }
+        let kept = if self.tree.is_full() { 1 } else { DEEPEST_PATH };
+        let mut node = self.frames.top().node;
+        for &cell in path.cells().iter().take(kept).rev() {
+            node = self.tree.child(node, Kind::Sample, cell).map_or(node, |child| self.tree.node(child).target);
+        }
+        let node = self.tree.node(node);
+        node.samples = node.samples.saturating_add(weight);
+    }
+}
