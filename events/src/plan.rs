@@ -4,6 +4,7 @@ use alloc::format;
 use alloc::string::String;
 use alloc::vec::Vec;
 
+use crate::attributes::kind;
 use crate::{Counter, Machine, table};
 
 /// How many counters one run can have.
@@ -27,6 +28,8 @@ pub struct Event {
     pub name: String,
     /// Its values are nanoseconds.
     pub is_time: bool,
+    /// Probes neither cause nor disturb it, so a timed call has as many as an untimed one.
+    pub is_repeatable: bool,
     /// How it departs from the definition of its preset.
     pub note: Option<&'static str>,
     /// The weight and index of each counter in its sum, or why it cannot be counted and the way out.
@@ -40,6 +43,7 @@ impl Plan {
         for name in machine.expand(&list.replace(char::is_control, " ")) {
             let terms = machine.terms(name);
             let is_time = matches!(terms.as_deref(), Ok([(_, Counter::CpuTime)]));
+            let is_repeatable = counts_arithmetic(name) || terms.iter().flatten().all(|(_, term)| is_discrete(term));
             let counters_before = plan.counters.len();
             let add = |(weight, counter)| Ok((weight, plan.add(counter, machine)?));
             let terms: Result<Vec<_>, _> = terms.and_then(|terms| terms.into_iter().map(add).collect());
@@ -47,7 +51,7 @@ impl Plan {
                 plan.counters.truncate(counters_before);
             }
             let note = table::find(machine.model, name).and_then(|entry| entry.note);
-            plan.events.push(Event { name: name.into(), is_time, note, terms });
+            plan.events.push(Event { name: name.into(), is_time, is_repeatable, note, terms });
         }
         plan
     }
@@ -79,5 +83,23 @@ impl Plan {
         let clauses: Vec<_> =
             by_reason.iter().map(|(reason, names)| format!("{}: {reason}", names.join(", "))).collect();
         (!clauses.is_empty()).then(|| format!("cannot count {}", clauses.join(". Nor ")))
+    }
+}
+
+/// The runtime uses no floating point.
+fn counts_arithmetic(name: &str) -> bool {
+    let name = name.to_ascii_lowercase();
+    ["fp_", "papi_fp_", "papi_dp_", "papi_sp_", "papi_fma_", "papi_vec_"].iter().any(|start| name.starts_with(start))
+}
+
+/// Whether the kernel counts it one occurrence at a time.
+fn is_discrete(counter: &Counter) -> bool {
+    const LAST_CLOCK: u64 = 1;
+    match counter {
+        Counter::Usage(_) => true,
+        Counter::CpuTime => false,
+        Counter::Perf(requests) => requests
+            .iter()
+            .all(|request| request.logged || (request.kind == kind::SOFTWARE && request.config[0] > LAST_CLOCK)),
     }
 }

@@ -7,6 +7,12 @@ use alloc::vec::Vec;
 use crate::{Counter, Machine, builtin, sysfs, table};
 
 const PRESET_PREFIX: &str = "papi_";
+/// The presets that the table has for no processor. They are no misspellings of those that it has.
+const UNMAPPED_PRESETS: &str = "\
+    l3_dcm l3_icm ca_snp ca_shr ca_cln ca_inv ca_itv l3_stm bru_idl fxu_idl fpu_idl lsu_idl btac_m prf_dm l3_dch \
+    tlb_sd csr_fal csr_suc csr_tot mem_scy mem_rcy mem_wcy ful_icy stl_ccy ful_ccy hw_int tot_iis int_ins fp_stal \
+    syc_ins l1_dch l2_dch l3_dca l3_dcr l3_dcw l3_ich l3_ica l1_icr l2_icr l3_icr l1_icw l2_icw l3_icw l1_tch \
+    l2_tch l3_tch l1_tca l1_tcr l2_tcr l3_tcr l1_tcw l2_tcw l3_tcw fml_ins fad_ins fdv_ins fsq_ins fnv_ins";
 
 /// A name that can be asked for.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -55,7 +61,8 @@ impl Machine<'_> {
     }
 
     fn explain_unknown(&self, name: &str) -> String {
-        let elsewhere = table::entries().any(|entry| entry.name.eq_ignore_ascii_case(name));
+        let is_unmapped = UNMAPPED_PRESETS.split(' ').any(|preset| name.strip_prefix(PRESET_PREFIX) == Some(preset));
+        let elsewhere = is_unmapped || table::entries().any(|entry| entry.name.eq_ignore_ascii_case(name));
         let nearest = self.known().into_iter().map(|known| known.name).min_by_key(|known| {
             let known = known.to_ascii_lowercase();
             distance(name, &known).min(distance(name, known.trim_start_matches(PRESET_PREFIX)))
@@ -64,7 +71,7 @@ impl Machine<'_> {
             _ if !elsewhere => format!("unknown name; the nearest known one is {}", nearest.unwrap_or_default()),
             _ if self.core_pmus.is_empty() => crate::refusal::NO_PMU.into(),
             Some(model) => {
-                format!("no event of this processor ({model}) matches it; `instr events` lists those that do")
+                format!("it has no faithful mapping on this processor ({model}); `instr events` lists what has")
             }
             None => "this processor is not in the table of presets; use a generic event or a raw code".into(),
         }

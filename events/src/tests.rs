@@ -116,7 +116,8 @@ fn generic_events_and_raw_codes_need_no_table() {
 
 #[test]
 fn a_preset_with_no_faithful_event_is_refused() {
-    Simulated::x86(ZEN3).assert_refuses("PAPI_DP_OPS", "no event of this processor (zen3)");
+    Simulated::x86(ZEN3).assert_refuses("PAPI_DP_OPS", "no faithful mapping on this processor (zen3)");
+    Simulated::x86(ZEN3).assert_refuses("PAPI_L3_DCM", "no faithful mapping");
 }
 
 #[test]
@@ -162,6 +163,13 @@ fn a_refusal_names_its_cause_and_the_way_out() {
     refusing(2).assert_refuses("PAPI_TOT_INST", "the nearest known one is PAPI_TOT_INS");
     refusing(2).assert_refuses("l1_dcm", "the nearest known one is PAPI_L1_DCM");
     assert_eq!(refusing(1).plan("page-faults,context-switches,task-clock").complaint(), None);
+}
+
+#[test]
+fn only_what_a_probe_leaves_alone_is_repeatable() {
+    let plan = Simulated::x86(SKYLAKE).plan("page-faults,mem:8,PAPI_DP_OPS,task-clock,PAPI_TOT_INS,PAPI_L1_DCM");
+    let repeatable: Vec<_> = plan.events.iter().map(|event| event.is_repeatable).collect();
+    assert_eq!(repeatable, [true, true, true, false, false, false]);
 }
 
 #[test]

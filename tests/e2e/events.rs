@@ -8,7 +8,9 @@ tests![
     a_child_counts_for_itself,
     recursion_counts_once,
     functions_beside_a_throttled_one_stay_exact,
+    throttled_functions_get_their_own_counts,
     cpu_time_and_switches_need_no_perf_events,
+    a_time_window_divides_the_counts,
     ended_threads_hold_nothing,
     a_program_keeps_every_descriptor,
     a_reused_descriptor_is_left_alone,
@@ -89,6 +91,23 @@ fn functions_beside_a_throttled_one_stay_exact(sandbox: &Sandbox) {
     assert_exactly(&report, &[FAULTS, STORES], 20_000);
 }
 
+fn throttled_functions_get_their_own_counts(sandbox: &Sandbox) {
+    build(sandbox);
+    let (_, report) = count(sandbox, &[], &[FAULTS, STORES], "mixed");
+    assert!(report.function("touch").estimated && report.function("idle").estimated);
+    let known = [
+        ("touch", FAULTS, 20_000),
+        ("idle", FAULTS, 0),
+        ("store", STORES, 20_000),
+        ("mixed", STORES, 20_000),
+        ("idle", STORES, 0),
+    ];
+    for (function, event, expected) in known {
+        let found = amount(&report, function, event);
+        assert!(found.own.abs_diff(expected) <= 400, "{function} has {found:?} of {event}, not {expected}");
+    }
+}
+
 fn cpu_time_and_switches_need_no_perf_events(sandbox: &Sandbox) {
     build(sandbox);
     let (outcome, report) = count(sandbox, &[&sandbox.perf_denier()], &["task-clock", "cs"], "clocks");
@@ -96,6 +115,15 @@ fn cpu_time_and_switches_need_no_perf_events(sandbox: &Sandbox) {
     let milliseconds = |function| amount(&report, function, "task-clock").inclusive / 1_000_000;
     assert!((49..80).contains(&milliseconds("spin")) && milliseconds("nap") < 20, "{report:#?}");
     assert!(amount(&report, "nap", "cs").inclusive >= 10);
+}
+
+fn a_time_window_divides_the_counts(sandbox: &Sandbox) {
+    build(sandbox);
+    let (outcome, report) = count(sandbox, &["env", "INSTR_WINDOW=1-1.2"], &["task-clock", STORES], "window");
+    assert_eq!(outcome.stderr, "");
+    let (function, cpu) = (report.function("busy"), amount(&report, "busy", "task-clock"));
+    assert!(cpu.estimated && (1_000_000..=function.self_ns * 11 / 10).contains(&cpu.own), "{function:#?}");
+    assert_eq!(amount(&report, "busy", STORES).own, 0);
 }
 
 fn ended_threads_hold_nothing(sandbox: &Sandbox) {

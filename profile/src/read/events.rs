@@ -64,12 +64,29 @@ pub struct Sources<'a> {
 
 /// The values of a counter, or of a weighted sum of them.
 struct Values {
-    /// For each node, while it was the innermost timed call; and the part of that which is its own for certain.
-    held: Vec<(f64, f64)>,
+    /// For each node.
+    held: Vec<Held>,
     /// For each function cell, in its outermost timed calls.
     inclusive: Vec<f64>,
     is_scaled: bool,
     is_interrupted: bool,
+}
+
+/// What was counted while a node was the innermost timed call.
+#[derive(Clone, Copy, Default)]
+struct Held {
+    all: f64,
+    /// The part that is its own for certain.
+    settled: f64,
+    /// What its timed calls suggest for the untimed calls that its function's countdown was given.
+    represented: f64,
+    is_divided: bool,
+}
+
+impl Held {
+    fn shared(self) -> f64 {
+        self.all - self.settled
+    }
 }
 
 pub fn add(thread: &mut Thread, sources: &Sources, registry: &Registry) {
@@ -78,7 +95,7 @@ pub fn add(thread: &mut Thread, sources: &Sources, registry: &Registry) {
             Ok(values) => {
                 let lost = "the program closed its descriptor, so some counts were lost; avoid closing all descriptors";
                 let metric = registry.register(&event, values.is_interrupted.then(|| lost.to_owned()));
-                sources.place(&values, metric, thread);
+                sources.place(&event, &values, metric, thread);
             }
             Err(reason) => _ = registry.register(&event, Some(reason)),
         }
@@ -91,7 +108,7 @@ impl Sources<'_> {
             return Err(event.refusal.to_owned());
         }
         let mut values = Values {
-            held: vec![(0.0, 0.0); self.cells.nodes.len()],
+            held: vec![Held::default(); self.cells.nodes.len()],
             inclusive: vec![0.0; self.cells.functions.len()],
             is_scaled: false,
             is_interrupted: false,
@@ -115,9 +132,13 @@ impl Sources<'_> {
         values.is_scaled |= waited;
         values.is_interrupted |= total.error == Count::INTERRUPTED;
         for (node, cell) in counts.of_nodes.iter().filter(|(_, cell)| is_it(cell)) {
-            let (held, settled) = &mut values.held[*node];
-            *held += weight * (cell.count as f64 + if waited { missed(cell, total) } else { 0.0 });
-            *settled += weight * cell.settled as f64;
+            let held = &mut values.held[*node];
+            held.all += weight * (cell.count as f64 + if waited { missed(cell, total) } else { 0.0 });
+            held.is_divided |= cell.error == Count::DIVIDED;
+            held.settled += weight * cell.settled as f64;
+            held.represented += weight
+                * cell.represented as f64
+                * if waited { 1.0 + total.waiting as f64 / total.running as f64 } else { 1.0 };
         }
         let open = self.cells.functions.iter().map(|function| if function.cell.opener == 0 { 0 } else { total.count });
         let mut inclusive: Vec<i64> = open.collect();
@@ -130,18 +151,24 @@ impl Sources<'_> {
         Ok(())
     }
 
-    fn place(&self, values: &Values, metric: MetricId, thread: &mut Thread) {
-        let shared =
-            share_out(self.cells, |node| values.held[node].0 - values.held[node].1, |node| values.held[node].1);
+    fn place(&self, event: &EventLine, values: &Values, metric: MetricId, thread: &mut Thread) {
+        let held = &values.held;
+        let of_nodes = if event.is_repeatable {
+            share_by_calls(self.cells, held)
+        } else {
+            share_out(self.cells, |node| held[node].shared(), |node| held[node].settled).self_ticks
+        };
         let mut own = vec![0.0; thread.paths.len()];
-        for (path, value) in self.path_of_node.iter().zip(shared.self_ticks) {
+        for (path, value) in self.path_of_node.iter().zip(of_nodes) {
             path.iter().for_each(|&path| own[path] += value);
         }
         let is_rough = values.is_scaled || values.is_interrupted;
         let mut estimated: Vec<bool> = thread.paths.iter().map(|path| is_rough || path.cost.estimated).collect();
-        let unread =
-            self.cells.current.filter(|_| self.open_ns > NOTABLE_OPEN_NS).and_then(|node| self.path_of_node[node]);
-        std::iter::successors(unread, |&path| thread.paths[path].parent).for_each(|path| estimated[path] = true);
+        let unread = self.cells.current.filter(|_| self.open_ns > NOTABLE_OPEN_NS);
+        for node in (0..held.len()).filter(|&node| held[node].is_divided).chain(unread) {
+            let upwards = std::iter::successors(self.path_of_node[node], |&path| thread.paths[path].parent);
+            upwards.for_each(|path| estimated[path] = true);
+        }
         thread.set_metric(metric, own.into_iter().map(|own| own.round() as u64).zip(estimated));
 
         // The tree lacks what a function's callees counted after they had recursed to one of its callers.
@@ -154,6 +181,31 @@ impl Sources<'_> {
             amount.inclusive = amount.inclusive.max(recorded.get(&function.function).map_or(0, |&count| count as u64));
         }
     }
+}
+
+/// Gives each node what its timed calls say that its untimed ones had, as far as its caller holds that much.
+/// Samples of the time would hand the page faults of a caller to a callee that only computes.
+fn share_by_calls(cells: &ThreadCells, held: &[Held]) -> Vec<f64> {
+    let (mut claims, mut callees_claim) = (vec![0.0; held.len()], vec![0.0; held.len()]);
+    for (index, node) in cells.nodes.iter().enumerate().rev() {
+        let function = node.function.map(|function| &cells.functions[function]);
+        let (Some(parent), Some(function)) = (node.parent, function.filter(|function| function.untimed_calls > 0))
+        else {
+            continue;
+        };
+        let used = function.untimed_calls as f64 / (function.cell.credit / 2).max(1) as f64;
+        // An untimed caller also claims what its callees need and it does not hold.
+        claims[index] = f64::max(held[index].represented * used, callees_claim[index] - held[index].shared()).max(0.0);
+        callees_claim[parent] += claims[index];
+    }
+    let (mut own, mut granted) = (Vec::with_capacity(held.len()), vec![0.0; held.len()]);
+    for (index, node) in cells.nodes.iter().enumerate() {
+        let received = node.parent.map_or(0.0, |parent| claims[index] * granted[parent]);
+        let given = callees_claim[index].min(held[index].shared() + received).max(0.0);
+        granted[index] = if given > 0.0 { given / callees_claim[index] } else { 0.0 };
+        own.push(held[index].all + received - given);
+    }
+    own
 }
 
 /// What a node would have counted while its event waited for a counter: at its own rate, if it had a fair look.

@@ -17,11 +17,14 @@ shared! {
         /// The cell's identity.
         pub link: Link,
         /// In a thread's cell: 0, the error that kept it from opening the counter, or [`Count::INTERRUPTED`].
+        /// In a node's: 0 or [`Count::DIVIDED`].
         pub error: u32,
         /// Occurrences, net of the probes' own.
         pub count: i64,
         /// The part of those from before any call went untimed.
         pub settled: i64,
+        /// What the timed calls of a throttled function counted, each times the calls then left untimed.
+        pub represented: i64,
         /// Nanoseconds for which a hardware event had a counter.
         pub running: i64,
         /// Nanoseconds for which it had to wait for one.
@@ -32,6 +35,8 @@ shared! {
 impl Count {
     /// The program closed the counter's descriptor, and what it had counted since the probe before was lost.
     pub const INTERRUPTED: u32 = u32::MAX;
+    /// It has an estimated share of what was counted across an edge of `INSTR_WINDOW`.
+    pub const DIVIDED: u32 = 1;
 }
 
 /// A line of the text that follows a [`Kind::Events`](super::process::Kind::Events) cell. No field holds a tab.
@@ -41,6 +46,8 @@ pub struct EventLine<'a> {
     pub name: &'a str,
     /// Its values are nanoseconds.
     pub is_time: bool,
+    /// A timed call has as many as an untimed one.
+    pub is_repeatable: bool,
     /// How it departs from its preset's definition, or nothing.
     pub note: &'a str,
     /// Why it has no terms, or nothing.
@@ -51,7 +58,7 @@ pub struct EventLine<'a> {
 
 impl fmt::Display for EventLine<'_> {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        write!(out, "{}\t{}\t{}\t{}", self.name, self.is_time, self.note, self.refusal)?;
+        write!(out, "{}\t{}\t{}\t{}\t{}", self.name, self.is_time, self.is_repeatable, self.note, self.refusal)?;
         self.terms.iter().try_for_each(|(weight, counter)| write!(out, "\t{weight}*{counter}"))?;
         writeln!(out)
     }
@@ -69,6 +76,7 @@ impl<'a> EventLine<'a> {
         Some(Self {
             name: fields.next()?,
             is_time: fields.next()?.parse().ok()?,
+            is_repeatable: fields.next()?.parse().ok()?,
             note: fields.next()?,
             refusal: fields.next()?,
             terms: fields.map(term).collect::<Option<_>>()?,

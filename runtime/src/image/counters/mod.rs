@@ -12,6 +12,8 @@ mod pool;
 mod set;
 mod settings;
 
+use instr_events::MOST_COUNTERS;
+
 pub use self::pool::Pool;
 use self::set::Set;
 pub use self::settings::Settings;
@@ -33,6 +35,8 @@ pub struct Counting {
     /// The probe in progress is this thread's own, and not that of a child of `vfork`, which shares its memory.
     is_own_probe: bool,
     stage: Stage,
+    /// When the probe before this one ended, in ticks.
+    interval_start: u64,
     /// It has given its counters back once, and come back for more.
     has_returned: bool,
     /// The countdowns of the functions below this number are in memory.
@@ -56,24 +60,64 @@ impl Thread {
     #[inline(never)]
     pub fn stop_counting(&mut self) {
         self.counting.is_own_probe = sys::tid() == self.cell().tid;
-        let is_own_probe = self.counting.is_own_probe;
-        let Some(set) = self.counting.set.take_if(|_| is_own_probe) else { return };
+        let Counting { set: Some(set), is_own_probe: true, stage, .. } = &mut self.counting else { return };
         set.stop();
-        if self.counting.stage == Stage::Rehearsing {
-            set.learn_cost();
-        } else {
-            let (node, is_settled) = (self.frames.top().node, !self.throttle.has_countdowns());
-            for (counter, change) in set.changes().filter(|(_, change)| *change != Default::default()) {
-                for owner in [node, self.tree.thread] {
-                    let Some(cell) = self.count_cell(owner, counter) else { continue };
-                    cell.count += change.count;
-                    cell.settled += if is_settled { change.count } else { 0 };
-                    cell.running += change.running;
-                    cell.waiting += change.waiting;
-                }
+        if *stage == Stage::Rehearsing {
+            return set.learn_cost();
+        }
+        self.counting.interval_start = self.cell().last;
+        self.charge_counts(|whole| whole, 0);
+    }
+
+    /// Gives a part of the last interval's counts to the top frame.
+    #[inline]
+    fn charge_counts(&mut self, part: impl Fn(i64) -> i64, mark: u32) {
+        let Some(set) = self.counting.set.take() else { return };
+        let (node, is_settled) = (self.frames.top().node, !self.throttle.has_countdowns());
+        let untimed_calls = self.calls_represented();
+        for (counter, change) in set.changes().filter(|(_, change)| *change != Default::default()) {
+            let count = part(change.count);
+            for owner in [node, self.tree.thread] {
+                let Some(cell) = self.count_cell(owner, counter) else { continue };
+                cell.count += count;
+                cell.settled += if is_settled { count } else { 0 };
+                cell.represented = cell.represented.saturating_add(count.saturating_mul(untimed_calls));
+                cell.running += part(change.running);
+                cell.waiting += part(change.waiting);
+                cell.error |= if owner == node { mark } else { 0 };
             }
         }
         self.counting.set = Some(set);
+    }
+
+    /// Keeps the counters while `restart` gives the thread new cells as of `edge`, in a probe that arrived at `now`.
+    /// No counter was read at the edge, so the interval is divided like its time.
+    pub fn count_across(&mut self, edge: u64, now: u64, restart: impl FnOnce(&mut Self) -> Option<()>) -> Option<()> {
+        if !self.counting.is_own_probe {
+            return restart(self);
+        }
+        let interval = now.saturating_sub(self.counting.interval_start).max(1);
+        let later = now.saturating_sub(edge).min(interval);
+        let later_part = |whole: i64| (i128::from(whole) * i128::from(later) / i128::from(interval)) as i64;
+        self.charge_counts(|whole| -later_part(whole), Count::DIVIDED);
+        let counting = core::mem::take(&mut self.counting);
+        let errors: [u32; MOST_COUNTERS] = core::array::from_fn(|counter| {
+            let cell = self.tree.find(self.tree.thread, Kind::Count.key(counter as u32));
+            cell.map_or(0, |cell| self.tree.cells.at::<Count>(cell).error)
+        });
+        restart(self)?;
+        self.counting = Counting { prefaulted: 0, ..counting };
+        (0..self.process.launch.events.counters.len()).for_each(|counter| self.note_error(counter, errors[counter]));
+        self.charge_counts(later_part, Count::DIVIDED);
+        Some(())
+    }
+
+    /// How many untimed calls the top frame stands for. None if it is one itself, seen only through a timed callee:
+    /// it has then taken one from the countdown.
+    fn calls_represented(&self) -> i64 {
+        let Some(function) = self.frames.top().function_cell().map(|cell| self.tree.function(cell)) else { return 0 };
+        let left = *self.countdown(function.link.number());
+        if left as u32 == function.review.skipped { left.into() } else { 0 }
     }
 
     /// The last thing that the slow path does before it restarts the clock.
@@ -152,6 +196,7 @@ impl Thread {
         (self.counting.set, self.counting.stage) = (Some(set), Stage::Opened);
     }
 
+    /// Also makes the cell that says that the thread counts.
     fn note_error(&mut self, counter: usize, error: u32) {
         if let Some(cell) = self.count_cell(self.tree.thread, counter).filter(|_| error != 0) {
             cell.error = error;

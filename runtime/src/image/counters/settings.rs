@@ -31,6 +31,7 @@ impl Settings {
         let lines = plan.events.iter().map(|event| EventLine {
             name: &event.name,
             is_time: event.is_time,
+            is_repeatable: event.is_repeatable,
             note: event.note.unwrap_or_default(),
             refusal: event.terms.as_ref().err().map_or("", |refusal| refusal),
             terms: event.terms.clone().unwrap_or_default(),

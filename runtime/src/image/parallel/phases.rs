@@ -100,7 +100,7 @@ impl Thread {
             if now < edge {
                 break;
             }
-            self.start_afresh(modules, edge)?;
+            self.count_across(edge, now, |thread| thread.start_afresh(modules, edge))?;
         }
         self.parallel.now = now;
         Some(())
