@@ -4,6 +4,7 @@
 //! the difference to the top frame, and reads them again as it leaves, so that its own work is left out. What a
 //! probe adds outside those two reads is measured once for each thread, and subtracted.
 
+mod accounting;
 #[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
 #[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
 mod arch;
@@ -61,10 +62,14 @@ impl Thread {
     pub fn stop_counting(&mut self) {
         self.counting.is_own_probe = sys::tid() == self.cell().tid;
         let Counting { set: Some(set), is_own_probe: true, stage, .. } = &mut self.counting else { return };
-        set.stop();
+        set.stop(self.process.header().tick_scale);
         if *stage == Stage::Rehearsing {
             return set.learn_cost();
         }
+        // On a busy machine the program would have waited as long, a little later. It is no cost of measuring.
+        let preempted = set.accounting.preempted_ticks as i64;
+        self.tree.node(self.frames.top().node).settled_ticks += preempted;
+        self.cell().clock += preempted;
         self.counting.interval_start = self.cell().last;
         self.charge_counts(|whole| whole, 0);
     }
@@ -142,7 +147,7 @@ impl Thread {
             }
         }
         if let Some(set) = &mut self.counting.set {
-            set.start();
+            set.start(self.process.header().tick_scale);
         }
     }
 
@@ -220,7 +225,7 @@ impl Thread {
         self.counting.stage = Stage::Rehearsing;
         self.restart_clock(SignalsBlocked::new());
         if let Some(set) = &mut self.counting.set {
-            set.start();
+            set.start(self.process.header().tick_scale);
         }
         (0..REHEARSALS).for_each(|_| arch::run_empty_probe(self));
         self.counting.stage = Stage::Calibrated;

@@ -6,11 +6,12 @@
 
 use instr_events::{Counter, MOST_COUNTERS, MOST_PMUS, Reading, Request, Usage};
 
-use super::arch::{self, ThisProcessor};
+use super::accounting::{Accounting, Figures};
+use super::arch::ThisProcessor;
 use super::descriptor::{GROUP_SIZE, Group};
 use crate::image::perf;
 use crate::image::process::Process;
-use crate::image::sys::{self, Clock, File};
+use crate::image::sys::{self, File};
 
 /// All zeros are a valid, empty set.
 pub struct Set {
@@ -18,6 +19,7 @@ pub struct Set {
     used_slots: usize,
     groups: [Group; MOST_COUNTERS],
     used_groups: usize,
+    pub accounting: Accounting,
     /// A cost has been measured.
     knows_costs: bool,
 }
@@ -109,16 +111,21 @@ impl Set {
         self.used_slots += 1;
         (self.slots[index].cost, self.slots[index].is_interrupted) = (0, false);
         let opened = match counter {
-            Counter::Usage(figure) => usage().map(|_| self.slots[index].sources[0] = Source::Usage(*figure)),
-            Counter::CpuTime => {
-                self.slots[index].sources[0] = Source::CpuTime;
-                Ok(())
-            }
+            Counter::Usage(figure) => self.account(index, Source::Usage(*figure)),
+            Counter::CpuTime => self.account(index, Source::CpuTime),
             Counter::Perf(requests) => (requests.iter().enumerate()).try_for_each(|(pmu, request)| {
                 self.open(request, process).map(|new| self.slots[index].sources[pmu] = new)
             }),
         };
         opened.inspect_err(|_| self.slots[index].close())
+    }
+
+    fn account(&mut self, slot: usize, source: Source) -> sys::Result<()> {
+        Figures::now()?;
+        self.accounting.needs_figures = true;
+        self.accounting.needs_cpu_time |= matches!(source, Source::CpuTime);
+        self.slots[slot].sources[0] = source;
+        Ok(())
     }
 
     fn open(&mut self, request: &Request, process: &Process) -> sys::Result<Source> {
@@ -154,34 +161,34 @@ impl Set {
         self.slots[..self.used_slots].iter_mut().for_each(Slot::close);
         self.groups[..self.used_groups].iter().for_each(Group::close);
         (self.used_slots, self.used_groups, self.knows_costs) = (0, 0, false);
+        self.accounting.reset();
     }
 
     pub fn forget_mappings(&mut self) {
         self.slots[..self.used_slots].iter_mut().for_each(|slot| slot.sources = [Source::None; MOST_PMUS]);
     }
 
-    pub fn start(&mut self) {
+    pub fn start(&mut self, tick_scale: u64) {
+        self.accounting.update(false, tick_scale);
         self.read(0);
     }
 
-    pub fn stop(&mut self) {
+    pub fn stop(&mut self, tick_scale: u64) {
+        self.accounting.update(true, tick_scale);
         self.read(1);
     }
 
     #[inline(never)]
     fn read(&mut self, end: usize) {
         self.groups[..self.used_groups].iter_mut().for_each(Group::read);
-        let mut figures = None;
         let plain = |count| Reading { count, ..Reading::default() };
         for slot in &mut self.slots[..self.used_slots] {
             slot.readings[end] = Reading::default();
             for source in &slot.sources {
                 let reading = match *source {
                     Source::None => break,
-                    Source::Usage(figure) => {
-                        plain(pick(figures.get_or_insert_with(|| usage().unwrap_or_default()), figure))
-                    }
-                    Source::CpuTime => plain(sys::nanoseconds(Clock::ThreadCpu)),
+                    Source::Usage(figure) => plain(self.accounting.figure(figure)),
+                    Source::CpuTime => plain(self.accounting.cpu_ns),
                     Source::Processor(mapping) => mapping.page().read(&ThisProcessor),
                     Source::Log(mapping) => plain(mapping.logged_bytes() / Request::RECORD_BYTES),
                     Source::Member { group, place, .. } => {
@@ -221,21 +228,5 @@ impl Set {
 
     pub fn is_interrupted(&self) -> bool {
         self.interrupted().next().is_some()
-    }
-}
-
-/// The thread's `struct rusage`.
-fn usage() -> sys::Result<[u64; 18]> {
-    const THREAD: usize = 1;
-    sys::filled(arch::GETRUSAGE, Some(THREAD))
-}
-
-fn pick(usage: &[u64; 18], figure: Usage) -> u64 {
-    let [.., minor, major, _, _, _, _, _, _, voluntary, involuntary] = *usage;
-    match figure {
-        Usage::Faults => minor + major,
-        Usage::MinorFaults => minor,
-        Usage::MajorFaults => major,
-        Usage::Switches => voluntary + involuntary,
     }
 }

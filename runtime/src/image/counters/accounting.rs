@@ -1,0 +1,92 @@
+//! The figures that the kernel keeps for every thread anyway, and that anyone may read.
+
+use instr_events::Usage;
+
+use super::arch::GETRUSAGE;
+use crate::image::arch;
+use crate::image::sys::{self, Clock};
+
+/// The CPU clock is read at least this often, so that it cannot drift far from the processor's counter.
+const LONGEST_EXTRAPOLATION_NS: u64 = 20_000_000;
+
+#[derive(Clone, Copy, Default)]
+pub struct Figures {
+    minor_faults: u64,
+    major_faults: u64,
+    yields: u64,
+    preemptions: u64,
+}
+
+impl Figures {
+    pub fn now() -> sys::Result<Self> {
+        const THREAD: usize = 1;
+        let usage: [u64; 18] = sys::filled(GETRUSAGE, Some(THREAD))?;
+        let [.., minor_faults, major_faults, _, _, _, _, _, _, yields, preemptions] = usage;
+        Ok(Self { minor_faults, major_faults, yields, preemptions })
+    }
+
+    fn switches(self) -> u64 {
+        self.yields + self.preemptions
+    }
+}
+
+/// All zeros are valid.
+pub struct Accounting {
+    pub needs_figures: bool,
+    pub needs_cpu_time: bool,
+    figures: Figures,
+    pub cpu_ns: u64,
+    /// The switches, the ticks and the CPU time when the CPU clock was last read.
+    anchor: (u64, u64, u64),
+    /// The ticks for which the last update had to wait for a processor.
+    pub preempted_ticks: u64,
+}
+
+impl Accounting {
+    pub fn reset(&mut self) {
+        (self.needs_figures, self.needs_cpu_time, self.anchor, self.preempted_ticks) =
+            (false, false, (u64::MAX, 0, 0), 0);
+        self.figures = Figures::now().unwrap_or_default();
+    }
+
+    /// `tick_scale` is the nanoseconds in 2³² ticks.
+    pub fn update(&mut self, is_arriving: bool, tick_scale: u64) {
+        if !self.needs_figures {
+            return;
+        }
+        let ticks = arch::ticks();
+        let figures = Figures::now().unwrap_or_default();
+        // A preemption that falls in the runtime would have come anyway, so it is left for the program.
+        self.figures = if is_arriving { figures } else { Figures { preemptions: self.figures.preemptions, ..figures } };
+        if self.needs_cpu_time {
+            self.update_cpu_time(figures.switches(), ticks, tick_scale);
+        }
+    }
+
+    /// Reading the CPU clock costs a system call, and makes the scheduler end a time slice that is used up.
+    /// So while the thread has not been switched out, its CPU time advances with the processor's counter.
+    fn update_cpu_time(&mut self, switches: u64, ticks: u64, tick_scale: u64) {
+        const SURELY_PREEMPTED_NS: u64 = 50_000;
+        let nanoseconds = |ticks: u64| ((u128::from(ticks) * u128::from(tick_scale)) >> 32) as u64;
+        let (known_switches, known_ticks, known_ns) = self.anchor;
+        let since = nanoseconds(ticks.wrapping_sub(known_ticks));
+        (self.cpu_ns, self.preempted_ticks) = (known_ns.wrapping_add(since), 0);
+        if switches != known_switches || since > LONGEST_EXTRAPOLATION_NS {
+            self.cpu_ns = sys::nanoseconds(Clock::ThreadCpu);
+            let after = arch::ticks();
+            self.anchor = (switches, after, self.cpu_ns);
+            self.preempted_ticks = Some(after.saturating_sub(ticks))
+                .filter(|&spent| nanoseconds(spent) > SURELY_PREEMPTED_NS)
+                .unwrap_or(0);
+        }
+    }
+
+    pub fn figure(&self, which: Usage) -> u64 {
+        match which {
+            Usage::Faults => self.figures.minor_faults + self.figures.major_faults,
+            Usage::MinorFaults => self.figures.minor_faults,
+            Usage::MajorFaults => self.figures.major_faults,
+            Usage::Switches => self.figures.switches(),
+        }
+    }
+}
