@@ -2,6 +2,7 @@
 
 mod apportion;
 mod cells;
+mod counted;
 mod events;
 mod names;
 mod parallel;

@@ -6,16 +6,11 @@ use rustc_hash::FxHashMap;
 
 use super::apportion::{Apportioned, apportion};
 use super::cells::ThreadCells;
+use super::counted::CountedCall;
 use super::events::{self, Registry};
 use super::names::Names;
 use super::parallel::ThreadExtras;
 use crate::{Amounts, CallPath, Cost, FunctionCost, FunctionId, Placement, Thread};
-
-/// What an untimed call costs, in ticks of a clock that runs at about the processor's rate; `bench/run score`
-/// compares the resulting estimates with measurements.
-const COUNTED_CALL_TICKS: f64 = 1.5;
-/// The same where every probe also looks at the coarse clock.
-const WATCHED_CALL_TICKS: f64 = 8.0;
 
 /// `ids` identifies the thread's function cells. Calls that are still open last until `end`.
 pub fn read(
@@ -32,7 +27,9 @@ pub fn read(
     let reader = Reader { cells, ids, doubled, times, tick_ns };
     let (mut paths, path_of_node) = reader.paths();
     let mut functions = reader.functions(open_ticks);
+    let timed_calls: Vec<u64> = paths.iter().map(|path| path.cost.calls).collect();
     reader.place_untimed_calls(&mut paths, &path_of_node);
+    CountedCall::of(&cells.cell).subtract(tick_ns, &timed_calls, &mut paths, &mut functions);
 
     add_up_inclusive_times(&mut paths);
     let mut in_tree: FxHashMap<FunctionId, Cost> = FxHashMap::default();
@@ -186,8 +183,7 @@ impl Reader<'_> {
         }
         let in_runtime = (thread.last.saturating_sub(thread.started) as f64 - thread.clock as f64).max(0.0);
         let timed_call_ticks = in_runtime / timed.iter().map(|&calls| calls as f64).sum::<f64>().max(1.0);
-        let untimed_call_ticks =
-            if thread.sampling == sampling::TICK { WATCHED_CALL_TICKS } else { COUNTED_CALL_TICKS };
+        let untimed_call_ticks = CountedCall::of(thread).ticks();
 
         let (mut functions, mut places) = (Vec::new(), FxHashMap::default());
         for (index, function) in self.cells.functions.iter().enumerate() {

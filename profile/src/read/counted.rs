@@ -1,0 +1,53 @@
+//! What a call that is only counted costs. Samples cannot tell that time from the program's, so it is taken out here.
+
+use instr_runtime::layout::process::{Thread, sampling};
+use rustc_hash::FxHashMap;
+
+use crate::{CallPath, FunctionCost};
+
+/// The cost is an average over real programs, so it is never allowed to take more than this much of a self time.
+const MOST_TAKEN: f64 = 0.75;
+
+/// In ticks of a clock that runs at about the processor's rate. `bench/run slowdown` compares the resulting
+/// estimates with measurements.
+pub struct CountedCall {
+    in_callee: f64,
+    in_caller: f64,
+}
+
+impl CountedCall {
+    pub fn of(thread: &Thread) -> Self {
+        match thread.sampling {
+            // Both probes call the runtime, and look at the coarse clock halfway through.
+            sampling::TICK => Self { in_callee: 5.0, in_caller: 5.0 },
+            _ => Self { in_callee: 1.5, in_caller: 0.0 },
+        }
+    }
+
+    pub fn ticks(&self) -> f64 {
+        self.in_callee + self.in_caller
+    }
+
+    /// Lowers the paths' self times, and the functions' inclusive times with them.
+    pub fn subtract(&self, tick_ns: f64, timed_calls: &[u64], paths: &mut [CallPath], functions: &mut [FunctionCost]) {
+        let (mut owed, mut taken_below) = (vec![0.0; paths.len()], vec![0u64; paths.len()]);
+        let mut by_function: FxHashMap<_, u64> = FxHashMap::default();
+        for (index, path) in paths.iter_mut().enumerate().rev() {
+            let untimed = (path.cost.calls - timed_calls[index]) as f64;
+            let cost = (owed[index] + untimed * self.in_callee) * tick_ns;
+            let taken = cost.min(MOST_TAKEN * path.cost.self_ns as f64) as u64;
+            path.cost.self_ns -= taken;
+            let taken = taken.saturating_add(taken_below[index]);
+            if let Some(parent) = path.parent {
+                owed[parent] += untimed * self.in_caller;
+                taken_below[parent] = taken_below[parent].saturating_add(taken);
+            }
+            let sum = by_function.entry(path.function).or_default();
+            *sum = sum.saturating_add(taken);
+        }
+        for FunctionCost { function, cost, .. } in functions {
+            cost.inclusive_ns =
+                cost.inclusive_ns.saturating_sub(by_function.get(&Some(*function)).copied().unwrap_or(0));
+        }
+    }
+}
