@@ -30,13 +30,15 @@ interface Lane {
   gaps: [from: number, to: number][];
 }
 
+type Place = [lane: number, depth: number, time: number];
+
 interface Timeline {
   lanes: Lane[];
   threads: number;
   endNs: number;
   shortestNs: number;
   messageStep: number;
-  messages: [fromLane: number, sent: number, toLane: number, received: number][];
+  messages: [sent: Place, received: Place][];
 }
 
 interface Data {

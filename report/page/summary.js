@@ -64,7 +64,8 @@ function balance(run) {
   const byCategory = heat.measures[run.measure].own.slice(-categories.length);
   const parts = heat.columns.map((_, column) => byCategory.map((row) => row[column] ?? 0));
   const most = largest(parts.map(sum));
-  let columns = range(parts.length).filter((column) => byCategory[0][column] !== null);
+  let columns = range(parts.length).filter((column) => sum(parts[column]) > most * VISIBLE_SHARE);
+  const idle = parts.length - columns.length;
   const many = columns.length > ROWS;
   if (many) columns.sort((a, b) => parts[b][0] - parts[a][0]);
   if (many) columns = [...columns.slice(0, ROWS / 2), ...columns.slice(-ROWS / 2)];
@@ -93,6 +94,7 @@ function balance(run) {
     ),
     bars(columns.map((column) => [heat.columns[column], stacked(parts[column], most), run.format(sum(parts[column]))])),
     many && hint("The threads that compute most and least."),
+    idle > 0 && hint(`Not shown: ${counted(idle, "thread")} with next to no ${run.metric.name}.`),
   );
 }
 

@@ -1,12 +1,13 @@
 // The timeline: a lane for each thread, its calls by depth, and arrows for messages.
 
 import { button, card, colour, element, fill, freshPen, hint, onKeys, onWidth, readout } from "page/dom";
-import { amount, clamp, count, largest, range } from "page/units";
+import { amount, clamp, count, largest, range, sum } from "page/units";
 
 /** @import { Run } from "page/run" */
 
 const [GUTTER, AXIS, LANE_GAP] = [130, 24, 10];
 const MOST_DEPTH = 32;
+const MOST_LABELLED_ROWS = 160;
 /** More arrows than this would hide the calls. */
 const MOST_ARROWS = 400;
 const NARROWEST_NS = 100;
@@ -20,7 +21,7 @@ class Chart {
     this.span = Math.max(timeline.endNs, NARROWEST_NS);
     this.whole = this.span;
     this.depths = timeline.lanes.map((lane) => Math.min(MOST_DEPTH, largest(lane.depth) + 1));
-    this.rowPixels = timeline.lanes.length > 8 ? 6 : 16;
+    this.rowPixels = sum(this.depths) > MOST_LABELLED_ROWS ? 6 : 15;
     this.tops = [AXIS];
     for (const [lane, depth] of this.depths.entries())
       this.tops.push(this.tops[lane] + depth * this.rowPixels + LANE_GAP);
@@ -138,16 +139,20 @@ class Chart {
   /** @param {CanvasRenderingContext2D} pen @param {(time: number) => number} x */
   drawMessages(pen, x) {
     const seen = this.timeline.messages.filter(
-      ([, sent, , received]) => received >= this.from && sent <= this.from + this.span,
+      ([[, , sent], [, , received]]) => received >= this.from && sent <= this.from + this.span,
     );
     pen.fillStyle = pen.strokeStyle = colour("text");
     if (seen.length > MOST_ARROWS) return;
-    const y = (/** @type {number} */ lane) => this.tops[lane + 1] - LANE_GAP - this.rowPixels / 2;
-    for (const [from, sent, to, received] of seen) {
-      const [tipX, tipY] = [x(received), y(to)];
-      const angle = Math.atan2(tipY - y(from), tipX - x(sent));
+    pen.globalAlpha = 0.6;
+    const point = (/** @type {Place} */ [lane, depth, time]) => [
+      x(time),
+      this.tops[lane] + (Math.min(depth, this.depths[lane] - 1) + 0.5) * this.rowPixels,
+    ];
+    for (const message of seen) {
+      const [[tailX, tailY], [tipX, tipY]] = message.map(point);
+      const angle = Math.atan2(tipY - tailY, tipX - tailX);
       pen.beginPath();
-      pen.moveTo(x(sent), y(from));
+      pen.moveTo(tailX, tailY);
       pen.lineTo(tipX, tipY);
       pen.stroke();
       pen.beginPath();
@@ -176,6 +181,7 @@ export function timelineView(run, timeline) {
   const notes = [
     "The wheel, + and - zoom; dragging and the arrow keys move; Escape shows all.",
     messages.length > MOST_ARROWS && "Messages appear as you zoom in.",
+    run.data.functions.values[0].estimated.includes(1) && "Hot, short calls that were only counted are not in a trace.",
     lanes.length < threads &&
       `These are the first ${lanes.length} of ${count(threads)} threads; --rank exports others.`,
     shortestNs > 0 && `Calls shorter than ${amount(shortestNs, "ns")} are left out.`,

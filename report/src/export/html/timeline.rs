@@ -9,7 +9,7 @@ use crate::export::locations::{Traced, traced};
 
 const MOST_LANES: usize = 64;
 const MOST_CALLS: u64 = 200_000;
-const MOST_MESSAGES: usize = 20_000;
+const MOST_MESSAGES: usize = 50_000;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -22,9 +22,12 @@ pub(super) struct Lanes {
     shortest_ns: u64,
     /// One message in this many is kept.
     message_step: usize,
-    /// The lane and time of the send, and those of the receipt.
-    messages: Vec<[u64; 4]>,
+    /// Where each was sent and received.
+    messages: Vec<[Place; 2]>,
 }
+
+/// A lane, a depth and a time.
+type Place = [u64; 3];
 
 #[derive(Default, Serialize)]
 struct Lane {
@@ -102,19 +105,32 @@ fn shortest_ns(calls: impl Iterator<Item = Call>, most: u64) -> u64 {
     too_many.map_or(0, |bits| 2u64.saturating_pow(bits as u32))
 }
 
-fn sample_messages(lanes: &[Traced]) -> (usize, Vec<[u64; 4]>) {
-    let events = || (0..).zip(lanes).flat_map(|(lane, it)| it.timeline.events.iter().map(move |event| (lane, event)));
+/// Each event, with the place where an arrow would touch it.
+fn placed(lane: u64, timeline: &Timeline) -> impl Iterator<Item = (EventKind, Place)> {
+    let mut open = 0u64;
+    timeline.events.iter().map(move |event| {
+        match event.kind {
+            EventKind::Enter(_) => open += 1,
+            EventKind::Leave(_) => open = open.saturating_sub(1),
+            _ => {}
+        }
+        (event.kind, [lane, open.saturating_sub(1), event.time_ns])
+    })
+}
+
+fn sample_messages(lanes: &[Traced]) -> (usize, Vec<[Place; 2]>) {
+    let events = || (0..).zip(lanes).flat_map(|(lane, traced)| placed(lane, traced.timeline));
     let sends = || {
-        events().filter_map(|(lane, event)| match event.kind {
-            EventKind::Send(message) => Some((message.id?, [lane, event.time_ns])),
+        events().filter_map(|(kind, place)| match kind {
+            EventKind::Send(message) => Some((message.id?, place)),
             _ => None,
         })
     };
     // An odd step does not fall in time with the usual pairs and fours of messages.
     let step = sends().count().div_ceil(MOST_MESSAGES) | 1;
-    let sampled: HashMap<u64, [u64; 2]> = sends().step_by(step).collect();
-    let arrows = events().filter_map(|(lane, event)| match event.kind {
-        EventKind::Receive(message) => sampled.get(&message.id?).map(|&[from, sent]| [from, sent, lane, event.time_ns]),
+    let sampled: HashMap<u64, Place> = sends().step_by(step).collect();
+    let arrows = events().filter_map(|(kind, place)| match kind {
+        EventKind::Receive(message) => Some([*sampled.get(&message.id?)?, place]),
         _ => None,
     });
     (step, arrows.collect())
