@@ -11,7 +11,7 @@ use zerocopy::{FromBytes, IntoBytes};
 use crate::statistics::median;
 use crate::table::{Row, percent};
 
-const PAIRS: usize = 11;
+const PAIRS: usize = 5;
 const MANY_RANKS: u32 = 10_000;
 const RANKS_ON_A_HOST: u32 = 100;
 
@@ -24,6 +24,7 @@ pub fn messages(sandbox: &Sandbox) -> Vec<Row> {
             let time =
                 |program| median((0..3).map(|_| mpi.launch(sandbox, 1, program).arg(argument).succeeds().json()));
             let (original, measured) = (time("app"), time("app.inst"));
+            assert!(!sandbox.report(".").messages.is_empty(), "the messages were not recorded");
             let row = Row::new(
                 format!("Added to a send or a receive, {name}, {communicator}"),
                 format!("{:.0} ns", measured - original),

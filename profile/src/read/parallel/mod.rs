@@ -134,7 +134,12 @@ fn add_metrics(profile: &mut Profile, extras: &[Extras]) {
     for (name, quantity, bits) in METRICS.into_iter().filter(|&(.., bits)| extras.iter().any(|one| one.watches(bits))) {
         counted.push((MetricId(profile.metrics.len()), quantity.place(), bits));
         let unit = if name.contains("bytes") { Unit::Bytes } else { Unit::Count };
-        profile.metrics.push(Metric { name: name.to_owned(), unit, missing: None, note: None });
+        let note = match quantity {
+            Quantity::BytesRead => Some("without what scanf and its relatives read".to_owned()),
+            Quantity::BytesWritten => Some("without what printf and its relatives wrote".to_owned()),
+            _ => None,
+        };
+        profile.metrics.push(Metric { name: name.to_owned(), unit, missing: None, note });
     }
     profile.processes.par_iter_mut().zip(extras).for_each(|(process, extras)| {
         for (thread, ThreadExtras { tallies, .. }) in process.threads.iter_mut().zip(&extras.threads) {

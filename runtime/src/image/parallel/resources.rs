@@ -25,6 +25,8 @@ pub enum Use {
     Items(Quantity, usize),
     /// It moves the string that is its first argument, and then this many bytes more. It fails with 0 or -1.
     Line(Quantity, u64),
+    /// It moves one byte, or returns `EOF`.
+    Character(Quantity),
 }
 
 /// `new` and Fortran's `allocate` end up in these.
@@ -47,6 +49,8 @@ pub fn io_use(name: &str) -> Option<Use> {
         "write" | "pwrite" | "writev" | "pwritev" => Use::Bytes(BytesWritten),
         "fread" => Use::Items(BytesRead, if plain.is_some() { 2 } else { 1 }),
         "fwrite" => Use::Items(BytesWritten, 1),
+        "fgetc" | "getc" | "getchar" => Use::Character(BytesRead),
+        "fputc" | "putc" | "putchar" => Use::Character(BytesWritten),
         "fgets" => Use::Line(BytesRead, 0),
         "fputs" => Use::Line(BytesWritten, 0),
         "puts" => Use::Line(BytesWritten, 1),
@@ -103,6 +107,7 @@ pub fn observe(how: Use, gate: &Gate, call: &mut Call, thread: &mut Thread) {
         Use::Free => (0, old),
         Use::Bytes(quantity) => return thread.tally(quantity, [(result as i64).max(0) as u64]),
         Use::Items(quantity, size) => return thread.tally(quantity, [(result * call.argument(size)) as u64]),
+        Use::Character(quantity) => return thread.tally(quantity, [u64::from(result as i32 >= 0)]),
         Use::Line(quantity, more) if if quantity == Quantity::BytesRead { result != 0 } else { result as i32 >= 0 } => {
             // SAFETY: The call succeeded, so its string is terminated.
             let length = unsafe { core::ffi::CStr::from_ptr(first as _) }.count_bytes();
