@@ -8,7 +8,11 @@ fn verify(sandbox: &Sandbox, mpi: Mpi) {
     sandbox.compile_with(mpi.c, "run_folders/ranks.c", "app", &["-O2"]);
     sandbox.rewrite("app", "app.inst", &[]);
     let original = mpi.launch(sandbox, 3, "app").succeeds();
-    for at_once in [(); 2].map(|()| mpi.launch(sandbox, 3, "app.inst").spawn()) {
+    let start = |folder| {
+        sandbox.make_folder(folder);
+        mpi.launch(sandbox, 3, "app.inst").folder(folder).env("INSTR_OUT", sandbox.path(".")).spawn()
+    };
+    for at_once in ["one", "other"].map(start) {
         at_once.wait().expect_same_as(&original);
     }
     let runs = sandbox.runs(".");

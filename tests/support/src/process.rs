@@ -13,6 +13,8 @@ use std::{fmt, thread};
 use serde::de::DeserializeOwned;
 
 const DEFAULT_TIME_LIMIT: Duration = Duration::from_secs(120);
+/// Launches that share a folder for their sessions race to make and remove it, so each uses its working folder.
+const OPEN_MPI_FOLDER: &str = "OMPI_MCA_orte_tmpdir_base";
 
 /// Keeps programs that crash on purpose from writing core files. Affects this process and its descendants.
 pub fn forbid_core_dumps() {
@@ -34,7 +36,7 @@ impl Run {
         for (name, _) in std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"INSTR_")) {
             command.env_remove(name);
         }
-        Self { command, time_limit: DEFAULT_TIME_LIMIT }
+        Self { command, time_limit: DEFAULT_TIME_LIMIT }.env(OPEN_MPI_FOLDER, folder)
     }
 
     /// Adds an argument.
@@ -64,8 +66,8 @@ impl Run {
     pub fn folder(mut self, folder: impl AsRef<Path>) -> Self {
         let top = self.command.get_current_dir().expect("set at construction");
         let folder = top.join(folder);
-        self.command.current_dir(folder);
-        self
+        self.command.current_dir(&folder);
+        self.env(OPEN_MPI_FOLDER, folder)
     }
 
     /// Replaces the time limit of two minutes.
