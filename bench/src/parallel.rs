@@ -11,7 +11,7 @@ use zerocopy::{FromBytes, IntoBytes};
 use crate::statistics::median;
 use crate::table::{Row, percent};
 
-const PAIRS: usize = 5;
+const PAIRS: usize = 9;
 const MANY_RANKS: u32 = 10_000;
 const RANKS_ON_A_HOST: u32 = 100;
 
@@ -37,22 +37,20 @@ pub fn messages(sandbox: &Sandbox) -> Vec<Row> {
     rows
 }
 
-fn two_ranks() -> Vec<&'static str> {
-    // With a core for each rank of one job only, a rank that waits has to let the other job's run.
-    [Mpi::OPEN_MPI.launcher, &["-n", "2", "--mca", "mpi_yield_when_idle", "1"]].concat()
-}
-
-/// Both jobs run at once, so that they meet the same noise, and their CPU times are compared.
+/// Needs two idle cores: ranks that share one with anything else spend their time waiting for each other. The jobs
+/// take turns, and the quickest run of each is the one that met the least noise.
 pub fn slowdown(sandbox: &Sandbox) -> Vec<Row> {
     let installed = Installed::new(sandbox, Workload::named("lmp-melt"));
+    let launcher = [Mpi::OPEN_MPI.launcher, &["-n", "2"]].concat();
     let row = |(what, trace, limit): (&str, &str, f64)| {
-        let slowdown = median((0..PAIRS).map(|_| {
+        let mut quickest = [f64::INFINITY; 2];
+        for _ in 0..PAIRS {
             let jobs = Variant::BOTH.map(|variant| installed.job(variant, Size::Full));
-            let running = jobs.each_ref().map(|job| job.command(&two_ranks()).env("INSTR_TRACE", trace).spawn());
-            let [original, measured] = running.map(|run| run.wait().expect_status(0));
-            assert!(jobs[0].results(&original) == jobs[1].results(&measured), "the results changed: {measured}");
-            measured.cpu.as_secs_f64() / original.cpu.as_secs_f64() - 1.0
-        }));
+            let runs = jobs.each_ref().map(|job| job.command(&launcher).env("INSTR_TRACE", trace).succeeds());
+            assert!(jobs[0].results(&runs[0]) == jobs[1].results(&runs[1]), "the results changed: {}", runs[1]);
+            quickest = [0, 1].map(|variant| quickest[variant].min(runs[variant].wall.as_secs_f64()));
+        }
+        let slowdown = quickest[1] / quickest[0] - 1.0;
         Row::new(format!("Slowdown of `lmp-melt` on 2 ranks{what}"), percent(slowdown))
             .target(format!("at most {}", percent(limit)), slowdown <= limit)
     };
