@@ -14,6 +14,7 @@ tests![
     ended_threads_hold_nothing,
     a_program_keeps_every_descriptor,
     a_reused_descriptor_is_left_alone,
+    awkward_programs_behave_as_before,
     an_event_that_cannot_be_counted_is_null_and_explained,
     the_list_agrees_with_perf,
     run_takes_events,
@@ -156,6 +157,16 @@ fn a_reused_descriptor_is_left_alone(sandbox: &Sandbox) {
     assert_eq!(outcome.stdout, original.stdout);
     assert_exactly(&report, &[FAULTS, STORES], 40);
     assert!(report.function("touch").events[FAULTS_BY_READ].is_none_or(|amount| amount.estimated));
+}
+
+fn awkward_programs_behave_as_before(sandbox: &Sandbox) {
+    let programs = "abi_args ambient_state close_fds fork_exec ifunc many_threads migrating_fibers raw_fork \
+                    signal_escape small_stacks spawning timer_signals";
+    for program in programs.split(' ') {
+        sandbox.compile_and_rewrite(&format!("programs/{program}.c"), &["-lm"]);
+        let counted = sandbox.program("app.inst").env("INSTR_EVENTS", format!("task-clock,cs,{STORES}")).run();
+        counted.expect_same_as(&sandbox.program("app").run());
+    }
 }
 
 fn an_event_that_cannot_be_counted_is_null_and_explained(sandbox: &Sandbox) {
