@@ -1,6 +1,7 @@
 //! Compiles this crate a second time, as the freestanding image, and describes the result to `embedded.rs`.
 //!
-//! It calls `rustc` and the linker that ships with it, so a stock toolchain is all that a build needs.
+//! It calls `rustc` and the linker that ships with it, so a stock toolchain is all that a build needs. An architecture
+//! for which no compiler has Rust's library gets no image.
 
 use std::error::Error;
 use std::path::{Path, PathBuf};
@@ -21,6 +22,23 @@ const LIBRARIES: [&str; 2] = ["events", "filters"];
 struct Target {
     arch: &'static str,
     largest_page: u32,
+    flags: &'static [&'static str],
+}
+
+const TARGETS: [Target; 2] = [
+    Target { arch: "x86_64", largest_page: 1 << 12, flags: &[] },
+    // The image has no C library to ask whether the processor has atomic instructions; it checks by itself.
+    Target { arch: "aarch64", largest_page: 1 << 16, flags: &["-Ctarget-feature=+lse"] },
+];
+
+/// Names a second `rustc`, for an architecture whose library cargo's own lacks.
+const SECOND_COMPILER: &str = "INSTR_RUNTIME_RUSTC";
+
+/// A `rustc` that has a target's library.
+struct Compiler<'t> {
+    path: PathBuf,
+    target: &'t Target,
+    is_cargos: bool,
 }
 
 fn main() -> Result<()> {
@@ -30,17 +48,75 @@ fn main() -> Result<()> {
         println!("cargo::rerun-if-changed={}", watched.display());
     }
     let out = PathBuf::from(env::var("OUT_DIR")?);
-    let target = Target { arch: "x86_64", largest_page: 4096 };
-    let linked = compile(&target, &out)?;
-    fs::write(out.join(format!("{}.rs", target.arch)), describe(&target, &linked)?)?;
+    for target in &TARGETS {
+        let description = match Compiler::find(target)? {
+            Some(compiler) => describe(target, &compile(&compiler, &out)?)?,
+            None => "None".to_owned(),
+        };
+        fs::write(out.join(format!("{}.rs", target.arch)), description)?;
+    }
     Ok(())
 }
 
-fn compile(target: &Target, out: &Path) -> Result<PathBuf> {
+impl<'t> Compiler<'t> {
+    /// Tries cargo's compiler, then the one that the user names or else that of `scripts/add-architecture`.
+    fn find(target: &'t Target) -> Result<Option<Self>> {
+        println!("cargo::rerun-if-env-changed={SECOND_COMPILER}");
+        let cargos = Self { path: env::var("RUSTC")?.into(), target, is_cargos: true };
+        if cargos.has_library() {
+            return Ok(Some(cargos));
+        }
+        if let Some(named) = env::var_os(SECOND_COMPILER) {
+            let named = Self { path: named.into(), target, is_cargos: false };
+            let complaint = format!("{SECOND_COMPILER} is no rustc with the library for {}", target.arch);
+            return if named.has_library() { Ok(Some(named)) } else { Err(complaint.into()) };
+        }
+        let cargo_home = env::var_os("CARGO_HOME").map(PathBuf::from).or_else(|| Some(env::home_dir()?.join(".cargo")));
+        let Some(home) = cargo_home else { return Ok(None) };
+        let installed = Self { path: home.join("instr-toolchain/bin/rustc"), target, is_cargos: false };
+        Ok(installed.has_library().then_some(installed))
+    }
+
+    fn has_library(&self) -> bool {
+        let printed = |what| {
+            let output = self.command(None).args(["--print", what]).output().ok()?;
+            Some(PathBuf::from(String::from_utf8(output.stdout).ok()?.trim_end()))
+        };
+        // Adding a target changes this file. Cargo would take one that is missing for changed in every build.
+        if let Some(list) =
+            printed("sysroot").map(|root| root.join("lib/rustlib/components")).filter(|list| list.exists())
+        {
+            println!("cargo::rerun-if-changed={}", list.display());
+        }
+        printed("target-libdir").is_some_and(|folder| folder.is_dir())
+    }
+
+    fn command(&self, wrapper: Option<String>) -> Command {
+        let mut command = Command::new(wrapper.as_ref().map_or(&*self.path, Path::new));
+        command.args(wrapper.map(|_| &self.path));
+        command.arg(format!("--target={}-unknown-linux-gnu", self.target.arch)).args(self.target.flags);
+        command.args(["--edition=2024", "-Cpanic=abort", "-Ccodegen-units=1", "-Cforce-unwind-tables=yes"]);
+        command
+    }
+
+    /// Under `cargo clippy` the wrapper is clippy, which so gets to see the image's code too. It reads only the
+    /// libraries of its own toolchain.
+    fn wrapper(&self) -> Option<String> {
+        let wrapper = env::var("RUSTC_WORKSPACE_WRAPPER").ok().filter(|wrapper| !wrapper.is_empty())?;
+        if self.is_cargos {
+            return Some(wrapper);
+        }
+        let sibling = self.path.with_file_name(Path::new(&wrapper).file_name()?);
+        sibling.exists().then(|| sibling.display().to_string())
+    }
+}
+
+fn compile(compiler: &Compiler, out: &Path) -> Result<PathBuf> {
+    let target = compiler.target;
     let image = out.join(format!("{}.elf", target.arch));
-    let libraries = LIBRARIES.map(|name| compile_library(target, name, out));
-    // Under `cargo clippy` the wrapper is clippy, which so gets to see the image's code too.
-    run(rustc(target, env::var("RUSTC_WORKSPACE_WRAPPER").ok().filter(|wrapper| !wrapper.is_empty()))?
+    let libraries = LIBRARIES.map(|name| compile_library(compiler, name, out));
+    run(compiler
+        .command(compiler.wrapper())
         .args(["--crate-name=instr_runtime", "--crate-type=bin", "--cfg=image", "-Copt-level=3", "-Clto=fat"])
         .args(["-Wclippy::undocumented_unsafe_blocks", "-Clinker=rust-lld", "-Clinker-flavor=ld.lld"])
         .arg(format!("-Clink-args=-Timage.ld --no-dynamic-linker -znorelro -zmax-page-size={}", target.largest_page))
@@ -52,27 +128,19 @@ fn compile(target: &Target, out: &Path) -> Result<PathBuf> {
 }
 
 /// Returns the flag that links it.
-fn compile_library(target: &Target, name: &str, out: &Path) -> Result<String> {
+fn compile_library(compiler: &Compiler, name: &str, out: &Path) -> Result<String> {
     let root = PathBuf::from(env::var(format!("DEP_INSTR_{}_SOURCE", name.to_uppercase()))?);
     let sources = root.parent().ok_or("a library has no sources")?;
     println!("cargo::rerun-if-changed={}", sources.display());
-    let library = out.join(format!("libinstr_{name}-{}.rlib", target.arch));
-    run(rustc(target, None)?
+    let library = out.join(format!("libinstr_{name}-{}.rlib", compiler.target.arch));
+    run(compiler
+        .command(None)
         .args([&format!("--crate-name=instr_{name}"), "--crate-type=rlib", "-Copt-level=s", "--cap-lints=allow"])
         .arg(format!("--remap-path-prefix={}={name}", sources.display()))
         .arg(&root)
         .arg("-o")
         .arg(&library))?;
     Ok(format!("--extern=instr_{name}={}", library.display()))
-}
-
-fn rustc(target: &Target, wrapper: Option<String>) -> Result<Command> {
-    let rustc = env::var("RUSTC")?;
-    let mut command = Command::new(wrapper.as_ref().unwrap_or(&rustc));
-    command.args(wrapper.map(|_| rustc));
-    command.arg(format!("--target={}-unknown-linux-gnu", target.arch));
-    command.args(["--edition=2024", "-Cpanic=abort", "-Ccodegen-units=1", "-Cforce-unwind-tables=yes"]);
-    Ok(command)
 }
 
 fn run(command: &mut Command) -> Result<()> {

@@ -6,6 +6,7 @@ mod counts;
 mod events;
 mod exports;
 mod footprint;
+mod instructions;
 mod parallel;
 mod perf;
 mod python_suite;
@@ -38,6 +39,7 @@ const fn section(name: &'static str, measure: Measure, about: &'static str) -> S
 
 const USUAL_SECTIONS: &[Section] = &[
     section("calls", Measure::Once(calls::measure), "the cost of one call, beside XRay and uftrace"),
+    section("instructions", Measure::Once(instructions::measure), "the instructions added to a call on aarch64"),
     section("slowdown", Measure::EachWorkload(slowdown::unfiltered), "with no filter, and the report's own estimate"),
     section("shares", Measure::EachWorkload(shares::measure), "self times against perf, with and without perf events"),
     section("score", Measure::EachWorkload(slowdown::with_budget), "the predicted slowdown with score's filter"),

@@ -9,6 +9,16 @@ pub enum Machine {
     Aarch64,
 }
 
+impl Machine {
+    /// The name that `uname -m` gives it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::X86_64 => "x86_64",
+            Self::Aarch64 => "aarch64",
+        }
+    }
+}
+
 /// The runtime for one architecture. It runs at any page-aligned address; all offsets count from there.
 #[derive(Debug)]
 pub struct Image {
@@ -28,7 +38,7 @@ pub struct Image {
     pub hooks: Hooks,
 }
 
-/// The runtime's entry points. Each keeps every register but the flags.
+/// The runtime's entry points. Each keeps every register but the flags and, on aarch64, `x16` and `x17`.
 #[derive(Debug, Clone, Copy)]
 pub struct Hooks {
     /// A function's countdown ran out.
@@ -56,7 +66,7 @@ impl Image {
     pub fn of(machine: Machine) -> Option<&'static Image> {
         match machine {
             Machine::X86_64 => include!(concat!(env!("OUT_DIR"), "/x86_64.rs")),
-            Machine::Aarch64 => None,
+            Machine::Aarch64 => include!(concat!(env!("OUT_DIR"), "/aarch64.rs")),
         }
     }
 }

@@ -50,6 +50,7 @@ macro_rules! tests {
     };
 }
 
+mod aarch64;
 mod accuracy;
 mod bad_input;
 mod call_tree;
@@ -72,11 +73,34 @@ mod run_folders;
 type Tests = &'static [(&'static str, fn(&Sandbox))];
 
 /// The architectures that programs are built for.
-const TARGETS: &[Arch] = &[Arch::X86_64];
+const TARGETS: &[Arch] = &[Arch::X86_64, Arch::Aarch64];
 
 /// Modules that need only `Sandbox::compile` and `Sandbox::program`, and so also work under emulation.
-const ON_EVERY_TARGET: &[(&str, Tests)] =
-    &[("call_tree", call_tree::TESTS), ("filters", filters::TESTS), ("gates", gates::TESTS)];
+const ON_EVERY_TARGET: &[(&str, Tests)] = &[
+    ("call_tree", call_tree::TESTS),
+    ("elf_output", elf_output::TESTS),
+    ("filters", filters::TESTS),
+    ("gates", gates::TESTS),
+    ("libraries", libraries::TESTS),
+    ("run_folders", run_folders::TESTS),
+];
+
+/// The tests of those modules that cannot run under emulation.
+const NOT_EMULATED: &[&str] = &[
+    // The cross compilers lack these linkers, and the host's tools cannot edit their files.
+    "a_full_dynamic_section_grows_and_survives_strip",
+    "sound_after_gold",
+    "sound_after_lld",
+    "sound_after_mold",
+    "the_build_id_changes_and_the_debug_link_goes",
+    // It counts on the note segments of x86-64's start files.
+    "sound_with_little_room_for_headers",
+    // The emulator does not follow an `exec`.
+    "a_measured_descendant_joins_the_run",
+    "an_exec_of_a_measured_program_joins_the_run",
+    // The emulator's own files exceed the limit.
+    "a_file_size_limit_costs_one_line",
+];
 
 /// Modules that need installed programs, native speed or the real kernel.
 const ON_THE_HOST: &[(&str, Tests)] = &[
@@ -85,24 +109,22 @@ const ON_THE_HOST: &[(&str, Tests)] = &[
     ("commands", commands::TESTS),
     ("compare", compare::TESTS),
     ("debugging", debugging::TESTS),
-    ("elf_output", elf_output::TESTS),
     ("exports::destinations", exports::destinations::TESTS),
     ("exports::diff", exports::diff::TESTS),
     ("exports::page", exports::page::TESTS),
     ("exports::profiles", exports::profiles::TESTS),
     ("exports::traces", exports::traces::TESTS),
     ("events", events::TESTS),
-    ("libraries", libraries::TESTS),
     ("messages", messages::TESTS),
     ("mpi_launches", mpi_launches::TESTS),
     ("parallel", parallel::TESTS),
     ("real_programs", real_programs::TESTS),
-    ("run_folders", run_folders::TESTS),
 ];
 
 fn main() -> ExitCode {
     instr_testkit::forbid_core_dumps();
     let mut trials = module_trials(Arch::HOST, ON_THE_HOST);
+    trials.extend(module_trials(Arch::Aarch64, &[("architecture", aarch64::TESTS)]));
     for &arch in TARGETS {
         trials.extend(module_trials(arch, ON_EVERY_TARGET));
         trials.extend(programs::trials(arch));
@@ -112,6 +134,7 @@ fn main() -> ExitCode {
 
 fn module_trials(arch: Arch, modules: &[(&str, Tests)]) -> Vec<Trial> {
     let tests = modules.iter().flat_map(|(module, tests)| tests.iter().map(move |test| (module, test)));
+    let tests = tests.filter(|(_, (name, _))| arch == Arch::HOST || !NOT_EMULATED.contains(name));
     tests.map(|(module, &(name, test))| trial(arch, &format!("{module}::{name}"), test)).collect()
 }
 

@@ -20,6 +20,8 @@ pub struct Body<'a> {
     pub red_zone: u32,
     /// Some likely target of an indirect jump reads the flags.
     pub jumps_carry_flags: bool,
+    /// The [`Facts::scratch_in_use`](crate::Facts::scratch_in_use) of all the function's parts.
+    pub scratch_in_use: u32,
     /// The module declares that it runs with a shadow stack.
     pub shadow_stack: bool,
     /// The parts of the function in which an indirect jump may land.
@@ -35,6 +37,8 @@ pub struct Entry {
     pub function: u32,
     /// Callers expect the function to destroy what the calling convention lets it, because it calls unknown code.
     pub clobbers_scratch: bool,
+    /// The same as [`Body::returns_flags`].
+    pub keeps_scratch: bool,
     /// A second entry to put before the probe.
     pub shortcut: Option<Shortcut>,
 }
@@ -51,7 +55,7 @@ pub struct Shortcut {
 
 /// Original code whose addresses an indirect jump translates, through the [`Target::Table`] of its copy.
 ///
-/// The table has an `i32` for each original byte: where to go, as a distance from the original's start.
+/// The table has an `i32` for each place where an instruction can start: where to go, as a distance from the original's start.
 #[derive(Debug, Clone, Copy)]
 pub struct Translation {
     /// The copy.
@@ -155,7 +159,7 @@ impl Cursor<'_> {
                 let misalignment = (self.out.position() - self.out.entry) % Draft::ALIGNMENT;
                 self.isa.padding(self.out, ((Draft::ALIGNMENT - misalignment) % Draft::ALIGNMENT) as usize);
             } else {
-                let mark = self.isa.landing_mark(self.rest()) as u32;
+                let mark = self.isa.landing_mark(self.rest()).len() as u32;
                 self.copy_plain(self.done + mark);
                 self.out.shifts.push((self.done, self.out.position()));
                 self.isa.resume_probe(self.out);
@@ -194,6 +198,7 @@ fn emit(
 ) -> Vec<(usize, usize)> {
     out.bytes.clear();
     out.links.clear();
+    out.extensible.clear();
     out.shifts.clear();
     if let Some(entry) = &body.entry {
         isa.entry_probe(out, entry, body.code);

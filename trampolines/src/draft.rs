@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use crate::Isa;
 
-/// Something that generated code refers to. The caller numbers the copies and the stubs.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+/// Something that generated code refers to. The caller numbers the copies, the stubs and the veneers.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Target {
     /// An address in the original file.
     Original(u64),
@@ -21,6 +21,8 @@ pub enum Target {
     Table(u32),
     /// A stub's entry.
     Stub(u32),
+    /// A veneer, which leads on to what a branch cannot reach.
+    Veneer(u32),
 }
 
 /// A distance does not fit in its instruction.
@@ -54,8 +56,11 @@ pub struct Draft {
     /// For a copy, pairs of an original offset and its offset here. One between pairs keeps the earlier's distance.
     pub shifts: Vec<(u32, u32)>,
     /// For a stub, offsets from which the stack pointer is this much lower than at the entry.
+    /// Where a call pushes nothing, the return address is then on top of the stack.
     pub stack_growth: Vec<(u32, u32)>,
     pub(crate) links: Vec<Link>,
+    /// The indices of the links that belong to calls and jumps which may need a veneer.
+    pub(crate) extensible: Vec<u32>,
 }
 
 impl Draft {
@@ -74,6 +79,14 @@ impl Draft {
     pub fn offset_of(&self, original: u32) -> u32 {
         let (from, to) = self.shifts[self.shifts.partition_point(|&(from, _)| from <= original) - 1];
         to + (original - from)
+    }
+
+    /// Lets the calls and jumps that may not reach their targets aim elsewhere.
+    pub fn redirect_branches(&mut self, mut instead_of: impl FnMut(Target) -> Target) {
+        for &index in &self.extensible {
+            let link = &mut self.links[index as usize];
+            link.to = instead_of(link.to);
+        }
     }
 
     /// Writes the finished code for `address` into `out`, which is as long as [`Self::bytes`].

@@ -4,6 +4,7 @@
 //! finds the instructions that cannot be copied as they are, the caller says where each should lead, and [`copy`]
 //! builds the [`Draft`]. Only [`Isa`] implementations know encodings and registers.
 
+mod aarch64;
 mod copy;
 mod draft;
 mod scan;
@@ -82,11 +83,21 @@ pub trait Isa: Sync {
     /// How far a call moves the stack pointer.
     fn call_push(&self) -> u64;
 
+    /// What the address of every instruction is a multiple of.
+    fn instruction_alignment(&self) -> u32;
+
+    /// Whether probes destroy registers that only the calling convention, and not the code, shows to be free. These
+    /// then count as flags wherever this interface speaks of those.
+    fn probes_use_scratch_registers(&self) -> bool;
+
     /// Decodes from the start of `code` to its end, or until `done` accepts what has been decoded so far.
     fn scan(&self, code: Code, done: &dyn Fn(&Scan) -> bool) -> Scan;
 
     /// The slot through which a PLT entry jumps, and whether the entry does nothing else.
     fn plt_slot(&self, entry: Code) -> Option<(u64, bool)>;
+
+    /// Where the code leads, if it is a veneer that a linker put on a branch that would not reach.
+    fn veneer_target(&self, code: Code) -> Option<u64>;
 
     /// The `main` that a program's first instructions pass to the C library.
     fn main_function(&self, start: Code) -> Option<Via>;
@@ -94,10 +105,10 @@ pub trait Isa: Sync {
     /// Whether the code reads the condition flags before it sets them.
     fn reads_flags_first(&self, code: Code) -> bool;
 
-    /// The length of a first instruction that indirect branches must find there, or 0.
-    fn landing_mark(&self, code: Code) -> u64;
+    /// If indirect branches must find the first instruction there, one as long that does nothing else. Or nothing.
+    fn landing_mark(&self, code: Code) -> &'static [u8];
 
-    /// The short jump, and the one that reaches a copy.
+    /// The short jump, and the one that reaches any copy.
     fn jump_forms(&self) -> [JumpForm; 2];
 
     /// A jump from one address to another, in the shortest form of at most `room` bytes.
@@ -112,7 +123,7 @@ pub trait Isa: Sync {
     /// Emits the replacement of a site. `long` asks for the form of a branch that reaches furthest.
     fn site(&self, out: &mut Draft, body: &Body, site: &Site, route: Route, long: bool);
 
-    /// Emits a jump that reaches anywhere in the module.
+    /// Emits a jump that reaches as far as [`Self::branch_reach`].
     fn jump(&self, out: &mut Draft, to: Target);
 
     /// Emits instructions that do nothing.
@@ -127,6 +138,12 @@ pub trait Isa: Sync {
     /// Builds a wrapper that goes on to `next`, or returns.
     fn wrapper(&self, wrapper: Wrapper, next: Option<Target>) -> Draft;
 
+    /// How far calls and jumps reach, if a module can be larger than that and still be measured.
+    fn branch_reach(&self) -> Option<u64>;
+
+    /// Emits a jump to original code that reaches anywhere in the module. It may destroy what a call may.
+    fn veneer(&self, out: &mut Draft, to: Code);
+
     /// Writes the distance from the instruction at `from` to `to` into that instruction's `field`.
     fn link(&self, field: &mut [u8], from: u64, to: u64) -> Result<(), OutOfReach>;
 
@@ -136,11 +153,12 @@ pub trait Isa: Sync {
     }
 }
 
-/// The instruction set of a machine, if this build has its runtime.
-pub fn isa(machine: Machine) -> Option<Box<dyn Isa>> {
+/// The instruction set of a machine, if this build has its runtime. With `guarded_branches`, the module has the
+/// processor check that indirect branches land on marks.
+pub fn isa(machine: Machine, guarded_branches: bool) -> Option<Box<dyn Isa>> {
     let image = Image::of(machine)?;
     match machine {
         Machine::X86_64 => Some(Box::new(x86_64::X86_64 { image })),
-        Machine::Aarch64 => None,
+        Machine::Aarch64 => Some(Box::new(aarch64::Aarch64 { image, guarded_branches })),
     }
 }

@@ -97,6 +97,11 @@ pub struct Facts {
     pub below_frame_pointer: u32,
     /// Absolute addresses that it indexes as tables of pointers.
     pub tables: Vec<u64>,
+    /// The offsets of indirect calls and jumps whose register was probably loaded from an address, with that.
+    /// The caller may make them [`Kind::CallSlot`] and [`Kind::JumpSlot`]; copies check the guess as they run.
+    pub likely_slots: Vec<(u32, u64)>,
+    /// Which of the registers that probes use it may use too, as bits by their numbers.
+    pub scratch_in_use: u32,
     /// Why it only works where it is.
     pub immovable: Option<&'static str>,
 }

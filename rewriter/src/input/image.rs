@@ -60,6 +60,11 @@ impl<'a> Image<'a> {
         Ok(Self { loads })
     }
 
+    /// The distance from the lowest address to the highest.
+    pub fn span(&self) -> u64 {
+        self.loads.first().zip(self.loads.last()).map_or(0, |(first, last)| last.memory.end - first.memory.start)
+    }
+
     pub(super) fn load_at(&self, address: u64) -> Option<&Load<'a>> {
         let load = self.loads.get(self.loads.partition_point(|load| load.memory.end <= address))?;
         load.stored().contains(&address).then_some(load)

@@ -74,6 +74,8 @@ pub struct Binary<'a> {
     pub soname: Option<&'a str>,
     /// Whether it declares that it can run with a shadow stack.
     pub shadow_stack: bool,
+    /// Whether it has the processor check that its indirect branches land on marks, with Arm's BTI.
+    pub guarded_branches: bool,
     /// Executable sections other than PLTs, or else executable segments; sorted and disjoint.
     pub code: Vec<Range<u64>>,
     /// The sections of procedure linkage tables, sorted.
@@ -131,6 +133,9 @@ impl<'a> Binary<'a> {
             fini,
             soname: dynamic.soname(),
             shadow_stack: allows_shadow_stack(&file, machine),
+            guarded_branches: machine == Machine::Aarch64
+                && (file.property(abi::GNU_PROPERTY_AARCH64_FEATURE_1_AND))
+                    .is_some_and(|features| features & abi::GNU_PROPERTY_AARCH64_FEATURE_1_BTI != 0),
             code,
             plt,
             symbols: symbols.functions,

@@ -30,12 +30,43 @@ impl Behaviour {
                 true,
                 calls_or_jumps,
             ),
-            returns_flags: module.spread(plan.seen_to_return_flags(), false, Edge::is_jump),
+            returns_flags: module.keeps_flags(),
         }
     }
 }
 
 impl Module<'_> {
+    /// For each function: its probes must keep the flags, and what else the calling convention lets them destroy.
+    pub fn keeps_flags(&self) -> Vec<bool> {
+        let mut seen = self.seen_to_return_flags();
+        if !self.isa.probes_use_scratch_registers() {
+            return self.spread(seen, false, Edge::is_jump);
+        }
+        // Values in registers also pass through callees that leave them alone, and from one callee to the next.
+        let Self { pieces, functions, isa, .. } = self;
+        let takes: Vec<bool> =
+            functions.list.par_iter().map(|function| isa.reads_flags_first(pieces.list[function.head].code)).collect();
+        for (index, function) in functions.list.iter().enumerate() {
+            let edges =
+                function.parts(pieces).flat_map(|piece| &piece.edges).filter(|edge| edge.kind != EdgeKind::Address);
+            seen[index] |=
+                takes[index] || edges.filter_map(|edge| functions.entered_at(edge.to)).any(|callee| takes[callee]);
+        }
+        self.spread(seen, false, |edge| edge.kind != EdgeKind::Address)
+    }
+
+    fn seen_to_return_flags(&self) -> Vec<bool> {
+        let Module { pieces, functions, .. } = self;
+        let mut seen: Vec<_> =
+            functions.list.iter().map(|function| function.any_scan(pieces, |scan| scan.facts.returns_flags)).collect();
+        let sites = pieces.list.par_iter().flat_map_iter(|piece| &piece.scan.sites);
+        let calls: Vec<&Site> = sites.filter(|site| site.flags_needed_after && site.kind == Kind::Call).collect();
+        for callee in calls.iter().filter_map(|call| functions.of_piece[pieces.place(call.target)?.piece]) {
+            seen[callee] |= functions.list[callee].any_scan(pieces, |scan| scan.has(Kind::Return));
+        }
+        seen
+    }
+
     /// Extends a property of functions along edges, until nothing changes. `backwards`, it goes to the edge's source.
     fn spread(&self, mut holds: Vec<bool>, backwards: bool, follows: impl Fn(&Edge) -> bool) -> Vec<bool> {
         let mut next: Vec<Vec<u32>> = vec![Vec::new(); holds.len()];
@@ -83,17 +114,5 @@ impl Plan<'_> {
             let mut bound = scan.sites.iter().filter_map(Site::via);
             scan.facts.ordinary_indirect_call || bound.any(|via| self.imports.bindings.contains_key(&via))
         })
-    }
-
-    fn seen_to_return_flags(&self) -> Vec<bool> {
-        let Module { pieces, functions, .. } = &self.module;
-        let mut seen: Vec<_> =
-            functions.list.iter().map(|function| function.any_scan(pieces, |scan| scan.facts.returns_flags)).collect();
-        let sites = pieces.list.par_iter().flat_map_iter(|piece| &piece.scan.sites);
-        let calls: Vec<&Site> = sites.filter(|site| site.flags_needed_after && site.kind == Kind::Call).collect();
-        for callee in calls.iter().filter_map(|call| functions.of_piece[pieces.place(call.target)?.piece]) {
-            seen[callee] |= functions.list[callee].any_scan(pieces, |scan| scan.has(Kind::Return));
-        }
-        seen
     }
 }

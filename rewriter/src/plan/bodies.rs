@@ -23,6 +23,7 @@ impl Module<'_> {
             returns_flags: false,
             red_zone: 0,
             jumps_carry_flags: false,
+            scratch_in_use: function.parts(pieces).fold(0, |all, piece| all | piece.scan.facts.scratch_in_use),
             shadow_stack: self.binary.shadow_stack,
             translations: &[],
             landing_pads: &[],

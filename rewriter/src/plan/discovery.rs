@@ -117,12 +117,20 @@ impl<'a> Finder<'a, '_> {
         Code { address: range.start, bytes: &bytes[..bytes.len().min((range.end - range.start) as usize)] }
     }
 
+    fn behind_veneer(&self, address: u64) -> Option<u64> {
+        self.isa.veneer_target(Code { address, bytes: self.binary.bytes_from(address)? })
+    }
+
+    fn is_data(&self, address: u64) -> bool {
+        let data = &self.binary.data_in_code;
+        data.get(data.partition_point(|range| range.end <= address)).is_some_and(|range| range.contains(&address))
+    }
+
     /// A branch that never runs may lead to the padding after a function.
     fn starts_code(&self, address: u64) -> bool {
-        let is_data = self.binary.data_in_code.iter().any(|data| data.contains(&address));
         self.section_of(address).is_some_and(|section| {
             let first = self.isa.scan(self.code(address..section.end), &|_| true);
-            !is_data
+            !self.is_data(address)
                 && !first.sites.iter().any(|site| matches!(site.kind, Kind::Padding | Kind::Trap | Kind::Undecodable))
         })
     }
@@ -143,7 +151,7 @@ impl<'a> Finder<'a, '_> {
             site.kind == Kind::Call && is_known(&site.target)
                 || site.kind == Kind::CallSlot && self.is_linkers_slot(site.target)
         });
-        (calls_known || self.isa.landing_mark(piece.code) > 0) && !piece.scan.has(Kind::Undecodable)
+        (calls_known || !self.isa.landing_mark(piece.code).is_empty()) && !piece.scan.has(Kind::Undecodable)
     }
 
     /// The functions between the pieces that only pointers lead to.
@@ -210,7 +218,19 @@ impl<'a> Finder<'a, '_> {
 
     fn piece(&self, code: Code<'a>, mut scan: Scan) -> Piece<'a> {
         let code = Code { bytes: &code.bytes[..scan.length as usize], ..code };
+        for &(offset, slot) in scan.facts.likely_slots.iter().filter(|(_, slot)| self.binary.slots.contains_key(slot)) {
+            let index = scan.sites.partition_point(|site| site.offset < offset);
+            let site = &mut scan.sites[index];
+            (site.kind, site.target) = (if site.calls() { Kind::CallSlot } else { Kind::JumpSlot }, slot);
+        }
         for site in &mut scan.sites {
+            if self.isa.branch_reach().is_some() && matches!(site.kind, Kind::Call | Kind::Jump) {
+                site.target = self.behind_veneer(site.target).unwrap_or(site.target);
+            }
+            // Instructions of any length may straddle the edge of data.
+            if self.isa.instruction_alignment() > 1 && self.is_data(code.address + u64::from(site.offset)) {
+                site.kind = Kind::Trap;
+            }
             if (site.via().is_some() || site.kind == Kind::Reference)
                 && site.target.wrapping_sub(code.address).wrapping_add(FURTHEST_TARGET) > 2 * FURTHEST_TARGET
             {
@@ -254,7 +274,11 @@ impl<'a> Finder<'a, '_> {
                 .iter()
                 .fold(0, |end, site| if site.offset == end && is_filler(site.kind) { site.end() } else { end });
             let code = self.code(gap.start + u64::from(filler)..gap.end);
-            let returns = scan.has(Kind::Return) || scan.has(Kind::Jump);
+            // A linker starts a group of veneers with a jump over them.
+            let mut kinds = scan.sites.iter().filter(|site| site.offset >= filler).map(|site| site.kind);
+            let is_veneers = self.isa.branch_reach().is_some()
+                && [kinds.next(), kinds.next()] == [Kind::Jump, Kind::Padding].map(Some);
+            let returns = scan.has(Kind::Return) || (scan.has(Kind::Jump) && !is_veneers);
             returns.then(|| Piece { unexplained: true, ..self.piece(code, self.isa.scan(code, &|_| false)) })
         };
         gaps.into_par_iter().filter_map(examine).collect()

@@ -5,29 +5,9 @@ use rayon::prelude::*;
 
 use super::Plan;
 use super::pieces::Place;
+use super::placement::{Placed, Placement};
 use super::routes::Router;
 use crate::input::Kind as FileKind;
-
-/// Generated code and where it goes.
-pub struct Placed {
-    pub draft: Draft,
-    pub address: u64,
-}
-
-impl Placed {
-    pub fn entry(&self) -> u64 {
-        self.address + u64::from(self.draft.entry)
-    }
-
-    /// The shortcut if there is one, which runs into the entry.
-    pub fn first_entry(&self) -> u64 {
-        self.address + u64::from(self.draft.shortcut.unwrap_or(self.draft.entry))
-    }
-
-    pub fn end(&self) -> u64 {
-        self.address + self.draft.bytes.len() as u64
-    }
-}
 
 /// The stubs come first, then the copies in the order of their originals.
 pub struct Drafts {
@@ -35,6 +15,7 @@ pub struct Drafts {
     pub stubs: Vec<Placed>,
     /// For each piece.
     pub copies: Vec<Option<Placed>>,
+    veneers: Vec<Placed>,
     /// The pieces that need a table for indirect jumps, in order, each with the table's address.
     tables: Vec<(Translation, u64)>,
     landing_pads: Vec<u64>,
@@ -72,18 +53,10 @@ impl Drafts {
         let mut stubs: Vec<Draft> = router.stubs.iter().map(|stub| isa.stub(stub)).collect();
         stubs.extend(wrappers(plan, router, stubs.len() as u32));
 
-        let mut end = start;
-        let mut place = |draft: Draft| {
-            let address =
-                (end + u64::from(draft.entry)).next_multiple_of(Draft::ALIGNMENT.into()) - u64::from(draft.entry);
-            end = address + draft.bytes.len() as u64;
-            Placed { draft, address }
-        };
-        let stubs = stubs.into_iter().map(&mut place).collect();
-        let copies = copies.into_iter().map(|copy| copy.map(&mut place)).collect();
+        let Placement { stubs, copies, veneers, end } = Placement::new(module, stubs, copies, start);
         let mut tables: Vec<_> = translations.into_iter().flatten().map(|translation| (translation, 0)).collect();
         tables.sort_unstable_by_key(|(translation, _)| translation.number);
-        Self { stubs, copies, tables, landing_pads, runtime, start, end }
+        Self { stubs, copies, veneers, tables, landing_pads, runtime, start, end }
     }
 
     /// The wrappers of the module's start and of its finaliser.
@@ -110,17 +83,19 @@ impl Drafts {
 
     /// Builds the tables for indirect jumps, one after the other from `address`.
     pub fn translation_tables(&mut self, plan: &Plan, address: u64) -> Result<Vec<u8>, OutOfReach> {
+        let step = plan.module.isa.instruction_alignment();
+        let table_bytes = |translation: Translation| 4 * u64::from(translation.length / step);
         let mut end = address;
         for (translation, table) in &mut self.tables {
             *table = end;
-            end += 4 * u64::from(translation.length);
+            end += table_bytes(*translation);
         }
         let mut bytes = vec![0; (end - address) as usize];
         let parts = split(
             &mut bytes,
             self.tables
                 .iter()
-                .map(|&(translation, table)| ((table - address) as usize, 4 * translation.length as usize)),
+                .map(|&(translation, table)| ((table - address) as usize, table_bytes(translation) as usize)),
         );
         self.tables.par_iter().zip(parts).try_for_each(|(&(translation, _), table)| {
             let (piece, copy) = (translation.number as usize, self.copy(translation.number as usize));
@@ -128,7 +103,7 @@ impl Drafts {
             let distance = i32::try_from(copy.end() - translation.address).map_err(|_| OutOfReach)?
                 - copy.draft.bytes.len() as i32;
             let mut shifts = &copy.draft.shifts[..];
-            for (offset, entry) in (0..).zip(table.as_chunks_mut().0) {
+            for (offset, entry) in (0..).step_by(step as usize).zip(table.as_chunks_mut().0) {
                 while shifts.get(1).is_some_and(|&(from, _)| from <= offset) {
                     shifts = &shifts[1..];
                 }
@@ -154,9 +129,12 @@ impl Drafts {
             Target::Shortcut(piece) => self.copy(piece as usize).first_entry(),
             Target::Inside(piece, offset) => self.inside(Place { piece: piece as usize, offset }),
             Target::Table(piece) => self.tables[self.tables.partition_point(|(table, _)| table.number < piece)].1,
+            Target::Veneer(veneer) => self.veneers[veneer as usize].entry(),
             Target::Stub(stub) => self.stubs[stub as usize].entry(),
         };
-        let placed: Vec<&Placed> = self.stubs.iter().chain(self.copies.iter().flatten()).collect();
+        let mut placed: Vec<&Placed> =
+            self.stubs.iter().chain(self.copies.iter().flatten()).chain(&self.veneers).collect();
+        placed.sort_by_key(|placed| placed.address);
         let mut bytes = vec![0; (self.end - self.start) as usize];
         let parts = split(
             &mut bytes,

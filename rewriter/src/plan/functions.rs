@@ -1,6 +1,6 @@
 //! Groups pieces into functions. A piece that is entered in mid-function, such as a `.cold` part, is no function.
 
-use instr_trampolines::{Isa, Scan};
+use instr_trampolines::{Isa, Scan, Site};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
@@ -158,6 +158,12 @@ impl Grouping<'_, '_> {
         if piece.unwind_entry.is_some_and(|entry| self.unwind.entries[entry].signal_frame) {
             return if piece.scan.facts.system_call { Parent::Itself } else { Parent::Unknown };
         }
+        if self.isa.veneer_target(piece.code).is_some() {
+            return Parent::Unknown;
+        }
+        if let Some(patched) = self.patched_by_linker(index) {
+            return Parent::Piece(patched);
+        }
         let leader = self.leader.get(&index).copied();
         let name = piece.symbol.map(|symbol| &*self.binary.symbols[symbol].names[0]);
         let is_bare_label = piece.symbol.is_some_and(|symbol| self.binary.symbols[symbol].size == 0);
@@ -173,6 +179,17 @@ impl Grouping<'_, '_> {
         let mut jumpers = arrivals.jumps.iter().map(|&(from, _)| from);
         let jumper = jumpers.clone().find(|&from| Some(from) == leader).or_else(|| jumpers.next());
         jumper.or(leader).map_or(Parent::Unknown, Parent::Piece)
+    }
+
+    /// To avoid a processor's erratum, a linker moves an instruction out of its function, and jumps there and back.
+    fn patched_by_linker(&self, index: usize) -> Option<usize> {
+        let (piece, arrivals) = (&self.pieces.list[index], &self.arrivals[index]);
+        let &[(from, _)] = &arrivals.jumps[..] else { return None };
+        let back = piece.scan.last_site().filter(|_| piece.unwind_entry.is_none())?.jump_target()?;
+        let host = &self.pieces.list[from];
+        let leads_here =
+            |site: &Site| site.jump_target() == Some(piece.start()) && host.start() + u64::from(site.end()) == back;
+        (host.range().contains(&back) && host.scan.sites.iter().any(leads_here)).then_some(from)
     }
 
     fn is_inside_symbol(&self, piece: &Piece) -> bool {

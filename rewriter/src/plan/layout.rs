@@ -7,7 +7,8 @@ use twox_hash::XxHash3_64;
 use zerocopy::{Immutable, IntoBytes};
 
 use super::catalog::Catalog;
-use super::drafts::{Drafts, Placed};
+use super::drafts::Drafts;
+use super::placement::Placed;
 use super::routes::Router;
 use super::selection::Choice;
 use super::tables::Regions;

@@ -14,6 +14,7 @@ mod jump_tables;
 mod layout;
 mod patches;
 mod pieces;
+mod placement;
 mod routes;
 mod selection;
 mod tables;
@@ -48,7 +49,11 @@ pub struct Options<'a> {
 pub enum PlanError {
     #[error(transparent)]
     Unwind(#[from] UnwindError),
-    #[error("this build of instr has no runtime for {0:?} programs")]
+    #[error(
+        "this build of instr has no runtime for {arch} programs; run `rustup target add {arch}-unknown-linux-gnu` \
+         (or scripts/add-architecture in its source), then build or install instr again",
+        arch = .0.name()
+    )]
     NoRuntime(Machine),
     #[error(
         "its code and static data span more than a jump can reach (2 GiB), so there is no place for the probes; \
@@ -99,7 +104,8 @@ pub fn instrument(binary: &Binary, options: &Options, at: u64) -> Result<(Additi
 
 impl<'a> Plan<'a> {
     fn new(binary: &'a Binary<'a>, options: &Options) -> Result<Self, PlanError> {
-        let isa = instr_trampolines::isa(binary.machine).ok_or(PlanError::NoRuntime(binary.machine))?;
+        let isa = instr_trampolines::isa(binary.machine, binary.guarded_branches)
+            .ok_or(PlanError::NoRuntime(binary.machine))?;
         let unwind = Unwind::parse(binary)?;
         let pieces = discovery::find_pieces(binary, &unwind, &*isa);
         let functions = Functions::group(binary, &unwind, &pieces, &*isa);

@@ -42,6 +42,7 @@ struct Uses {
 impl Patches {
     pub fn place(module: &Module, selection: &Selection) -> Self {
         let [short, long] = module.isa.jump_forms();
+        let long = if module.isa.branch_reach() == Some(short.reach) && !module.needs_veneers() { short } else { long };
         let uses = uses(module, selection);
         let mut padding = Padding::find(module);
         let mut patches = Self { list: Vec::new(), misses_calls: vec![false; uses.len()] };
@@ -49,7 +50,7 @@ impl Patches {
         // The start of the room, and how long a jump fits before the first offset that something else needs.
         let room = |function: usize, padding: &Padding, spare_own_loops: bool| {
             let head = &module.pieces.list[module.functions.list[function].head];
-            let mark = module.isa.landing_mark(head.code) as u32;
+            let mark = module.isa.landing_mark(head.code).len() as u32;
             let own = own_targets(head).filter(|_| spare_own_loops);
             let needed = own.chain(uses[function].foreign.iter().copied()).filter(|&offset| offset > mark).min();
             let end = needed.map_or(padding.end_after(head), |offset| head.start() + u64::from(offset));
@@ -102,7 +103,15 @@ impl Patches {
             };
             Ok((room.start, module.isa.patch(room.start, to, room.end - room.start)?))
         };
-        self.list.iter().map(encode).collect()
+        let new_mark = |head: &Piece| {
+            let mark = module.isa.landing_mark(head.code);
+            (!head.code.bytes.starts_with(mark)).then(|| Ok((head.start(), mark.to_vec())))
+        };
+        let heads = self.list.iter().filter_map(|patch| match patch.to {
+            Destination::Copy(piece) => Some(&module.pieces.list[piece]),
+            Destination::Hop(_) => None,
+        });
+        self.list.iter().map(encode).chain(heads.filter_map(new_mark)).collect()
     }
 }
 
@@ -160,7 +169,18 @@ impl Padding {
                 stretches.push((start, start + length));
             }
         }
-        Self(BTreeMap::from_iter(stretches))
+        // A literal that is zero looks like filler.
+        let mut padding = BTreeMap::from_iter(stretches);
+        let sites = pieces.iter().flat_map(|piece| &piece.scan.sites);
+        let data = sites.filter(|site| site.kind == Kind::Reference).map(|site| site.target);
+        let code_end = module.binary.code.last().map_or(0, |last| last.end);
+        let data = data.filter(|&address| address <= code_end);
+        for address in data.chain(module.binary.data_in_code.iter().map(|data| data.start)) {
+            if let Some((_, end)) = padding.range_mut(..=address).next_back() {
+                *end = address.min(*end);
+            }
+        }
+        Self(padding)
     }
 
     fn end_after(&self, piece: &Piece) -> u64 {

@@ -167,7 +167,13 @@ impl<'p, 'a> Router<'p, 'a> {
                 let shortcut = self.shortcuts.get(&piece).and_then(|binding| {
                     Some(Shortcut { slot: binding.slot_address, detour: self.target(Way::Through(binding.detour()))? })
                 });
-                Some(Entry { function: number, clobbers_scratch: self.behaviour.clobbers_scratch[function], shortcut })
+                let keeps_scratch = self.behaviour.returns_flags[function];
+                Some(Entry {
+                    function: number,
+                    keeps_scratch,
+                    clobbers_scratch: self.behaviour.clobbers_scratch[function],
+                    shortcut,
+                })
             }
             _ => None,
         };

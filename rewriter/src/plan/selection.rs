@@ -60,13 +60,15 @@ impl Selection {
         let labels: Vec<Label> = labelled.map(|(function, source)| label(module, options, function, source)).collect();
 
         let untouchable = module.binary.untouchable();
-        let judge = |(function, label): (&Function, &Label)| {
+        let pinned = if module.needs_veneers() { module.keeps_flags() } else { vec![false; functions.len()] };
+        let judge = |((function, label), pinned): ((&Function, &Label), bool)| {
             let start = pieces.list[function.head].start();
             let named = untouchable.iter().find(|(range, _)| range.contains(&start)).map(|&(_, reason)| reason);
             let wanted = label.is_measured_by(options) && function.size(pieces) >= options.min_size;
-            (wanted, named.or_else(|| obstacle(module, function)))
+            let pinned = pinned.then_some("keeps values in the registers that a jump across a file this large needs");
+            (wanted, named.or(pinned).or_else(|| obstacle(module, function)))
         };
-        let judged: Vec<(bool, Option<&str>)> = functions.par_iter().zip(&labels).map(judge).collect();
+        let judged: Vec<(bool, Option<&str>)> = functions.par_iter().zip(&labels).zip(pinned).map(judge).collect();
         let mut measured = Vec::new();
         let choose = |(index, &judged): (usize, &(bool, Option<&'static str>))| match judged {
             (false, _) => Choice::Filtered,

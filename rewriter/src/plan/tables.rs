@@ -54,7 +54,7 @@ impl Regions {
             offset,
             frame: push + growth,
             frame_pointer_slot: 0,
-            return_address_slot: push as u16,
+            return_address_slot: if push == 0 { growth } else { push } as u16,
         };
         self.rows.extend([(0, 0)].iter().chain(&draft.stack_growth).map(row));
         Ok(())

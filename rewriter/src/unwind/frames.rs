@@ -88,6 +88,14 @@ impl Batch {
             advance(&mut self.frames, distance.into())?;
             self.frames.bytes.push(gimli::DW_CFA_def_cfa_offset.0);
             self.frames.unsigned(u64::from(growth) + u64::from(abi.pushed_by_call));
+            match growth {
+                _ if abi.pushed_by_call != 0 => {}
+                0 => self.frames.bytes.push(gimli::DW_CFA_restore.0 | abi.return_address),
+                _ => {
+                    self.frames.bytes.push(gimli::DW_CFA_offset.0 | abi.return_address);
+                    self.frames.unsigned(u64::from(growth) / 8);
+                }
+            }
             written = offset;
         }
         finish_record(&mut self.frames, start);

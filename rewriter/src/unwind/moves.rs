@@ -33,6 +33,7 @@ impl Move<'_> {
 }
 
 /// Generated code that is entered like a function, and leaves the return address where the call put it.
+/// If that is a register, it is on top of the stack for as long as the stack has grown.
 #[derive(Debug, Clone)]
 pub struct Stub {
     /// Its addresses.

@@ -76,6 +76,7 @@ pub fn publish() {
 #[cold]
 #[inline(never)]
 fn register() -> Option<&'static Process> {
+    arch::check_processor().map_err(sys::warn).ok()?;
     let tables = tables();
     let process = Process::find_or_create(tables.descriptor().runtime_id).map_err(sys::warn).ok()?;
     process.notice_fork(true);
@@ -94,7 +95,7 @@ fn register() -> Option<&'static Process> {
     };
     process.header().ended = 0;
     // SAFETY: Probes find the page all zeros both before and after.
-    unsafe { sys::wipe_on_fork(attachment_page(), arch::PAGE_BYTES) };
+    unsafe { sys::wipe_on_fork(attachment_page(), arch::LARGEST_PAGE) };
     FIRST_FUNCTION.store(first, Ordering::Relaxed);
     PROCESS.store(core::ptr::from_ref(process).cast_mut(), Ordering::Release);
     gates::install(process);

@@ -3,7 +3,7 @@
 //! A perf sample holds only the top of the stack. What lies beyond is taken from where the same functions' timed
 //! calls were last seen, which keeps their time away from the caller at least.
 
-use super::arch::CALL_PUSH;
+use super::arch;
 use super::modules::Loaded;
 use super::perf::Snapshot;
 use super::thread::Thread;
@@ -76,14 +76,24 @@ impl Thread {
     fn call_into_other_code(&self, modules: &Loaded, at: Position, snapshot: &mut Snapshot) -> Option<Position> {
         let top = self.frames.top().stack_pointer;
         let end = snapshot.addresses.end.min(top);
+        // A live return address leads to the top frame, or out of the snapshot. Says whether it calls an import.
+        let live_call = |snapshot: &mut Snapshot, pc: usize, saved_below: usize| {
+            modules.code_at(pc.checked_sub(1)?)?;
+            arch::stack_pointers_of_call(saved_below, end).find_map(|stack_pointer| {
+                let call = Position { pc, stack_pointer, link: 0, ..at };
+                let mut walk = Walk::new(modules, snapshot, call).above(None).peekable();
+                let is_import = walk.peek().is_some_and(|callee| callee.traits.has(Traits::IMPORT));
+                let outermost = walk.take_while(|activation| activation.stack_pointer <= top).last()?;
+                (outermost.stack_pointer >= end).then_some((call, is_import))
+            })
+        };
+        if let Some((call, _)) = live_call(snapshot, at.link, at.stack_pointer) {
+            return Some(call);
+        }
         let mut innermost = None;
         for slot in (at.stack_pointer..end).step_by(size_of::<usize>()).rev() {
-            let call = Position { pc: snapshot.word(slot)?, stack_pointer: slot + CALL_PUSH, link: 0, ..at };
-            let mut walk = Walk::new(modules, snapshot, call).above(None).peekable();
-            let is_import = walk.peek().is_some_and(|callee| callee.traits.has(Traits::IMPORT));
-            let outermost = walk.take_while(|activation| activation.stack_pointer <= top).last();
-            // A live return address leads to the top frame, or out of the snapshot.
-            if outermost.is_some_and(|activation| activation.stack_pointer >= end) {
+            let pc = arch::return_address(snapshot.word(slot)?);
+            if let Some((call, is_import)) = live_call(snapshot, pc, slot + size_of::<usize>()) {
                 innermost = Some(call);
                 if is_import {
                     break;

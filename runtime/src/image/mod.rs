@@ -8,6 +8,7 @@
 //! [`events`], with the program's registers saved and its signals blocked.
 
 mod align;
+#[cfg_attr(target_arch = "aarch64", path = "aarch64/mod.rs")]
 #[cfg_attr(target_arch = "x86_64", path = "x86_64/mod.rs")]
 mod arch;
 mod attach;
@@ -15,6 +16,7 @@ mod attribution;
 mod clock;
 mod counters;
 mod events;
+mod fast_path;
 mod frames;
 mod freestanding;
 mod gates;

@@ -4,7 +4,7 @@ use core::sync::atomic::{AtomicU64, Ordering};
 
 use instr_events::Attributes;
 
-use super::arch::{self, PAGE_BYTES, call};
+use super::arch::{self, call};
 use super::sys::{self, File};
 use super::unwind::{Position, Stack};
 
@@ -65,7 +65,7 @@ impl Ring {
         // Time in the kernel, such as a page fault's, is sampled too where the user may see it.
         let event = open(0).or_else(|_| open(attribute::EXCLUDE_KERNEL))?;
         // SAFETY: The kernel picks the place. The mapping keeps the event alive once the descriptor is closed.
-        let control = unsafe { event.map(0, PAGE_BYTES + DATA_BYTES, sys::SHARED, 0) }?;
+        let control = unsafe { event.map(0, arch::page_bytes() + DATA_BYTES, sys::SHARED, 0) }?;
         let fixed_words = 5 + u64::from(arch::SAMPLED_REGISTERS.count_ones());
         let ring = Self { control, data: 0, sample_bytes: 8 * fixed_words + u64::from(stack_bytes) };
         Ok(Self { data: control + ring.field(DATA_OFFSET).load(Ordering::Relaxed) as usize, ..ring })
@@ -73,7 +73,7 @@ impl Ring {
 
     pub fn close(self) {
         // SAFETY: The ring is the runtime's own, and is consumed here.
-        unsafe { sys::unmap(self.control, PAGE_BYTES + DATA_BYTES) };
+        unsafe { sys::unmap(self.control, arch::page_bytes() + DATA_BYTES) };
     }
 
     fn field(&self, offset: usize) -> &'static AtomicU64 {

@@ -5,7 +5,7 @@ use core::cell::UnsafeCell;
 use core::ops::{Deref, DerefMut};
 use core::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
-use super::arch::{self, PAGE_BYTES};
+use super::arch::{self, LARGEST_PAGE};
 use super::clock::{self, Calibration};
 use super::counters::Pool;
 use super::gates::Gates;
@@ -44,6 +44,7 @@ pub struct Process {
     pub gates: Gates,
     pub parallel: parallel::Shared,
     warned: AtomicBool,
+    is_emulated: bool,
     volatile: &'static Volatile,
     guarded: UnsafeCell<Guarded>,
 }
@@ -76,17 +77,18 @@ impl Process {
     }
 
     fn place(marker: usize) -> *mut Self {
-        (marker + 2 * PAGE_BYTES) as *mut Self
+        (marker + 2 * LARGEST_PAGE) as *mut Self
     }
 
     fn create(marker: &str, calibration: Calibration, kernel_clock_page: usize) -> sys::Result<&'static Self> {
-        let start = sys::allocate(2 * PAGE_BYTES + size_of::<Self>())?;
+        let start = sys::allocate(2 * LARGEST_PAGE + size_of::<Self>())?;
         let store = Store::place()?;
         let (modules, threads) = (Modules::new()?, Threads::new()?);
         // SAFETY: All three parts are fresh pages that are never unmapped, and zeros are a valid `Volatile`.
         let process = unsafe {
-            let _ = File::in_memory(marker).and_then(|file| file.map(start, PAGE_BYTES, sys::PRIVATE | sys::FIXED, 0));
-            sys::wipe_on_fork(start + PAGE_BYTES, PAGE_BYTES);
+            let _ =
+                File::in_memory(marker).and_then(|file| file.map(start, LARGEST_PAGE, sys::PRIVATE | sys::FIXED, 0));
+            sys::wipe_on_fork(start + LARGEST_PAGE, LARGEST_PAGE);
             Self::place(start).write(Self {
                 launch: Launch::read(),
                 calibration,
@@ -99,7 +101,8 @@ impl Process {
                 gates: Gates::new(),
                 parallel: parallel::Shared::default(),
                 warned: AtomicBool::new(false),
-                volatile: &*((start + PAGE_BYTES) as *const Volatile),
+                is_emulated: sys::ignores_advice(),
+                volatile: &*((start + LARGEST_PAGE) as *const Volatile),
                 guarded: UnsafeCell::new(Guarded { store, threads, counters: Pool::EMPTY }),
             });
             &*Self::place(start)
@@ -136,9 +139,11 @@ impl Process {
     }
 
     /// Gives a forked child a file of its own. With `new_thread_id`, it also asks the kernel, in case that ignored
-    /// the advice to wipe. The child of `vfork`, which keeps its parent's thread id and memory, is left alone.
+    /// the advice to wipe. The child of `vfork`, which keeps its parent's thread id and memory, is left alone,
+    /// except under an emulator, which makes it a `fork`.
     pub fn notice_fork(&self, new_thread_id: bool) {
-        if new_thread_id && !self.is_current() && arch::library_thread_id() == sys::pid() {
+        let may_be_child = self.is_emulated || (new_thread_id && arch::library_thread_id() == sys::pid());
+        if may_be_child && !self.is_current() {
             self.volatile.locked.store(false, Ordering::Relaxed);
             self.volatile.pid.store(0, Ordering::Relaxed);
         }

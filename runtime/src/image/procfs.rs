@@ -56,7 +56,6 @@ pub struct Auxiliary(Vec<u8>);
 impl Auxiliary {
     pub const PROGRAM_HEADERS: u64 = 3;
     pub const PROGRAM_HEADER_COUNT: u64 = 5;
-    pub const PAGE_BYTES: u64 = 6;
     const SECURE: u64 = 23;
 
     pub fn read() -> Self {

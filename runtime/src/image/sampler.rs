@@ -1,7 +1,8 @@
 //! Finds out where the time of untimed calls goes, by sampling the stack under the innermost timed call.
 //!
 //! A perf event does the sampling where the system allows one. Elsewhere every probe looks at the kernel's coarse
-//! clock, which is one word in memory, and the first to see it tick takes the sample.
+//! clock, which is one word in memory, and the first to see it tick takes the sample. An emulator has neither, and
+//! there the probes look at the processor's counter.
 
 use core::sync::atomic::{AtomicU64, Ordering};
 
@@ -25,10 +26,11 @@ enum Source {
     None,
     Perf { fast: Ring, slow: Ring },
     Tick { last_ns: u64 },
+    Counter { period: u64 },
 }
 
 pub struct Sampler {
-    /// A word that differs from `seen` when there is a sample to take.
+    /// A word that differs from `seen` when there is a sample to take. If it is null, `seen` is a time for that.
     pub news: *const AtomicU64,
     pub seen: u64,
     source: Source,
@@ -51,7 +53,7 @@ impl Sampler {
     }
 
     pub fn needs_every_probe(&self) -> bool {
-        matches!(self.source, Source::Tick { .. })
+        matches!(self.source, Source::Tick { .. } | Source::Counter { .. })
     }
 
     fn latest(&self) -> u64 {
@@ -59,18 +61,31 @@ impl Sampler {
         unsafe { &*self.news }.load(Ordering::Acquire)
     }
 
+    fn has_news(&self) -> bool {
+        match self.source {
+            Source::None => false,
+            Source::Counter { .. } => arch::ticks() >= self.seen,
+            _ => self.latest() != self.seen,
+        }
+    }
+
     /// A tick that falls in the runtime belongs to no function.
     pub fn skip_own_ticks(&mut self) {
         match self.source {
             // The hooks read the word in any case; this one never differs.
             Source::None => self.news = (&raw const self.seen).cast(),
-            Source::Tick { .. } if self.latest() != self.seen => _ = self.take_ticks(),
+            _ if self.needs_every_probe() && self.has_news() => _ = self.take_ticks(),
             _ => {}
         }
     }
 
-    /// The time that the coarse clock has advanced since the last look, in [`SAMPLE_UNIT_NS`].
+    /// The time that the watched clock has advanced since the last look, in [`SAMPLE_UNIT_NS`].
     fn take_ticks(&mut self) -> u32 {
+        if let Source::Counter { period } = self.source {
+            let periods = arch::ticks().saturating_sub(self.seen) / period + 1;
+            self.seen += periods * period;
+            return (periods as u32).saturating_mul(PERIOD);
+        }
         self.seen = self.latest();
         let now = sys::nanoseconds(Clock::Coarse);
         match core::mem::replace(&mut self.source, Source::Tick { last_ns: now }) {
@@ -107,6 +122,11 @@ impl Thread {
             self.sampler.news = word;
             self.sampler.take_ticks();
             self.cell().sampling = sampling::TICK;
+        } else if arch::HOOKS_WATCH_COUNTER {
+            let period = self.process.calibration.ticks_in(u64::from(PERIOD) * SAMPLE_UNIT_NS).max(1);
+            (self.sampler.news, self.sampler.seen) = (core::ptr::null(), arch::ticks() + period);
+            self.sampler.source = Source::Counter { period };
+            self.cell().sampling = sampling::TICK;
         } else {
             return false;
         }
@@ -117,10 +137,9 @@ impl Thread {
     /// Records the samples of the `elapsed` ticks that the top frame has just been given.
     pub fn collect_samples(&mut self, modules: &Loaded, event: &Event, entering: Option<u32>, elapsed: i64) {
         match self.sampler.source {
-            Source::None => {}
-            _ if self.sampler.latest() == self.sampler.seen => {}
+            _ if !self.sampler.has_news() => {}
             Source::Perf { fast, slow } => self.read_rings(modules, fast, slow, elapsed),
-            Source::Tick { .. } => {
+            _ => {
                 let weight = self.sampler.take_ticks();
                 let mut stack = self.live_stack(event.here.stack_pointer);
                 // The tick fell in whatever ran since the probe before this one.

@@ -219,6 +219,12 @@ pub unsafe fn wipe_on_fork(start: usize, bytes: usize) {
     let _ = unsafe { replace_with_zeros(start, bytes).map(|()| syscall(call::MADVISE, [start, bytes, WIPE_ON_FORK])) };
 }
 
+/// Whether `madvise` accepts even nonsense, as qemu-user's does and no kernel's.
+pub fn ignores_advice() -> bool {
+    const NO_SUCH_ADVICE: usize = 0x7fff;
+    plain(call::MADVISE, [0, 0, NO_SUCH_ADVICE]).is_ok()
+}
+
 /// # Safety
 /// The pages must be the runtime's own, and nothing may use them again.
 pub unsafe fn unmap(start: usize, bytes: usize) {

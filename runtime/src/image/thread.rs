@@ -27,7 +27,10 @@ const NO_OWNER: u32 = u32::MAX;
 
 /// It belongs to the address of a thread control block: whichever thread has that address next takes it over.
 /// So the word that a dead thread leaves in a cached stack stays valid.
+#[repr(C)]
 pub struct Thread {
+    /// Only [`arch`] and the probes use them.
+    pub probe_words: arch::ProbeWords,
     pub library_id: u32,
     /// What the hooks compare with the running thread's id: `library_id`, unless timed calls need the slow path.
     pub fast_path_id: u32,
@@ -88,6 +91,7 @@ impl Threads {
         // SAFETY: The memory is fresh and never freed, and zeros are valid buckets and frames.
         unsafe {
             (&raw mut (*page).thread).write(Thread {
+                probe_words: Default::default(),
                 library_id: NO_OWNER,
                 fast_path_id: NO_OWNER,
                 cell: core::ptr::null_mut(),
@@ -247,8 +251,8 @@ impl Thread {
         self.exit_limit = if self.top_traits().has(Traits::SWITCHES_STACK) { 0 } else { top.stack_pointer };
         let inline = !self.sampler.needs_every_probe();
         self.exit_limit_mask = if inline { usize::MAX } else { 0 };
+        arch::set_thread_word(&raw mut *self as usize | if inline { ATTACHED } else { 0 });
         arch::set_exit_limit(self.exit_limit & self.exit_limit_mask);
-        arch::set_thread_word(&raw const *self as usize | if inline { ATTACHED } else { 0 });
     }
 
     /// Starts a timed call under the top frame, and returns its node.

@@ -6,7 +6,7 @@
 
 use core::sync::atomic::{Ordering, compiler_fence};
 
-use super::arch::{self, PAGE_BYTES};
+use super::arch;
 use super::process::Process;
 use super::thread::Thread;
 use crate::layout::module::Traits;
@@ -240,22 +240,24 @@ impl Thread {
             return Some(());
         }
         let address = &raw mut *self.countdown(function.link.number()) as usize;
-        let page = address & !(PAGE_BYTES - 1);
-        let key = Kind::Page.key(function.link.number() / (PAGE_BYTES as u32 / 4));
+        let page_bytes = arch::page_bytes();
+        let page = address & !(page_bytes - 1);
+        let key = Kind::Page.key(function.link.number() / (page_bytes as u32 / 4));
         let cell = self.tree.find(self.tree.thread, key).or_else(|| {
             let cell = self.tree.allocate::<Page>()?;
             let mut guarded = self.process.lock();
-            let start = guarded.store.take(PAGE_BYTES, PAGE_BYTES)?;
+            let start = guarded.store.take(page_bytes, page_bytes)?;
             let announcement: &mut Page = self.tree.cells.at(cell);
-            (announcement.start, announcement.bytes) = (start, PAGE_BYTES as u32);
+            (announcement.start, announcement.bytes) = (start, page_bytes as u32);
             self.tree.insert(cell, self.tree.thread, key);
             // SAFETY: The page is the thread's own, and its contents carry over to what replaces it.
             unsafe {
-                self.tree
-                    .cells
-                    .at::<[u64; PAGE_BYTES / 8]>(start)
-                    .copy_from_slice(&*(page as *const [u64; PAGE_BYTES / 8]));
-                if !guarded.store.map_again(start, page, PAGE_BYTES) {
+                core::ptr::copy_nonoverlapping(
+                    page as *const u8,
+                    (self.tree.cells.0 + start as usize) as _,
+                    page_bytes,
+                );
+                if !guarded.store.map_again(start, page, page_bytes) {
                     self.throttle.state = State::Never;
                     return None;
                 }

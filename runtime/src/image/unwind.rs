@@ -2,10 +2,12 @@
 
 use core::ops::Range;
 
-use super::arch::{self, CALL_PUSH, PAGE_BYTES};
+use super::arch::{self, CALL_PUSH};
 use super::modules::{Code, Loaded};
 use super::sys;
 use crate::layout::module::{Row, Traits};
+
+const SMALLEST_PAGE: usize = 4096;
 
 /// A place in a function, with the registers that lead to its caller.
 #[derive(Clone, Copy)]
@@ -30,13 +32,12 @@ pub struct LiveStack {
 impl LiveStack {
     /// `top` is the end of the stack that holds `stack_pointer`, if that is known.
     pub fn new(stack_pointer: usize, top: Option<usize>) -> Self {
-        Self { readable: stack_pointer..top.unwrap_or(stack_pointer.next_multiple_of(PAGE_BYTES)) }
+        Self { readable: stack_pointer..top.unwrap_or(stack_pointer.next_multiple_of(SMALLEST_PAGE)) }
     }
 }
 
 impl Stack for LiveStack {
     fn word(&mut self, address: usize) -> Option<usize> {
-        const SMALLEST_PAGE: usize = 4096;
         if !address.is_multiple_of(size_of::<usize>()) {
             return None;
         }
@@ -96,7 +97,7 @@ impl<'a, S: Stack> Walk<'a, S> {
             0 => Some(register),
             _ => self.stack.word(stack_pointer.wrapping_sub(slot.into())),
         };
-        let pc = saved(row.return_address_slot, position.link)?;
+        let pc = arch::return_address(saved(row.return_address_slot, position.link)?);
         // In an epilogue the slot lies below the stack pointer, and the register has been restored.
         let frame_pointer = saved(row.frame_pointer_slot, position.frame_pointer).unwrap_or(position.frame_pointer);
         Some((Position { pc, stack_pointer, frame_pointer, link: 0 }, self.modules.code_at(pc.wrapping_sub(1))?))

@@ -10,6 +10,7 @@ macro_rules! shared {
     )*};
 }
 
+pub mod aarch64;
 pub mod catalog;
 pub mod counters;
 pub mod module;

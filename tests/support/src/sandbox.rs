@@ -38,6 +38,11 @@ impl Sandbox {
         Self { folder, instr: instr.into(), arch }
     }
 
+    /// A new sandbox in which to try the same `instr` on another architecture's programs.
+    pub fn for_arch(&self, arch: Arch) -> Self {
+        Self::new(&self.instr, arch)
+    }
+
     /// The absolute path of `name`.
     pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {
         self.folder.path().join(name)

@@ -33,12 +33,24 @@ impl Isa for X86_64 {
         8
     }
 
+    fn instruction_alignment(&self) -> u32 {
+        1
+    }
+
+    fn probes_use_scratch_registers(&self) -> bool {
+        false
+    }
+
     fn scan(&self, code: Code, done: &dyn Fn(&Scan) -> bool) -> Scan {
         decode::scan(code, done)
     }
 
     fn plt_slot(&self, entry: Code) -> Option<(u64, bool)> {
         decode::plt_slot(entry)
+    }
+
+    fn veneer_target(&self, _: Code) -> Option<u64> {
+        None
     }
 
     fn main_function(&self, start: Code) -> Option<Via> {
@@ -49,8 +61,8 @@ impl Isa for X86_64 {
         liveness::reads_flags_first(code)
     }
 
-    fn landing_mark(&self, code: Code) -> u64 {
-        if code.bytes.starts_with(&ENDBR64) { ENDBR64.len() as u64 } else { 0 }
+    fn landing_mark(&self, code: Code) -> &'static [u8] {
+        if code.bytes.starts_with(&ENDBR64) { &ENDBR64 } else { &[] }
     }
 
     fn jump_forms(&self) -> [JumpForm; 2] {
@@ -114,6 +126,14 @@ impl Isa for X86_64 {
         let mut draft = Draft::default();
         self.on(&mut draft).wrapper(wrapper, next);
         draft
+    }
+
+    fn branch_reach(&self) -> Option<u64> {
+        None
+    }
+
+    fn veneer(&self, out: &mut Draft, to: Code) {
+        self.jump(out, Target::Original(to.address));
     }
 
     fn link(&self, field: &mut [u8], from: u64, to: u64) -> Result<(), OutOfReach> {

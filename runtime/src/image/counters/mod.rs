@@ -18,7 +18,7 @@ use instr_events::MOST_COUNTERS;
 pub use self::pool::Pool;
 use self::set::Set;
 pub use self::settings::Settings;
-use super::arch::PAGE_BYTES;
+use super::arch::page_bytes;
 use super::events::{Event, Hook};
 use super::sys::{self, SignalsBlocked};
 use super::thread::Thread;
@@ -210,12 +210,12 @@ impl Thread {
 
     /// Probes write to the countdowns outside the two reads, so their first touch would pass for the program's.
     fn prefault_countdowns(&mut self) {
-        const IN_A_PAGE: u32 = (PAGE_BYTES / size_of::<i32>()) as u32;
+        let in_a_page = (page_bytes() / size_of::<i32>()) as u32;
         while self.counting.prefaulted < self.process.modules.functions() {
             let countdown = self.countdown(self.counting.prefaulted);
             // SAFETY: It is a reference. The write is volatile because it changes nothing.
             unsafe { core::ptr::write_volatile(countdown, *countdown) };
-            self.counting.prefaulted += IN_A_PAGE;
+            self.counting.prefaulted += in_a_page;
         }
     }
 

@@ -5,7 +5,7 @@ use alloc::vec::Vec;
 
 use instr_events::{Attributes, Counter, Machine, Plan, System};
 
-use crate::image::arch::{O_DIRECTORY, PAGE_BYTES};
+use crate::image::arch::{O_DIRECTORY, page_bytes};
 use crate::image::perf;
 use crate::image::store::Store;
 use crate::image::sys::{self, File};
@@ -40,7 +40,7 @@ impl Settings {
             description: lines.map(|line| line.to_string()).collect::<String>().leak().as_bytes(),
             complaint: plan.complaint().map(|line| &*line.leak()),
             counters: plan.counters.leak(),
-            page_bytes: PAGE_BYTES,
+            page_bytes: page_bytes(),
         }
     }
 

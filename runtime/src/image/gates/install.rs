@@ -8,7 +8,7 @@ use core::sync::atomic::Ordering;
 use super::loader::{self, Symbol, Symbols};
 use super::patch::AddressSpace;
 use super::{Gate, Gates, Handlers, code, gzip};
-use crate::image::arch::PAGE_BYTES;
+use crate::image::arch::page_bytes;
 use crate::image::modules::Tables;
 use crate::image::parallel::{self, Action, Family};
 use crate::image::process::Process;
@@ -136,7 +136,7 @@ fn redirect(process: &Process, libraries: &[(Symbols, Family)]) -> Option<()> {
         }
     }
     // SAFETY: A gate does what its target does.
-    unsafe { space.write(&words, process.launch.page_bytes) }.ok()?;
+    unsafe { space.write(&words, page_bytes()) }.ok()?;
     process.parallel.watch(process, watching);
     Some(())
 }
@@ -170,9 +170,9 @@ fn names(wanted: &[Wanted]) -> String {
 fn build(process: &Process, wanted: &[Wanted], is_permanent: bool) -> Option<&'static Set> {
     let (names, count) = (names(wanted), wanted.len());
     let packed = gzip::stored(names.as_bytes());
-    let code_bytes = (count * code::CODE_BYTES).next_multiple_of(PAGE_BYTES);
+    let code_bytes = (count * code::CODE_BYTES).next_multiple_of(page_bytes());
     let each = size_of::<Gate>() + size_of::<Region>() + size_of::<Traits>();
-    let start = sys::allocate(code_bytes + count * each + names.len() + packed.len() + PAGE_BYTES).ok()?;
+    let start = sys::allocate(code_bytes + count * each + names.len() + packed.len() + page_bytes()).ok()?;
     let place = |index: usize| start + index * code::CODE_BYTES;
     let gate = |(index, wanted): (usize, &Wanted)| Gate {
         target: wanted.target,

@@ -4,6 +4,7 @@
 //! `dlopen` and `dlsym`, leads there. What it has bound already is changed too. A set of gates is a module like any
 //! other, whose functions are imports: a gate runs an entry probe, [`run`], and an exit probe.
 
+mod code;
 mod gzip;
 mod install;
 pub mod loader;
@@ -14,7 +15,6 @@ use core::ops::Range;
 use core::sync::atomic::{AtomicUsize, Ordering};
 
 pub use self::install::{close_own, install};
-use super::arch::gates as code;
 use super::parallel::{self, Action};
 use super::thread::Thread;
 

@@ -25,7 +25,6 @@ pub struct Launch {
     pub host: &'static [u8],
     pub rank: Option<u32>,
     pub stack_start: usize,
-    pub page_bytes: usize,
     /// The address of the program's dynamic section, or 0.
     pub program_dynamic: usize,
     pub throttle: bool,
@@ -59,7 +58,6 @@ impl Launch {
             host: host.leak(),
             rank,
             stack_start: status.unwrap_or_default().stack_start,
-            page_bytes: auxiliary.get(Auxiliary::PAGE_BYTES).unwrap_or(super::arch::PAGE_BYTES),
             // SAFETY: The kernel says that they are there.
             program_dynamic: unsafe { loader::dynamic_section(headers, count) },
             throttle: !environment.get("INSTR_THROTTLE").is_some_and(settings::is_off),

@@ -3,7 +3,6 @@
 use core::arch::global_asm;
 use core::mem::offset_of;
 
-use super::address_of;
 use crate::image::gates::{self, Call, Gate, Handlers};
 use crate::layout::x86_64::NUMBER_CARRIER;
 
@@ -14,20 +13,6 @@ pub const CODE_BYTES: usize = 48;
 pub const TIMED: usize = 17;
 /// Where a gate's code goes straight to its target.
 pub const BYPASS: usize = 41;
-
-/// The handlers in this module's copy of the runtime.
-pub fn handlers() -> Handlers {
-    Handlers {
-        route: address_of!("instr_gate_route").into(),
-        enter: address_of!("instr_enter"),
-        run: address_of!("instr_gate_run"),
-    }
-}
-
-/// Where a function returns to when [`forward`] has called it.
-pub fn forwarded_return() -> usize {
-    address_of!("instr_gate_returned")
-}
 
 /// Writes a gate's code in its place. `number` counts from the first function of the module that has the handlers.
 pub fn write_code(code: &mut [u8; CODE_BYTES], gate: &Gate, handlers: &Handlers, number: u32) {
@@ -53,12 +38,6 @@ pub fn write_code(code: &mut [u8; CODE_BYTES], gate: &Gate, handlers: &Handlers,
     emit(&[0xff, 0x25], Some(handlers + offset_of!(Handlers, run))); // jmp [run]
     emit(&super::ENDBR64, None); // BYPASS
     emit(&[0x41, 0xff, 0x23], None); // jmp [r11], which is the target
-}
-
-unsafe extern "C" {
-    /// Calls `target` with the call's arguments, and stores what it returns.
-    #[link_name = "instr_gate_forward"]
-    pub fn forward(call: &mut Call, target: usize, thread: *mut u8);
 }
 
 const _: () = assert!(offset_of!(Gate, target) == 0 && size_of::<Call>().is_multiple_of(16));

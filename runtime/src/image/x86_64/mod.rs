@@ -8,16 +8,21 @@ use core::arch::asm;
 use super::unwind::Position;
 use crate::layout::x86_64::{EXIT_CHECK, EXIT_LIMIT, NUMBER_CARRIER, THREAD_WORD};
 
-pub const PAGE_BYTES: usize = 4096;
+pub const LARGEST_PAGE: usize = 4096;
 pub const O_DIRECTORY: usize = 0o200_000;
 pub const O_NOFOLLOW: usize = 0o400_000;
 /// How far a call moves the stack pointer.
 pub const CALL_PUSH: usize = 8;
 /// The registers that a perf sample takes: `rbp`, `rsp` and `rip`.
 pub const SAMPLED_REGISTERS: u64 = 0b111 << 6;
+/// Every kernel offers a better way to sample than to have the hooks compare the counter with a deadline.
+pub const HOOKS_WATCH_COUNTER: bool = false;
 /// The offset from `fs` of the thread id in glibc's `struct pthread`.
 const THREAD_ID: u32 = 0x2d0;
 const ENDBR64: [u8; 4] = [0xf3, 0x0f, 0x1e, 0xfa];
+
+/// The control block has room for all that probes read.
+pub type ProbeWords = [usize; 0];
 
 pub mod call {
     pub const READ: usize = 0;
@@ -81,6 +86,24 @@ pub fn owner_in_stat(stat: &[u64; 18]) -> u32 {
 /// Where a perf sample was taken, from its [`SAMPLED_REGISTERS`] by index.
 pub fn sampled_position(register: impl Fn(u64) -> usize) -> Position {
     Position { frame_pointer: register(0), stack_pointer: register(1), pc: register(2).saturating_add(1), link: 0 }
+}
+
+pub fn return_address(saved: usize) -> usize {
+    saved
+}
+
+/// The stack pointer at which a call was made, if its return address is saved just below `above`.
+pub fn stack_pointers_of_call(above: usize, _end: usize) -> impl Iterator<Item = usize> {
+    core::iter::once(above)
+}
+
+/// Every x86-64 processor can run the probes.
+pub fn check_processor() -> Result<(), &'static str> {
+    Ok(())
+}
+
+pub fn page_bytes() -> usize {
+    LARGEST_PAGE
 }
 
 pub fn ticks() -> u64 {

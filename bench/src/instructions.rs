@@ -1,0 +1,38 @@
+//! The instructions that measuring adds to one call on aarch64, counted in an emulator's trace.
+
+use instr_testkit::{Arch, Sandbox};
+
+use crate::statistics::median;
+use crate::table::Row;
+
+pub fn measure(host: &Sandbox) -> Vec<Row> {
+    let sandbox = host.for_arch(Arch::Aarch64);
+    sandbox.compile("bench/marked_calls.c", "app", &["-O2"]);
+    sandbox.rewrite("app", "app.inst", &["--exclude", "marker"]);
+    // The emulator has no perf events. A function that is filtered at run time takes the path that one takes which is
+    // throttled where there are some.
+    sandbox.write("filter", "exclude leaf\n");
+    let original = in_a_round(&sandbox, "app", &[]);
+    let added = |environment| in_a_round(&sandbox, "app.inst", environment) - original;
+    let row = |what: &str, count: f64, limit: f64| {
+        Row::new(format!("aarch64: instructions added to {what}"), count.to_string())
+            .target(format!("at most {limit}"), count <= limit)
+    };
+    vec![
+        row("a counted call", added(&[("INSTR_THROTTLE", "off"), ("INSTR_FILTER", "filter")]), 24.0),
+        row("a timed call", added(&[("INSTR_THROTTLE", "off")]), 80.0),
+    ]
+}
+
+/// The usual number of instructions from one call of `marker` to the next.
+fn in_a_round(sandbox: &Sandbox, program: &str, environment: &[(&str, &str)]) -> f64 {
+    // The first is the name up to QEMU 8.0, and the second from then on.
+    let each_instruction = [("QEMU_SINGLESTEP", "1"), ("QEMU_ONE_INSN_PER_TB", "1")];
+    let tracing = [("QEMU_LOG", "exec,nochain"), ("QEMU_LOG_FILENAME", "trace")];
+    sandbox.program(program).envs(&each_instruction).envs(&tracing).envs(environment).succeeds();
+    let trace = String::from_utf8_lossy(&sandbox.read("trace")).into_owned();
+    let marks: Vec<usize> =
+        (0..).zip(trace.lines()).filter(|(_, line)| line.ends_with(" marker")).map(|(at, _)| at).collect();
+    assert!(marks.len() > 1, "the emulator wrote no trace");
+    median(marks.windows(2).map(|pair| (pair[1] - pair[0]) as f64))
+}

@@ -1,0 +1,193 @@
+//! Registers, encodings and system call numbers of aarch64.
+
+mod control_block;
+pub mod gates;
+mod hooks;
+mod processor;
+
+use core::arch::asm;
+
+pub use self::control_block::*;
+pub use self::processor::{check_processor, page_bytes};
+use super::unwind::Position;
+use crate::layout::aarch64::{NUMBER, RESUME_BYTES, RESUME_START};
+
+pub const LARGEST_PAGE: usize = 1 << 16;
+pub const O_DIRECTORY: usize = 0o40_000;
+pub const O_NOFOLLOW: usize = 0o100_000;
+/// How far a call moves the stack pointer.
+pub const CALL_PUSH: usize = 0;
+/// The registers that a perf sample takes: `x29`, `x30`, `sp` and `pc`.
+pub const SAMPLED_REGISTERS: u64 = 0b1111 << 29;
+/// The hooks can compare the counter with a deadline, for want of any other way to sample.
+pub const HOOKS_WATCH_COUNTER: bool = true;
+/// The counter may run at 25 MHz, and a probe's cost must be told in fractions of that. It has at most 56 bits.
+const TICK_SHIFT: u32 = 6;
+
+pub mod call {
+    pub const FLOCK: usize = 32;
+    pub const MKDIRAT: usize = 34;
+    pub const UNLINKAT: usize = 35;
+    pub const OPENAT: usize = 56;
+    pub const CLOSE: usize = 57;
+    pub const GETDENTS: usize = 61;
+    pub const READ: usize = 63;
+    pub const WRITEV: usize = 66;
+    pub const PWRITE: usize = 68;
+    pub const READLINKAT: usize = 78;
+    pub const FSTAT: usize = 80;
+    pub const EXIT_GROUP: usize = 94;
+    pub const CLOCK_GETTIME: usize = 113;
+    pub const SCHED_YIELD: usize = 124;
+    pub const TGKILL: usize = 131;
+    pub const SIGALTSTACK: usize = 132;
+    pub const SIGPROCMASK: usize = 135;
+    pub const UNAME: usize = 160;
+    pub const GETRLIMIT: usize = 163;
+    pub const GETPID: usize = 172;
+    pub const GETEUID: usize = 175;
+    pub const GETTID: usize = 178;
+    pub const MUNMAP: usize = 215;
+    pub const MMAP: usize = 222;
+    pub const MPROTECT: usize = 226;
+    pub const MADVISE: usize = 233;
+    pub const PERF_EVENT_OPEN: usize = 241;
+    pub const MEMFD_CREATE: usize = 279;
+}
+
+/// The address of a linker symbol, found without a relocation.
+macro_rules! address_of {
+    ($symbol:literal) => {{
+        let address: usize;
+        // SAFETY: It only computes an address.
+        unsafe { core::arch::asm!(concat!("adr {}, ", $symbol), out(reg) address, options(pure, nomem, nostack)) };
+        address
+    }};
+}
+pub(super) use address_of;
+
+/// # Safety
+/// Pointers among the arguments must be valid for what the call does with them.
+pub unsafe fn syscall(number: usize, [a, b, c, d, e, f]: [usize; 6]) -> usize {
+    let result;
+    // SAFETY: This is the kernel's calling convention; the rest is passed on to the caller.
+    unsafe {
+        asm!("svc 0", in("x8") number, inlateout("x0") a => result, in("x1") b, in("x2") c, in("x3") d,
+            in("x4") e, in("x5") f, options(nostack));
+    }
+    result
+}
+
+pub fn owner_in_stat(stat: &[u64; 18]) -> u32 {
+    stat[3] as u32
+}
+
+/// Where a perf sample was taken, from its [`SAMPLED_REGISTERS`] by index.
+pub fn sampled_position(register: impl Fn(u64) -> usize) -> Position {
+    let link = return_address(register(1));
+    Position { frame_pointer: register(0), link, stack_pointer: register(2), pc: register(3).saturating_add(1) }
+}
+
+/// A saved return address without its signature.
+pub fn return_address(mut saved: usize) -> usize {
+    // SAFETY: This is `xpaclri`, which changes only `x30`, and does nothing on a processor that signs nothing.
+    unsafe { asm!("hint 7", inout("x30") saved, options(pure, nomem, nostack, preserves_flags)) };
+    saved
+}
+
+/// The stack pointers below `end` at which a call may have been made, if its return address is saved below `above`.
+pub fn stack_pointers_of_call(above: usize, end: usize) -> impl Iterator<Item = usize> {
+    // The callee saves it wherever in its frame it likes.
+    (above.next_multiple_of(16)..=end).step_by(16)
+}
+
+pub fn ticks() -> u64 {
+    let count: u64;
+    // SAFETY: Linux lets every program read the virtual counter.
+    unsafe { asm!("mrs {}, cntvct_el0", out(reg) count, options(nostack, preserves_flags)) };
+    count << TICK_SHIFT
+}
+
+/// # Safety
+/// Code must be mapped at `address`.
+unsafe fn instruction(address: usize) -> u32 {
+    // SAFETY: Passed on to the caller.
+    unsafe { (address as *const u32).read_unaligned() }
+}
+
+/// The number, in its module, of the function whose entry probe this is.
+///
+/// # Safety
+/// `site` must be the return address of the `enter` hook.
+pub unsafe fn entered_function(site: usize) -> u32 {
+    // SAFETY: Passed on to the caller.
+    unsafe { instruction(site + NUMBER as usize) }
+}
+
+/// The return address of the call that a `resume` probe follows, given the hook's own.
+pub fn call_before_resume_probe(site: usize) -> usize {
+    site - RESUME_BYTES as usize
+}
+
+/// Whether a `resume` probe will run when a function returns to this address.
+///
+/// # Safety
+/// The program must be going to run the code there.
+pub unsafe fn has_resume_probe(return_address: usize) -> bool {
+    // SAFETY: The second instruction is read only if the first is one that goes on to it.
+    let holds = |index: usize| unsafe { instruction(return_address + 4 * index) } == RESUME_START[index];
+    // Start-up code clears the link register.
+    return_address != 0 && holds(0) && holds(1)
+}
+
+const BRANCH_OPCODE: u32 = 0xfc00_0000;
+
+fn branch_target(address: usize, branch: u32) -> usize {
+    address.wrapping_add_signed(((branch << 6) as i32 >> 4) as isize)
+}
+
+/// What the call before a return address calls, if it is direct.
+///
+/// # Safety
+/// The address must lie in or at the end of a module's region.
+pub unsafe fn direct_callee(return_address: usize) -> Option<usize> {
+    const BL: u32 = 0x9400_0000;
+    // SAFETY: No region starts in the first bytes of a mapping.
+    let call = unsafe { instruction(return_address - 4) };
+    (call & BRANCH_OPCODE == BL).then(|| branch_target(return_address - 4, call))
+}
+
+/// Where the jump at a function's entry leads, if there is one, as at a patched entry, a veneer or a PLT entry.
+///
+/// # Safety
+/// The program must be about to run the code at `entry`.
+pub unsafe fn jump_at(mut entry: usize) -> Option<usize> {
+    const BTI_C: u32 = 0xd503_245f;
+    const B: u32 = 0x1400_0000;
+    const ADRP_X16: u32 = 0x9000_0010;
+    const ADD_X16_X16: u32 = 0x9100_0210;
+    const LDR_X17_X16: u32 = 0xf940_0211;
+    const BR_X16: u32 = 0xd61f_0200;
+    // SAFETY: Only the instructions that will run are read, and the slot that they will read.
+    unsafe {
+        if instruction(entry) == BTI_C {
+            entry += 4;
+        }
+        let first = instruction(entry);
+        if first & BRANCH_OPCODE == B {
+            return Some(branch_target(entry, first));
+        }
+        if first & 0x9f00_001f != ADRP_X16 {
+            return None;
+        }
+        let pages = ((first << 8) as i32 >> 13 << 2 | (first >> 29 & 3) as i32) as isize;
+        let page = (entry & !0xfff).wrapping_add_signed(pages << 12);
+        let second = instruction(entry + 4);
+        let offset = (second >> 10 & 0xfff) as usize;
+        match second & !(0xfff << 10) {
+            ADD_X16_X16 if instruction(entry + 8) == BR_X16 => Some(page + offset),
+            LDR_X17_X16 => Some(*((page + 8 * offset) as *const usize)),
+            _ => None,
+        }
+    }
+}
