@@ -11,7 +11,7 @@ use crate::statistics::median_seconds;
 use crate::table::Row;
 
 const RANKS: u32 = 1000;
-const SHORT_TRACE_CALLS: u64 = 500_000;
+const SHORT_TRACE_CALLS: u64 = 100_000;
 const LONG_TRACE_CALLS: u64 = 10 * SHORT_TRACE_CALLS;
 const FOUR_RANKS: &[&str] = &["mpirun.openmpi", "--oversubscribe", "--bind-to", "none", "-n", "4"];
 

@@ -10,7 +10,8 @@ use instr_testkit::{LOCAL_MPI, Run, Sandbox};
 
 const RANKS: u32 = 3;
 const COUNTER: &str = "page-faults";
-const COUNTING: &[(&str, &str)] = &[("INSTR_EVENTS", COUNTER)];
+/// With every call timed, the inclusive times of a function and of its paths agree exactly.
+const COUNTING: &[(&str, &str)] = &[("INSTR_EVENTS", COUNTER), ("INSTR_THROTTLE", "off")];
 const MARKUP: &str = "</script><svg onload=alert(1)>&amp;";
 const FORMULA: &str = "=cmd()";
 const SEPARATORS: &str = "a;b => \"c\"";
