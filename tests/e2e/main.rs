@@ -58,6 +58,7 @@ mod commands;
 mod compare;
 mod debugging;
 mod elf_output;
+mod emulated_pmu;
 mod events;
 mod exports;
 mod filters;
@@ -114,6 +115,7 @@ const ON_THE_HOST: &[(&str, Tests)] = &[
     ("exports::page", exports::page::TESTS),
     ("exports::profiles", exports::profiles::TESTS),
     ("exports::traces", exports::traces::TESTS),
+    ("emulated_pmu", emulated_pmu::TESTS),
     ("events", events::TESTS),
     ("messages", messages::TESTS),
     ("mpi_launches", mpi_launches::TESTS),
