@@ -109,8 +109,20 @@ pub fn copy(isa: &dyn Isa, body: &Body, routes: &Routes) -> Draft {
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Mark {
+    /// The same place in a cache line as in the original. Nothing runs the padding.
+    SamePlace,
     Align,
     LandingPad,
+}
+
+/// The speed of a numerical kernel's loops depends on where they lie in cache lines, so its copy keeps that wherever
+/// it is free to. Other code is better off compact.
+fn is_numerical(body: &Body) -> bool {
+    const BYTES_PER_VECTOR_INSTRUCTION: u32 = 32;
+    let loops =
+        |site: &Site| site.jump_target().is_some_and(|to| to.wrapping_sub(body.code.address) <= site.offset.into());
+    body.scan.facts.vector_instructions >= body.scan.length.div_ceil(BYTES_PER_VECTOR_INSTRUCTION)
+        && body.scan.sites.iter().any(loops)
 }
 
 /// What goes before particular instructions. Whatever the compiler aligned stays aligned.
@@ -126,6 +138,9 @@ fn marks(body: &Body) -> Vec<(u32, Mark)> {
     };
     let alignments = body.scan.sites.iter().filter_map(candidate).filter(aligned).map(|offset| (offset, Mark::Align));
     let mut marks: Vec<_> = alignments.chain(body.landing_pads.iter().map(|&pad| (pad, Mark::LandingPad))).collect();
+    if is_numerical(body) {
+        marks.extend([0].into_iter().chain(body.scan.block_starts()).map(|offset| (offset, Mark::SamePlace)));
+    }
     marks.sort_unstable();
     marks.dedup();
     marks
@@ -155,14 +170,18 @@ impl Cursor<'_> {
         while let Some((&(at, mark), later)) = self.marks.split_first().filter(|(first, _)| first.0 <= offset) {
             self.marks = later;
             self.copy_plain(at.max(self.done));
-            if mark == Mark::Align {
-                let misalignment = (self.out.position() - self.out.entry) % Draft::ALIGNMENT;
-                self.isa.padding(self.out, ((Draft::ALIGNMENT - misalignment) % Draft::ALIGNMENT) as usize);
-            } else {
-                let mark = self.isa.landing_mark(self.rest()).len() as u32;
-                self.copy_plain(self.done + mark);
-                self.out.shifts.push((self.done, self.out.position()));
-                self.isa.resume_probe(self.out);
+            let original = (self.body.code.address as u32).wrapping_add(self.done);
+            let shortfall = original.wrapping_sub(self.out.start().wrapping_add(self.out.position()));
+            match mark {
+                Mark::SamePlace if at == 0 => self.out.line_offset = Some(original.wrapping_sub(self.out.position())),
+                Mark::SamePlace => self.isa.padding(self.out, (shortfall % Draft::LINE) as usize),
+                Mark::Align => self.isa.padding(self.out, (shortfall % Draft::ALIGNMENT) as usize),
+                Mark::LandingPad => {
+                    let mark = self.isa.landing_mark(self.rest()).len() as u32;
+                    self.copy_plain(self.done + mark);
+                    self.out.shifts.push((self.done, self.out.position()));
+                    self.isa.resume_probe(self.out);
+                }
             }
         }
         self.copy_plain(offset);
@@ -207,7 +226,8 @@ fn emit(
     let mut short_branches = Vec::new();
     for (index, (site, &route)) in body.scan.sites.iter().zip(&routes.sites).enumerate() {
         cursor.copy_up_to(site.offset);
-        if site.kind != Kind::Padding {
+        let is_realigned = || marks.binary_search_by_key(&site.end(), |&(at, _)| at).is_ok();
+        if site.kind != Kind::Padding || (cursor.out.line_offset.is_some() && site.length < 8 && !is_realigned()) {
             isa.site(cursor.out, body, site, route, long[index]);
         }
         if !long[index] && site.jump_target().is_some() {

@@ -49,8 +49,10 @@ pub(crate) enum Origin {
 pub struct Draft {
     /// The code, with zeros for the distances.
     pub bytes: Vec<u8>,
-    /// Where calls enter. It is to be placed at a multiple of [`Draft::ALIGNMENT`].
+    /// Where calls enter.
     pub entry: u32,
+    /// The offset in a cache line at which the code must start, if aligning its entry is not enough.
+    pub(crate) line_offset: Option<u32>,
     /// Where the [`Shortcut`](crate::Shortcut) before the entry starts, if there is one.
     pub shortcut: Option<u32>,
     /// For a copy, pairs of an original offset and its offset here. One between pairs keeps the earlier's distance.
@@ -65,7 +67,20 @@ pub struct Draft {
 
 impl Draft {
     /// What entries and loops are aligned to.
-    pub const ALIGNMENT: u32 = 16;
+    pub(crate) const ALIGNMENT: u32 = 16;
+    /// The size of a cache line, and so the most that [`Draft::place`] skips.
+    pub const LINE: u32 = 64;
+
+    /// The first address from `lowest` on at which the code is aligned as it expects.
+    pub fn place(&self, lowest: u64) -> u64 {
+        let modulus = if self.line_offset.is_some() { Self::LINE } else { Self::ALIGNMENT };
+        lowest + u64::from(self.start().wrapping_sub(lowest as u32) % modulus)
+    }
+
+    /// The low bits of the address that [`Draft::place`] will give.
+    pub(crate) fn start(&self) -> u32 {
+        self.line_offset.unwrap_or(self.entry.wrapping_neg())
+    }
 
     pub(crate) fn position(&self) -> u32 {
         self.bytes.len() as u32

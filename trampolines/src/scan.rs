@@ -102,6 +102,8 @@ pub struct Facts {
     pub likely_slots: Vec<(u32, u64)>,
     /// Which of the registers that probes use it may use too, as bits by their numbers.
     pub scratch_in_use: u32,
+    /// How many of its instructions write a floating-point or vector register, where lengths vary.
+    pub vector_instructions: u32,
     /// Why it only works where it is.
     pub immovable: Option<&'static str>,
 }

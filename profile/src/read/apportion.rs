@@ -8,9 +8,8 @@ use instr_runtime::layout::process::Kind;
 
 use super::cells::ThreadCells;
 
-/// In sample units: about what one sample weighs.
-const ONE_SAMPLE: f64 = 4.0;
-const MANY_SAMPLES: f64 = 4.0 * ONE_SAMPLE;
+/// A node with this many samples is not pooled.
+const MANY_SAMPLES: f64 = 4.0;
 
 pub struct Apportioned {
     /// For each node, its self time in ticks. It may be below zero.
@@ -61,8 +60,10 @@ pub fn share_out(thread: &ThreadCells, ticks: impl Fn(usize) -> f64, settled: im
         }
     }
 
-    let is_pooled =
-        |node: usize| owners[node] == node && estimated[function(node)] && samples[node].all() < MANY_SAMPLES;
+    let one_sample = f64::from(thread.cell.sample_weight.max(1));
+    let is_pooled = |node: usize| {
+        owners[node] == node && estimated[function(node)] && samples[node].all() < MANY_SAMPLES * one_sample
+    };
     let (mut by_function, mut pool) = (vec![Samples::default(); estimated.len()], Samples::default());
     for node in (0..nodes.len()).filter(|&node| is_pooled(node)) {
         for sum in [&mut by_function[function(node)], &mut pool] {
@@ -72,7 +73,7 @@ pub fn share_out(thread: &ThreadCells, ticks: impl Fn(usize) -> f64, settled: im
     let given_away = |node: usize| match samples[node] {
         _ if is_pooled(node) && pool.callees > 0.0 => {
             let (function, usual) = (by_function[function(node)], pool.callees / pool.all());
-            ticks(node).max(0.0) * (function.callees + ONE_SAMPLE * usual) / (function.all() + ONE_SAMPLE)
+            ticks(node).max(0.0) * (function.callees + one_sample * usual) / (function.all() + one_sample)
         }
         held if held.callees > 0.0 => ticks(node).max(0.0) * held.callees / held.all(),
         _ => 0.0,

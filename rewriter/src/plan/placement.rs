@@ -65,7 +65,7 @@ impl Placement {
         let group_bytes = module.isa.branch_reach().filter(|_| module.needs_veneers()).map(|reach| reach / 3);
         let mut total = 0;
         let mut group_of = |placed: &Placed| {
-            total += placed.draft.bytes.len() as u64 + u64::from(Draft::ALIGNMENT);
+            total += placed.draft.bytes.len() as u64 + u64::from(Draft::LINE);
             group_bytes.map_or(0, |bytes| (total / bytes) as usize)
         };
         let of_stub: Vec<_> = stubs.iter().map(&mut group_of).collect();
@@ -86,8 +86,7 @@ impl Placement {
 
         let mut end = start;
         for (placed, _) in ordered {
-            let entry = u64::from(placed.draft.entry);
-            placed.address = (end + entry).next_multiple_of(Draft::ALIGNMENT.into()) - entry;
+            placed.address = placed.draft.place(end);
             end = placed.end();
         }
         Self { stubs, copies, veneers, end }

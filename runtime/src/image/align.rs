@@ -32,6 +32,14 @@ impl Thread {
             reached = activation.stack_pointer;
             self.close_below(reached);
             let function = activation.function.and_then(|number| self.tree.function_cell(number, modules));
+            // Its place on the stack is a guess, but being always timed it has a frame.
+            if activation.traits.has(Traits::OPAQUE)
+                && function.is_some()
+                && function == self.frames.top().function_cell()
+            {
+                met_a_frame = true;
+                break;
+            }
             let is_open = function.is_none_or(|cell| self.tree.function(cell).opener != 0);
             if self.frames.top().stack_pointer == reached {
                 met_a_frame = is_open || self.top_traits().has(Traits::TAIL_CALLS);
@@ -54,9 +62,9 @@ impl Thread {
         if !met_a_frame && self.frames.top != 0 && (switched || !self.is_under_top_frame(reached)) {
             self.close_below(usize::MAX);
         }
-        // Untimed, a function such as `qsort` would vanish from the paths of its callbacks.
+        // Untimed, an import such as `qsort` would vanish from the paths of its callbacks.
         if let Some(caller) = self.frames.top().function_cell().filter(|_| !met_a_frame && entering.is_some())
-            && self.top_traits().has(Traits::IMPORT | Traits::CALLS_UNMEASURED)
+            && self.top_traits().has(Traits::IMPORT)
             && !self.top_traits().has(Traits::SIMPLE)
         {
             self.always_time(caller);
@@ -66,8 +74,13 @@ impl Thread {
             let [one, other] = [index, missing - 1 - index].map(|index| self.frames.at(Frames::above(notes, index)));
             core::mem::swap(one, other);
         }
+        let callee = entering.and_then(|number| self.tree.find_function(number));
+        let never_throttled = callee.is_some_and(|cell| self.is_always_timed(self.tree.function(cell).review.traits));
         for index in 0..missing {
             let note = *self.frames.at(Frames::above(notes, index));
+            if never_throttled {
+                self.note_timed_callee(note.function);
+            }
             self.open(note.function, note.stack_pointer);
         }
         if entering.is_none() {

@@ -76,6 +76,12 @@ impl Ring {
         unsafe { sys::unmap(self.control, arch::page_bytes() + DATA_BYTES) };
     }
 
+    /// Ends the event, and leaves its head readable.
+    pub fn retire(self) {
+        // SAFETY: The ring is the runtime's own, and is consumed here.
+        let _ = unsafe { sys::replace_with_zeros(self.control, self.data - self.control + DATA_BYTES) };
+    }
+
     fn field(&self, offset: usize) -> &'static AtomicU64 {
         // SAFETY: The field is aligned, and mapped until `close`.
         unsafe { AtomicU64::from_ptr((self.control + offset) as *mut u64) }

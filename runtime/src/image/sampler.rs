@@ -17,16 +17,28 @@ use crate::layout::process::{SAMPLE_UNIT_NS, sampling};
 
 /// The period of perf samples, in [`SAMPLE_UNIT_NS`].
 const PERIOD: u32 = 4;
+/// A sample's interrupt costs up to 15 µs in a virtual machine, so a thread that has this many goes on at a lower rate.
+const EARLY_SAMPLES: u32 = 400;
+const LATER_PERIOD: u32 = 16;
 const STACK_BYTES: u32 = 1024;
 /// Rings are read at timed probes only. A second, slower one covers long stretches without any.
-const SLOWER: u32 = 32;
-const SLOWER_STACK_BYTES: u32 = 128;
+const SLOW_PERIOD: u32 = 128;
+const SLOW_STACK_BYTES: u32 = 128;
 
 enum Source {
     None,
-    Perf { fast: Ring, slow: Ring },
-    Tick { last_ns: u64 },
-    Counter { period: u64 },
+    /// `period` is the fast ring's.
+    Perf {
+        fast: Ring,
+        slow: Ring,
+        period: u32,
+    },
+    Tick {
+        last_ns: u64,
+    },
+    Counter {
+        period: u64,
+    },
 }
 
 pub struct Sampler {
@@ -41,7 +53,7 @@ impl Sampler {
     pub const OFF: Self = Self { news: core::ptr::null(), seen: 0, source: Source::None, serial: 0 };
 
     pub fn stop(&mut self) {
-        if let Source::Perf { fast, slow } = core::mem::replace(&mut self.source, Source::None) {
+        if let Source::Perf { fast, slow, .. } = core::mem::replace(&mut self.source, Source::None) {
             fast.close();
             slow.close();
         }
@@ -107,16 +119,20 @@ fn find_coarse_clock(page: usize) -> Option<*const AtomicU64> {
     })
 }
 
+fn open_fast_ring(period: u32) -> sys::Result<Ring> {
+    Ring::open(u64::from(period) * SAMPLE_UNIT_NS, STACK_BYTES, true)
+}
+
 impl Thread {
     /// Returns whether there is a way to sample.
     #[cold]
     pub fn start_sampling(&mut self) -> bool {
-        let open = |period, stack, switches| Ring::open(u64::from(period) * SAMPLE_UNIT_NS, stack, switches);
-        let rings = open(PERIOD, STACK_BYTES, true).and_then(|fast| {
-            open(PERIOD * SLOWER, SLOWER_STACK_BYTES, false).map(|slow| (fast, slow)).inspect_err(|_| fast.close())
+        let rings = open_fast_ring(PERIOD).and_then(|fast| {
+            let slow = Ring::open(u64::from(SLOW_PERIOD) * SAMPLE_UNIT_NS, SLOW_STACK_BYTES, false);
+            slow.map(|slow| (fast, slow)).inspect_err(|_| fast.close())
         });
         if let Ok((fast, slow)) = rings {
-            (self.sampler.news, self.sampler.source) = (fast.head(), Source::Perf { fast, slow });
+            (self.sampler.news, self.sampler.source) = (fast.head(), Source::Perf { fast, slow, period: PERIOD });
             self.cell().sampling = sampling::PERF;
         } else if let Some(word) = find_coarse_clock(self.process.kernel_clock_page) {
             self.sampler.news = word;
@@ -130,6 +146,9 @@ impl Thread {
         } else {
             return false;
         }
+        // The kernel's tick is most often as long as the later period.
+        self.cell().sample_weight =
+            if matches!(self.sampler.source, Source::Tick { .. }) { LATER_PERIOD } else { PERIOD };
         self.tree.settle();
         true
     }
@@ -138,7 +157,7 @@ impl Thread {
     pub fn collect_samples(&mut self, modules: &Loaded, event: &Event, entering: Option<u32>, elapsed: i64) {
         match self.sampler.source {
             _ if !self.sampler.has_news() => {}
-            Source::Perf { fast, slow } => self.read_rings(modules, fast, slow, elapsed),
+            Source::Perf { fast, slow, period } => self.read_rings(modules, [fast, slow], period, elapsed),
             _ => {
                 let weight = self.sampler.take_ticks();
                 let mut stack = self.live_stack(event.here.stack_pointer);
@@ -157,22 +176,22 @@ impl Thread {
     }
 
     #[inline(never)]
-    fn read_rings(&mut self, modules: &Loaded, fast: Ring, slow: Ring, elapsed: i64) {
+    fn read_rings(&mut self, modules: &Loaded, [fast, slow]: [Ring; 2], period: u32, elapsed: i64) {
         let (mut samples, mut blocked_ns, mut blocked_at) = (0, 0, None);
         self.sampler.seen = self.sampler.latest();
         let overflowed = fast.drain(self.sampler.seen, |record| match record {
             Record::Sample(position, snapshot) => {
-                self.record_snapshot(modules, position, snapshot, PERIOD);
+                self.record_snapshot(modules, position, snapshot, period);
                 samples += 1;
             }
             Record::Blocked(time) => blocked_at = Some(time),
             Record::Resumed(time) => blocked_ns += blocked_at.take().map_or(0, |since| time.saturating_sub(since)),
             Record::Other => {}
         });
-        let mut covered = samples / SLOWER;
+        let mut covered = samples * period / SLOW_PERIOD;
         slow.drain(slow.head().load(Ordering::Acquire), |record| match record {
             Record::Sample(..) if covered > 0 => covered -= 1,
-            Record::Sample(at, snapshot) if overflowed => self.record_snapshot(modules, at, snapshot, PERIOD * SLOWER),
+            Record::Sample(at, snapshot) if overflowed => self.record_snapshot(modules, at, snapshot, SLOW_PERIOD),
             _ => {}
         });
         if overflowed {
@@ -180,5 +199,15 @@ impl Thread {
             self.time_again(|_| true);
         }
         self.record_sleep(blocked_ns, elapsed);
+        if period == PERIOD
+            && self.sampler.serial > EARLY_SAMPLES
+            && let Ok(later) = open_fast_ring(LATER_PERIOD)
+        {
+            (self.sampler.news, self.sampler.seen) = (later.head(), 0);
+            self.sampler.source = Source::Perf { fast: later, slow, period: LATER_PERIOD };
+            self.cell().sample_weight = LATER_PERIOD;
+            // This may be a signal handler, and the hook that it interrupted may be about to read the old head.
+            fast.retire();
+        }
     }
 }

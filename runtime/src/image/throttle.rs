@@ -113,7 +113,7 @@ impl Thread {
         function.review.last_node = node;
         self.tree.node(node).represented_calls += u64::from(review.skipped);
         // Under pressure, calls that need the slow path anyway do not wait for the review to be due.
-        if function.until_review > 0 && self.throttle.pressure < HIGH_PRESSURE {
+        if function.until_review > 0 && review.skipped == 0 && self.throttle.pressure < HIGH_PRESSURE {
             function.until_review -= 1;
             return;
         }
@@ -137,13 +137,13 @@ impl Thread {
         function.until_review = timed as i32;
         function.review.load = (duration.saturating_mul(1000) / gap.max(1)).clamp(1, 1000) as u32;
         (function.review.clock, function.review.calls) = (clock, calls);
-        (function.review.timed, function.review.skipped) = (timed, skipped);
+        (function.review.timed, function.review.skipped, function.review.timed_callees) = (timed, skipped, 0);
         if skipped > 0 {
             self.add_to_countdown(function, skipped as i32);
         }
     }
 
-    fn is_always_timed(&self, traits: Traits) -> bool {
+    pub fn is_always_timed(&self, traits: Traits) -> bool {
         let Process { threaded, threads_seen, .. } = self.process;
         let threaded = threaded.load(Ordering::Relaxed) || threads_seen.load(Ordering::Relaxed) > 1;
         self.throttle.state == State::Never
@@ -158,6 +158,22 @@ impl Thread {
         self.tree.node(node).link.owner == self.frames.at(0).node
             && self.cell().last.saturating_sub(self.cell().started) < self.throttle.ticks(YOUNG_NS)
             && self.cell().tid != self.process.header().pid
+    }
+
+    /// An untimed call of the function has led to one that is always timed, which then needs the slow path to find
+    /// its caller. Where that is frequent, timing the function for a while is cheaper.
+    pub fn note_timed_callee(&mut self, cell: u32) {
+        const EVIDENCE: u32 = 8;
+        const CALLS_TO_TIME: u32 = 4096;
+        let function = self.tree.function(cell);
+        let left = (*self.countdown(function.link.number())).max(0) as u32;
+        let review = &mut function.review;
+        review.timed_callees += 1;
+        let calls = review.skipped.saturating_sub(left);
+        if left > 0 && review.timed_callees >= EVIDENCE && u64::from(review.timed_callees) * LEAST_SKIP > calls.into() {
+            self.empty_countdown(function);
+            (function.review.timed, function.until_review) = (CALLS_TO_TIME, CALLS_TO_TIME as i32);
+        }
     }
 
     /// Stops throttling a function that has turned out to wait, or to call back from code that cannot be unwound.

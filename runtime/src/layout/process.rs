@@ -92,8 +92,8 @@ shared! {
         pub sampling: u32,
         /// Not zero if it was still there when the process finished.
         pub outlived: u32,
-        /// Zero.
-        pub reserved: u32,
+        /// What a sample usually weighs, in [`SAMPLE_UNIT_NS`].
+        pub sample_weight: u32,
     }
 
     /// A call of the key's function from the owner, which is a node or, for a root, a thread.
@@ -167,6 +167,10 @@ shared! {
         pub load: u32,
         /// For an import, the thread's previous [`Function`] cell for one.
         pub previous_import: u32,
+        /// How often its untimed calls since the last review have called a function that is always timed.
+        pub timed_callees: u32,
+        /// Zero.
+        pub reserved: u32,
     }
 
     /// Announces a page of countdowns, which holds no cells. The owner is the thread.
@@ -258,4 +262,26 @@ pub mod sampling {
     pub const PERF: u32 = 1;
     /// Probes sample the stack when they see that the kernel's coarse clock has ticked.
     pub const TICK: u32 = 2;
+}
+
+#[cfg(test)]
+mod tests {
+    use core::mem::offset_of;
+
+    use super::*;
+
+    /// Stored profiles must keep opening. If this fails, raise [`VERSION`] and keep a reader for the old layout.
+    #[test]
+    fn version_1_keeps_its_layout() {
+        assert_eq!(VERSION, 1);
+        let sizes = [size_of::<Header>(), size_of::<Module>(), size_of::<Thread>(), size_of::<Function>()];
+        assert_eq!(sizes, [440, 24, 56, 112]);
+        assert_eq!(
+            [offset_of!(Header, tick_scale), offset_of!(Header, host), offset_of!(Header, usage)],
+            [64, 80, 408]
+        );
+        assert_eq!([offset_of!(Node, samples), offset_of!(Node, calls), offset_of!(Node, ticks)], [28, 32, 40]);
+        assert_eq!([offset_of!(Function, inclusive), offset_of!(Function, countdown)], [24, 48]);
+        assert_eq!([Kind::Sample, Kind::Function, Kind::Page, Kind::Trace].map(|kind| kind as u8), [1, 4, 7, 12]);
+    }
 }

@@ -89,6 +89,7 @@ fn classify(instruction: &Instruction) -> (Option<Kind>, u64) {
 fn note_facts(instruction: &Instruction, facts: &mut Facts) {
     let (base, displacement) = (instruction.memory_base(), instruction.memory_displacement64());
     let below = u32::try_from((displacement as i64).saturating_neg()).unwrap_or(0);
+    facts.vector_instructions += u32::from(instruction.op0_register().is_vector_register());
     match base {
         Register::RSP => facts.below_stack_pointer = facts.below_stack_pointer.max(below),
         Register::RBP => facts.below_frame_pointer = facts.below_frame_pointer.max(below),
