@@ -165,8 +165,8 @@ impl Scan {
         })
     }
 
-    /// Whether direct branches lead from the start to something undecodable, which is then not just data.
-    pub fn reaches_undecodable(&self, address: u64) -> bool {
+    /// Whether direct branches lead from the start to such a site, which is then not just data.
+    pub fn reaches(&self, address: u64, wanted: impl Fn(&Site) -> bool) -> bool {
         let (mut visited, mut pending) = (vec![false; self.sites.len()], vec![0]);
         while let Some(offset) = pending.pop() {
             let first = self.sites.partition_point(|site| site.offset < offset);
@@ -174,7 +174,7 @@ impl Scan {
                 if std::mem::replace(visited, true) {
                     break;
                 }
-                if site.kind == Kind::Undecodable {
+                if wanted(site) {
                     return true;
                 }
                 let inside = site.jump_target().map(|target| target.wrapping_sub(address));

@@ -1,7 +1,7 @@
 //! Names each function, and decides whether it is measured.
 
 use instr_filters::{Candidate, Name};
-use instr_trampolines::{Body, Kind};
+use instr_trampolines::{Body, Kind, Site};
 use rayon::prelude::*;
 
 use super::functions::Function;
@@ -122,11 +122,17 @@ fn obstacle(module: &Module, function: &Function) -> Option<&'static str> {
         if piece.unwind_entry.is_some_and(|entry| module.unwind.landing_pads(entry).is_err()) {
             return Some("its unwind information cannot be moved");
         }
-        if index == function.head && scan.has(Kind::Undecodable) && scan.reaches_undecodable(piece.start()) {
+        let is_undecodable = |site: &Site| site.kind == Kind::Undecodable;
+        if index == function.head && scan.has(Kind::Undecodable) && scan.reaches(piece.start(), is_undecodable) {
             return Some("has an instruction that instr cannot decode");
         }
-        let calls_next = |end: u32, target| end < scan.length && target == piece.start() + u64::from(end);
-        if scan.sites.iter().any(|site| site.kind == Kind::Call && calls_next(site.end(), site.target)) {
+        let calls_next = |site: &Site| {
+            site.kind == Kind::Call && site.end() < scan.length && site.target == piece.start() + u64::from(site.end())
+        };
+        // A table among the code may hold what looks like such a call.
+        let may_lead_there = |site: &Site| calls_next(site) || site.kind == Kind::JumpIndirect;
+        if scan.sites.iter().any(calls_next) && (index != function.head || scan.reaches(piece.start(), may_lead_there))
+        {
             return Some("reads its own address with a call");
         }
         scan.facts.immovable.or_else(|| {
