@@ -19,6 +19,7 @@ tests![
     in_an_import_with_deep_frames,
     in_a_callback_from_a_hot_import,
     asleep_in_a_hot_import,
+    in_an_import_that_a_pointer_and_a_jump_reach,
     after_a_jump_that_unmeasured_code_catches,
     threads_on_both_sides_of_a_fork_without_perf,
 ];
@@ -172,6 +173,12 @@ fn in_a_callback_from_a_hot_import(sandbox: &Sandbox) {
     sandbox.compile_and_rewrite("accuracy/hidden_callers.c", &[]);
     let report = hidden_case(sandbox, &[], "callback");
     assert_eq!(report.path(&["main", "sort", "qsort", "compare"]).calls, report.calls("compare"));
+}
+
+fn in_an_import_that_a_pointer_and_a_jump_reach(sandbox: &Sandbox) {
+    sandbox.compile_and_rewrite("accuracy/hidden_callers.c", &[]);
+    let report = hidden_case(sandbox, &[], "jumped_import");
+    assert!(report.function("strstr").self_ns > report.total_ns() / 2, "{report:#?}");
 }
 
 fn asleep_in_a_hot_import(sandbox: &Sandbox) {

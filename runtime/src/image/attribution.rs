@@ -4,6 +4,7 @@
 //! calls were last seen, which keeps their time away from the caller at least.
 
 use super::arch;
+use super::arch::CALL_PUSH;
 use super::modules::Loaded;
 use super::perf::Snapshot;
 use super::thread::Thread;
@@ -39,10 +40,10 @@ impl Thread {
     pub fn record_snapshot(&mut self, modules: &Loaded, at: Position, mut snapshot: Snapshot, weight: u32) {
         match modules.code_at(at.pc - 1) {
             Some(code) if code.in_runtime => {}
-            Some(_) => self.record_sample(Walk::new(modules, &mut snapshot, at), weight),
+            Some(_) => self.record_sample(Walk::new(modules, &mut snapshot, at), false, weight),
             None if self.top_traits().has(Traits::IMPORT) => self.record_path(&Path::default(), weight),
             None => match self.call_into_other_code(modules, at, &mut snapshot) {
-                Some(call) => self.record_sample(Walk::new(modules, &mut snapshot, call).above(None), weight),
+                Some(call) => self.record_sample(Walk::new(modules, &mut snapshot, call).above(None), true, weight),
                 None => {
                     let out_of_sight = snapshot.addresses.end < self.frames.top().stack_pointer;
                     let path = out_of_sight.then(|| self.path_to_likely_import()).flatten();
@@ -103,6 +104,22 @@ impl Thread {
         innermost
     }
 
+    /// An import is about to be timed. If a jump led to it, no return address on the stack names it, so the callers
+    /// remember it for the samples that fall in its untimed calls.
+    pub fn note_way_to_import(&mut self, modules: &Loaded, caller: Position, import: u32) {
+        let mut stack = self.live_stack(caller.stack_pointer);
+        let callers = Walk::new(modules, &mut stack, caller).above(None).take(2);
+        // First comes what the call instruction names, if it does, and then the function that holds it.
+        for activation in callers.take_while(|activation| !activation.traits.has(Traits::IMPORT)) {
+            if let Some(cell) = activation.function.and_then(|number| self.tree.find_function(number)) {
+                self.tree.function(cell).review.jumped_import = import;
+            }
+            if activation.stack_pointer + CALL_PUSH > caller.stack_pointer {
+                break;
+            }
+        }
+    }
+
     /// Draws one of the throttled imports that can be deep or asleep, by their shares of the time.
     fn path_to_likely_import(&mut self) -> Option<Path> {
         let (mut chosen, mut total, mut cell) = (None, 0, self.tree.newest_import);
@@ -136,8 +153,9 @@ impl Thread {
         possible
     }
 
-    /// Adds a sample's weight to the path of the untimed calls among its activations.
-    pub fn record_sample(&mut self, activations: impl Iterator<Item = Activation>, weight: u32) {
+    /// Adds a sample's weight to the path of the untimed calls among its activations. `in_callee` says that it
+    /// fell in unmeasured code that the first of them had called.
+    pub fn record_sample(&mut self, activations: impl Iterator<Item = Activation>, mut in_callee: bool, weight: u32) {
         let top = self.frames.top().stack_pointer;
         let (mut path, mut reached_top) = (Path::default(), false);
         for activation in activations.inspect(|activation| reached_top |= activation.stack_pointer >= top) {
@@ -146,6 +164,10 @@ impl Thread {
             }
             let Some(cell) = activation.function.and_then(|number| self.tree.find_function(number)) else { continue };
             let function = self.tree.function(cell);
+            let import = function.review.jumped_import;
+            if core::mem::take(&mut in_callee) && import != 0 && self.tree.function(import).countdown != 0 {
+                path.add_caller(import);
+            }
             // A function that was never throttled is here only in the few instructions outside its timed part.
             if function.countdown != 0 && !(function.opener != 0 && activation.stack_pointer == top) {
                 path.add_caller(cell);

@@ -170,7 +170,7 @@ impl Thread {
                     }
                     _ => Walk::new(modules, &mut stack, event.here),
                 };
-                self.record_sample(walk, weight);
+                self.record_sample(walk, event.hook == Hook::Resume, weight);
             }
         }
     }

@@ -13,7 +13,7 @@ use crate::layout::module::Traits;
 use crate::layout::process::{Function, Kind, Page, SAMPLE_UNIT_NS};
 
 /// What the first thread may spend beyond its budget, so that short runs are timed in full.
-const ALLOWANCE_NS: u64 = 4_000_000;
+const ALLOWANCE_NS: u64 = 3_000_000;
 /// The budget, as one part in this many of the time.
 const BUDGET_PARTS: u64 = 100;
 /// How long the overhead is watched before the pace changes.

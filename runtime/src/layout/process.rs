@@ -169,8 +169,8 @@ shared! {
         pub previous_import: u32,
         /// How often its untimed calls since the last review have called a function that is always timed.
         pub timed_callees: u32,
-        /// Zero.
-        pub reserved: u32,
+        /// The cell of the last import that it was seen to reach by a jump, its own or a callee's; or 0.
+        pub jumped_import: u32,
     }
 
     /// Announces a page of countdowns, which holds no cells. The owner is the thread.

@@ -56,7 +56,15 @@ impl Installed<'_> {
 
         // Callgrind does not know which file `.init` and `.fini` belong to.
         let mut listed = self.sandbox.list(&module.input, &[]);
-        listed.retain(|function| self.workload.formats_timings.is_none_or(|part| !function.name.contains(part)));
+        // A function with no symbol is taken to belong with the next one that has.
+        let mut formats_timings = false;
+        listed.reverse();
+        listed.retain(|function| {
+            if !function.name.contains("+0x") {
+                formats_timings = self.workload.formats_timings.is_some_and(|part| function.name.contains(part));
+            }
+            !formats_timings
+        });
         for function in listed.iter().filter(|function| function.measured && code.at(function.address).is_some()) {
             let [expected, again] = executions.each_ref().map(|execution| execution.entries(function, &code));
             let found = counted.get(&Some(function.address)).copied().unwrap_or(0);
