@@ -259,7 +259,11 @@ fn stubs_and_foreign_code_join_the_index() {
         let at_entry = simplified(0, &rules_at(&before, binary.machine, main), unwind.abi);
         for (offset, growth) in [(0, 0), (4, 160), (11, 160), (12, 0)] {
             let row = simplified(0, &rules_at(&after, binary.machine, 3 * FAR + offset), unwind.abi);
-            assert_eq!(row, Row { cfa: Cfa::StackPointer(i64::from(unwind.abi.pushed_by_call) + growth), ..at_entry });
+            let cfa = Cfa::StackPointer(i64::from(unwind.abi.pushed_by_call) + growth);
+            // A stub grows the stack to make a call, so it keeps the link register at the bottom.
+            let saves_link = unwind.abi.pushed_by_call == 0 && growth > 0;
+            let return_address = if saves_link { Saved::AtCfa(-growth) } else { at_entry.return_address };
+            assert_eq!(row, Row { cfa, return_address, ..at_entry });
         }
         assert!(matches!(unwind.encode(&[], &|pad| pad, &extra, 1 << 32), Err(UnwindError::OutOfReach(_))));
     }
