@@ -1,6 +1,7 @@
 //! Reads a profile folder into one model of processes, threads and call paths.
 
 mod balance;
+mod conditions;
 mod locate;
 mod metrics;
 mod model;
@@ -12,6 +13,7 @@ mod timeline;
 mod totals;
 
 pub use balance::{Categories, Shares, Spread};
+pub use conditions::{Conditions, LabelError};
 pub use locate::{LocateError, Located, locate, locate_named};
 pub use metrics::{Amount, Amounts, Metric, MetricId, Unit};
 pub use model::*;

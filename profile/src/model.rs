@@ -1,8 +1,9 @@
 //! What a run recorded, with no trace of how it was recorded.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
-use crate::{Amounts, Metric};
+use crate::{Amounts, Conditions, Metric};
 
 use crate::{Memory, Steps, Timeline, Traffic};
 
@@ -48,6 +49,19 @@ pub struct Function {
     pub line: Option<u32>,
     /// The entry had no room for a patch, so calls through pointers are missing from the count.
     pub calls_are_lower_bound: bool,
+    /// The file that `address` refers to; `None` for an import.
+    pub origin: Option<Arc<Origin>>,
+}
+
+/// A file that was rewritten, as it was at that time.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct Origin {
+    /// Where it was.
+    pub path: PathBuf,
+    /// The debug file that was named for it.
+    pub debug_file: Option<PathBuf>,
+    /// A hash of its code.
+    pub code_hash: u64,
 }
 
 /// How far a process got.
@@ -78,6 +92,8 @@ pub struct Process {
     pub wall_ns: u64,
     /// The most memory that it held.
     pub memory: Memory,
+    /// How the machine treated it.
+    pub conditions: Conditions,
     /// The threads that ran measured code, in the order in which they first did.
     pub threads: Vec<Thread>,
     /// What is missing from this process and why, one sentence each.

@@ -30,6 +30,7 @@ impl Profile {
             ending: Ending::Finished,
             wall_ns: threads.iter().map(|thread| thread.time_ns + thread.overhead_ns).max().unwrap_or(0),
             memory: Default::default(),
+            conditions: Default::default(),
             threads,
             gaps: Vec::new(),
         });

@@ -7,6 +7,7 @@ mod input;
 mod job;
 mod libraries;
 mod mapped;
+mod original;
 mod outcome;
 mod output;
 mod plan;
@@ -14,6 +15,8 @@ mod request;
 mod unwind;
 
 pub use error::Error;
+pub use input::Source;
 pub use job::{list, rewrite};
+pub use original::{Call, Original};
 pub use outcome::{FunctionStatus, LibraryAdvice, Listing, Module, Outcome, Progress, Verdict};
 pub use request::{Request, Selection};

@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use flate2::read::GzDecoder;
 use instr_runtime::layout::catalog::{self, Entry};
@@ -11,7 +11,7 @@ use instr_runtime::layout::process::Module;
 use instr_runtime::layout::run::{MODULES_FOLDER, catalog_file};
 use rustc_hash::FxHashMap;
 
-use crate::{Function, FunctionId, Process};
+use crate::{Function, FunctionId, Origin, Process};
 
 const UNKNOWN_PROVIDER: &str = "(import)";
 
@@ -23,8 +23,8 @@ pub struct Names {
 
 #[derive(Default)]
 struct State {
-    /// By module id: the module's name and each function's line.
-    catalogs: FxHashMap<u64, (String, Vec<String>)>,
+    /// By module id: the module's name, its origin and each function's line.
+    catalogs: FxHashMap<u64, (String, Arc<Origin>, Vec<String>)>,
     by_number: FxHashMap<(u64, u32), FunctionId>,
     /// A function's module and address, or an import's symbol.
     by_identity: FxHashMap<(String, Option<u64>), FunctionId>,
@@ -85,18 +85,20 @@ impl Names {
 
 impl State {
     fn add(&mut self, folder: &Path, (module_id, number): (u64, u32)) -> FunctionId {
-        let (module, lines) = self.catalogs.entry(module_id).or_insert_with(|| {
+        let (module, origin, lines) = self.catalogs.entry(module_id).or_insert_with(|| {
             const LARGEST: u64 = 1 << 31;
             let mut bytes = Vec::new();
             // What comes before any damage is still good; the functions after it are counted as unnamed.
             let file = File::open(folder.join(catalog_file(module_id)));
             let _ = file.and_then(|file| GzDecoder::new(file).take(LARGEST).read_to_end(&mut bytes));
             let text = String::from_utf8_lossy(&bytes);
-            let (module, lines) = catalog::split(&text);
-            (module.to_owned(), lines.map(str::to_owned).collect())
+            let (heading, lines) = catalog::split(&text);
+            let debug_file = (!heading.debug_file.is_empty()).then(|| heading.debug_file.into());
+            let origin = Origin { path: heading.original.into(), debug_file, code_hash: heading.code_hash };
+            (heading.module.to_owned(), Arc::new(origin), lines.map(str::to_owned).collect())
         });
         let entry = lines.get(number as usize).and_then(|line| Entry::parse(line));
-        let function = entry.and_then(|entry| function(module, &entry)).unwrap_or_else(|| {
+        let function = entry.and_then(|entry| function(module, origin, &entry)).unwrap_or_else(|| {
             self.unnamed += 1;
             Function { name: format!("function {number} of module {module_id:016x}"), ..Function::default() }
         });
@@ -117,7 +119,7 @@ impl State {
     }
 }
 
-fn function(module: &str, entry: &Entry) -> Option<Function> {
+fn function(module: &str, origin: &Arc<Origin>, entry: &Entry) -> Option<Function> {
     let &(symbol, name) = entry.names.first()?;
     let unless_empty = |text: &str| (!text.is_empty()).then(|| text.to_owned());
     let is_import = entry.address.is_none();
@@ -133,5 +135,6 @@ fn function(module: &str, entry: &Entry) -> Option<Function> {
         file: unless_empty(entry.file).filter(|_| !is_import),
         line: Some(entry.line).filter(|&line| line != 0),
         calls_are_lower_bound: entry.direct_calls_only,
+        origin: (!is_import).then(|| origin.clone()),
     })
 }

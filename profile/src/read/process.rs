@@ -13,7 +13,7 @@ use super::events::Registry;
 use super::names::Names;
 use super::parallel::{self, Extras};
 use super::thread;
-use crate::{Ending, Process};
+use crate::{Conditions, Ending, Process};
 
 pub fn read(file: &ProcessFile, names: &Names, events: &Registry) -> (Extras, Process) {
     let header = &file.header;
@@ -45,13 +45,15 @@ pub fn read(file: &ProcessFile, names: &Names, events: &Registry) -> (Extras, Pr
         thread::read(cells, ids, names, events, tick_ns, end_of(cells))
     };
     let (threads, extras) = threads.into_iter().map(read).filter(|(thread, _)| !thread.functions.is_empty()).unzip();
+    let wall_ns = (end.saturating_sub(header.started) as f64 * tick_ns) as u64;
     let process = Process {
         pid: header.pid,
         rank: header.rank_plus_one.checked_sub(1),
         host: text(&header.host),
         program: text(&header.program),
         ending,
-        wall_ns: (end.saturating_sub(header.started) as f64 * tick_ns) as u64,
+        wall_ns,
+        conditions: Conditions::read(&header.conditions, wall_ns),
         memory: parallel::memory(&header.usage),
         threads,
         gaps: gaps(file),

@@ -9,6 +9,7 @@ mod elf;
 mod error;
 mod identify;
 mod image;
+mod lines;
 pub mod names;
 mod refusals;
 mod relocations;
@@ -21,7 +22,7 @@ mod tests;
 
 use std::borrow::Cow;
 use std::ops::Range;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 pub use instr_runtime::Machine;
 use memmap2::Mmap;
@@ -29,12 +30,14 @@ use object::LittleEndian as LE;
 use object::elf as abi;
 use object::read::elf::{FileHeader, ProgramHeader, SectionHeader};
 use rustc_hash::FxHashMap;
+use twox_hash::XxHash3_64;
 
 use self::dynamic::Dynamic;
 use self::elf::{Elf, is_executable, section_range};
 pub use self::error::InputError;
 pub use self::image::Image;
 use self::image::range_holding;
+pub use self::lines::Lines;
 pub use self::relocations::Slot;
 use self::relocations::{Relocations, Words};
 pub use self::sources::Source;
@@ -58,6 +61,10 @@ pub enum Kind {
 
 /// A file that can be rewritten.
 pub struct Binary<'a> {
+    /// Where it was read from.
+    pub path: PathBuf,
+    /// The debug file that the user named.
+    pub named_debug_file: Option<PathBuf>,
     /// Its architecture.
     pub machine: Machine,
     /// How it comes to run.
@@ -109,6 +116,7 @@ impl<'a> Binary<'a> {
         refusals::check_contents(&file, &image, &dynamic, kind)?;
 
         let (code, plt) = (executable_ranges(&file, &image, false)?, executable_ranges(&file, &image, true)?);
+        let named_debug_file = debug_file.map(Path::to_owned);
         let debug_file = debug_file::find(&file, path, debug_file)?;
         let (relocations, symbols) = rayon::join(
             || Relocations::parse(&file, &image, &dynamic, machine, &code),
@@ -125,6 +133,8 @@ impl<'a> Binary<'a> {
         entry_points.dedup();
 
         Ok(Self {
+            path: path.to_owned(),
+            named_debug_file,
             machine,
             kind,
             position_independent: file.header.e_type(LE) == abi::ET_DYN,
@@ -180,11 +190,25 @@ impl<'a> Binary<'a> {
 
     /// Where the function that starts at each address is defined, as far as debug information tells.
     pub fn sources(&self, addresses: &[u64]) -> Vec<Option<Source>> {
+        self.with_dwarf(|file| sources::look_up(file, addresses)).unwrap_or_else(|| vec![None; addresses.len()])
+    }
+
+    /// Its line tables, if it has debug information.
+    pub fn lines(&self) -> Option<Lines> {
+        self.with_dwarf(Lines::read)?
+    }
+
+    fn with_dwarf<T>(&self, read: impl FnOnce(&Elf) -> T) -> Option<T> {
         let separate = self.debug_file.as_deref().and_then(|bytes| Elf::parse(bytes).ok());
-        match separate.iter().chain([&self.file]).find(|file| sources::has_dwarf(file)) {
-            Some(file) => sources::look_up(file, addresses),
-            None => vec![None; addresses.len()],
-        }
+        separate.iter().chain([&self.file]).find(|file| sources::has_dwarf(file)).map(read)
+    }
+
+    /// Tells this build from any with other code, stripped or not.
+    pub fn code_hash(&self) -> u64 {
+        self.code.iter().fold(0, |hash, range| {
+            let bytes = self.bytes_from(range.start).and_then(|bytes| bytes.get(..(range.end - range.start) as usize));
+            XxHash3_64::oneshot_with_seed(hash ^ range.start, bytes.unwrap_or_default())
+        })
     }
 
     /// Code that must run where it is, each range with the reason.

@@ -13,7 +13,7 @@ use super::elf::Elf;
 type Reader<'d> = EndianSlice<'d, LittleEndian>;
 type Unit<'d> = gimli::Unit<Reader<'d>>;
 
-const SECTIONS_READ: [SectionId; 9] = [
+pub(super) const SECTIONS_READ: [SectionId; 9] = [
     SectionId::DebugInfo,
     SectionId::DebugAbbrev,
     SectionId::DebugAddr,

@@ -1,10 +1,11 @@
 //! What the runtime is told about each measured function and import, in the order of their numbers.
 
 use std::io::Read;
+use std::path::Path;
 
 use flate2::Compression;
 use flate2::bufread::GzEncoder;
-use instr_runtime::layout::catalog::{self, Entry};
+use instr_runtime::layout::catalog::{Entry, Heading};
 use instr_runtime::layout::module::Traits;
 use instr_trampolines::{Kind, Site};
 use rayon::prelude::*;
@@ -44,7 +45,15 @@ fn names(plan: &Plan, module_name: &str) -> String {
     });
     let imports = plan.imports.list.par_iter();
     let imports = imports.map(|import| Entry { file: import.provider.unwrap_or_default(), ..entry(&import.label) });
-    catalog::heading(module_name) + &functions.chain(imports).map(|entry| entry.to_line()).collect::<String>()
+    let binary = plan.module.binary;
+    let absolute = |path: &Path| path.canonicalize().unwrap_or_default().to_string_lossy().into_owned();
+    let heading = Heading {
+        module: module_name,
+        original: &absolute(&binary.path),
+        debug_file: &binary.named_debug_file.as_deref().map(absolute).unwrap_or_default(),
+        code_hash: binary.code_hash(),
+    };
+    heading.to_line() + &functions.chain(imports).map(|entry| entry.to_line()).collect::<String>()
 }
 
 fn traits(plan: &Plan) -> Vec<Traits> {

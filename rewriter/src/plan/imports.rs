@@ -100,7 +100,7 @@ fn exported_heads<'a>(module: &Module<'a>) -> FxHashMap<&'a str, usize> {
 }
 
 /// The slot that a call or jump goes through, and the quickest way to do the same.
-fn follow(module: &Module, named: Via) -> Option<(u64, Via)> {
+pub fn follow(module: &Module, named: Via) -> Option<(u64, Via)> {
     let (slot, direct) = match named {
         Via::Slot(slot) => (slot, true),
         Via::Address(address) => module.isa.plt_slot(Code { address, bytes: module.binary.bytes_from(address)? })?,

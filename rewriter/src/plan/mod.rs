@@ -5,6 +5,7 @@
 
 mod behaviour;
 mod bodies;
+mod calls;
 mod catalog;
 mod discovery;
 mod drafts;
@@ -25,6 +26,7 @@ use instr_runtime::layout::module::MAX_FUNCTIONS;
 use instr_trampolines::{Isa, OutOfReach};
 use rustc_hash::FxHashSet;
 
+pub use self::calls::calls;
 use self::functions::Functions;
 use self::imports::Imports;
 use self::patches::Patches;
@@ -102,14 +104,20 @@ pub fn instrument(binary: &Binary, options: &Options, at: u64) -> Result<(Additi
     Ok((additions, plan.into_statuses()))
 }
 
-impl<'a> Plan<'a> {
-    fn new(binary: &'a Binary<'a>, options: &Options) -> Result<Self, PlanError> {
+impl<'a> Module<'a> {
+    fn new(binary: &'a Binary<'a>) -> Result<Self, PlanError> {
         let isa = instr_trampolines::isa(binary.machine, binary.guarded_branches)
             .ok_or(PlanError::NoRuntime(binary.machine))?;
         let unwind = Unwind::parse(binary)?;
         let pieces = discovery::find_pieces(binary, &unwind, &*isa);
         let functions = Functions::group(binary, &unwind, &pieces, &*isa);
-        let module = Module { binary, isa, unwind, pieces, functions };
+        Ok(Self { binary, isa, unwind, pieces, functions })
+    }
+}
+
+impl<'a> Plan<'a> {
+    fn new(binary: &'a Binary<'a>, options: &Options) -> Result<Self, PlanError> {
+        let module = Module::new(binary)?;
         let selection = Selection::new(&module, options);
         let (imports, patches) =
             rayon::join(|| Imports::find(&module, &selection, options), || Patches::place(&module, &selection));

@@ -14,6 +14,7 @@ mod arch;
 mod attach;
 mod attribution;
 mod clock;
+mod conditions;
 mod counters;
 mod events;
 mod fast_path;

@@ -175,6 +175,7 @@ impl Process {
             let pid = sys::pid();
             self.lock().threads.iter().for_each(|thread| thread.note_whether_alive(pid));
             parallel::note_peak_rss(&mut self.header().usage);
+            self.header().conditions = self.launch.meters.finish();
             self.header().ended = arch::ticks();
         }
     }

@@ -1,7 +1,7 @@
 //! The names of a module's functions. The rewriter embeds the catalog, and the runtime copies it,
 //! compressed, to the profile.
 //!
-//! It is UTF-8 text: the module's name, then a line for each function in the order of their numbers. A line's
+//! It is UTF-8 text: a [`Heading`], then a line for each function in the order of their numbers. A line's
 //! tab-separated fields are those of [`Entry`], in order, with two for each name.
 
 use alloc::string::String;
@@ -23,17 +23,37 @@ pub struct Entry<'a> {
     pub names: Vec<(&'a str, &'a str)>,
 }
 
-/// The first line of a catalog.
-pub fn heading(module: &str) -> String {
-    let mut text = String::new();
-    push_field(&mut text, module);
-    text + "\n"
+/// The first line of a catalog: these fields, in order, between tabs.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Heading<'a> {
+    /// The module's name.
+    pub module: &'a str,
+    /// The absolute path of the file that was rewritten; empty for code that the runtime generates.
+    pub original: &'a str,
+    /// That of the debug file which the user named, or empty.
+    pub debug_file: &'a str,
+    /// A hash of the original's code, in hexadecimal.
+    pub code_hash: u64,
 }
 
-/// The module's name and its functions' lines. A line that was cut short is left out.
-pub fn split(catalog: &str) -> (&str, impl Iterator<Item = &str>) {
+impl Heading<'_> {
+    /// The heading as a line of the catalog.
+    pub fn to_line(&self) -> String {
+        let mut line = String::new();
+        for field in [self.module, self.original, self.debug_file] {
+            push_field(&mut line, field);
+            line.push('\t');
+        }
+        line + &alloc::format!("{:x}\n", self.code_hash)
+    }
+}
+
+/// The heading and the functions' lines. A line that was cut short is left out.
+pub fn split(catalog: &str) -> (Heading<'_>, impl Iterator<Item = &str>) {
     let mut lines = catalog.split_inclusive('\n').filter_map(|line| line.strip_suffix('\n'));
-    (lines.next().unwrap_or_default(), lines)
+    let mut fields = lines.next().unwrap_or_default().split('\t');
+    let [module, original, debug_file, hash] = core::array::from_fn(|_| fields.next().unwrap_or_default());
+    (Heading { module, original, debug_file, code_hash: u64::from_str_radix(hash, 16).unwrap_or(0) }, lines)
 }
 
 impl<'a> Entry<'a> {
@@ -80,10 +100,11 @@ mod tests {
     fn separators_in_names_do_not_shift_fields() {
         let names = alloc::vec![("a\tb", "c\nd"), ("", "e")];
         let entry = Entry { address: Some(0x1f0), direct_calls_only: true, file: "x.c", line: 7, names };
-        let text = heading("lib\n.so") + &entry.to_line() + "cut sho";
-        let (module, lines) = split(&text);
+        let heading = Heading { module: "lib\n.so", original: "/lib", debug_file: "", code_hash: 0xab };
+        let text = heading.to_line() + &entry.to_line() + "cut sho";
+        let (read, lines) = split(&text);
         let names = alloc::vec![("a\u{fffd}b", "c\u{fffd}d"), ("", "e")];
-        assert_eq!(module, "lib\u{fffd}.so");
+        assert_eq!(read, Heading { module: "lib\u{fffd}.so", ..heading });
         assert_eq!(lines.map(Entry::parse).collect::<Vec<_>>(), [Some(Entry { names, ..entry })]);
     }
 }

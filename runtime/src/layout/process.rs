@@ -52,6 +52,20 @@ shared! {
         pub program: [u8; 256],
         /// What it recorded besides calls and times.
         pub usage: Usage,
+        /// How the machine treated it.
+        pub conditions: Conditions,
+    }
+
+    /// All zeros until the process finishes, and where the kernel does not say.
+    pub struct Conditions {
+        /// How long its first thread ran.
+        pub running_ns: u64,
+        /// How long that thread waited for a processor.
+        pub queued_ns: u64,
+        /// What the host's processor packages used meanwhile, in microjoules.
+        pub energy_uj: u64,
+        /// The value at which a package's counter wraps.
+        pub energy_range_uj: u64,
     }
 
     /// The start of every cell.

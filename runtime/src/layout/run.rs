@@ -5,6 +5,8 @@ use alloc::vec::Vec;
 
 /// Holds the run's name, which the folder's own name does not delimit.
 pub const NAME_FILE: &str = "run";
+/// Holds the value of `INSTR_LABELS`, if it was set.
+pub const LABELS_FILE: &str = "labels";
 /// Holds the catalogs.
 pub const MODULES_FOLDER: &str = "modules";
 /// Holds a folder of process files for each host.

@@ -163,7 +163,8 @@ fn names(wanted: &[Wanted]) -> String {
         let file = &String::from_utf8_lossy(wanted.library.object.file_name());
         Entry { file, names: alloc::vec![(wanted.name, wanted.name)], ..Entry::default() }.to_line()
     };
-    catalog::heading("(gates)") + &wanted.iter().map(line).collect::<String>()
+    catalog::Heading { module: "(gates)", ..Default::default() }.to_line()
+        + &wanted.iter().map(line).collect::<String>()
 }
 
 /// Builds the gates, and registers them as a module.

@@ -11,6 +11,7 @@ use alloc::vec::Vec;
 
 pub use self::run::hash;
 pub use self::settings::Settings;
+use super::conditions::{self, Meters};
 use super::counters;
 use super::gates::loader;
 use super::procfs::{self, Auxiliary, Environment, Status};
@@ -30,6 +31,7 @@ pub struct Launch {
     pub throttle: bool,
     pub events: counters::Settings,
     pub settings: Settings,
+    pub meters: Meters,
     /// The name and contents of `INSTR_FILTER`.
     pub filter: Option<(&'static str, sys::Result<&'static [u8]>)>,
 }
@@ -50,6 +52,7 @@ impl Launch {
             Ok(status) => run::folder(&environment, status, program, &host, rank),
             Err(error) => Err(format!("cannot record: /proc/self/stat: {error}; mount /proc")),
         };
+        folder.iter().for_each(|folder| conditions::store_labels(&environment, folder));
         let [headers, count] =
             [Auxiliary::PROGRAM_HEADERS, Auxiliary::PROGRAM_HEADER_COUNT].map(|key| auxiliary.get(key).unwrap_or(0));
         Self {
@@ -62,6 +65,7 @@ impl Launch {
             program_dynamic: unsafe { loader::dynamic_section(headers, count) },
             throttle: !environment.get("INSTR_THROTTLE").is_some_and(settings::is_off),
             settings: Settings::read(&environment),
+            meters: Meters::start(&environment),
             events: environment.get("INSTR_EVENTS").map(counters::Settings::resolve).unwrap_or_default(),
             filter: (environment.get("INSTR_FILTER"))
                 .map(|path| (&*printable(path).leak(), sys::read_file(path).map(|contents| &*contents.leak()))),
