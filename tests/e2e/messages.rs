@@ -11,6 +11,8 @@ tests![
     every_caller_under_mpich,
     fortran_under_open_mpi,
     fortran_under_mpich,
+    polls_under_open_mpi,
+    polls_under_mpich,
     every_form_of_shmem,
     spanning_tree_example,
     lammps_against_a_shim,
@@ -70,6 +72,31 @@ fn every_form_under_open_mpi(sandbox: &Sandbox) {
 
 fn every_form_under_mpich(sandbox: &Sandbox) {
     every_form(sandbox, Mpi::MPICH);
+}
+
+fn polls(sandbox: &Sandbox, mpi: Mpi) {
+    sandbox.compile_with(mpi.c, "parallel/polls.c", "app", &["-O2"]);
+    sandbox.rewrite("app", "app.inst", &[]);
+    for (arguments, may_go_untimed) in [(&[][..], true), (&["with threads"], false)] {
+        let output = mpi.launch(sandbox, 1, "app.inst").args(arguments).succeeds();
+        let report = sandbox.report(".");
+        assert_as_announced(sandbox, &report);
+        for (name, calls) in output.stdout.lines().filter_map(|line| line.split_once(' ')) {
+            let caller = if name == "MPI_Iprobe" { "probe" } else { "receive" };
+            assert_eq!(report.path(&["main", caller, name]).calls.to_string(), calls, "{name}");
+            assert_eq!(report.function(name).estimated, may_go_untimed, "{name}");
+        }
+        let (callers, probes) = (report.function("probe"), report.function("MPI_Iprobe"));
+        assert!(probes.self_ns > callers.self_ns, "{}", report.outline());
+    }
+}
+
+fn polls_under_open_mpi(sandbox: &Sandbox) {
+    polls(sandbox, Mpi::OPEN_MPI);
+}
+
+fn polls_under_mpich(sandbox: &Sandbox) {
+    polls(sandbox, Mpi::MPICH);
 }
 
 fn every_caller(sandbox: &Sandbox, mpi: Mpi, flags: &[&str]) {

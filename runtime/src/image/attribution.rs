@@ -5,6 +5,7 @@
 
 use super::arch;
 use super::arch::CALL_PUSH;
+use super::marker;
 use super::modules::Loaded;
 use super::perf::Snapshot;
 use super::thread::Thread;
@@ -38,8 +39,15 @@ impl Path {
 
 impl Thread {
     pub fn record_snapshot(&mut self, modules: &Loaded, at: Position, mut snapshot: Snapshot, weight: u32) {
+        let under_top = at.stack_pointer..snapshot.addresses.end.min(self.frames.top().stack_pointer);
+        let marked = marker::find(&mut snapshot, under_top);
         match modules.code_at(at.pc - 1) {
             Some(code) if code.in_runtime => {}
+            None if marked.is_some() => {
+                let call = self.call_into_other_code(modules, at, &mut snapshot);
+                let callers = call.map(|call| Walk::new(modules, &mut snapshot, call).above(None));
+                self.record_sample(marked.into_iter().chain(callers.into_iter().flatten()), false, weight);
+            }
             Some(_) => self.record_sample(Walk::new(modules, &mut snapshot, at), false, weight),
             None if self.top_traits().has(Traits::IMPORT) => self.record_path(&Path::default(), weight),
             None => match self.call_into_other_code(modules, at, &mut snapshot) {

@@ -117,7 +117,7 @@ impl Thread {
         if !is_tail_call && !traits.has(Traits::FRAMELESS) {
             self.align(modules, caller, Some(number));
         }
-        if traits.has(Traits::IMPORT) && !self.is_always_timed(traits) {
+        if traits.has(Traits::IMPORT) && !traits.has(Traits::POLLS) && !self.is_always_timed(traits) {
             self.note_way_to_import(modules, caller, function);
         }
         let node = self.open(function, stack_pointer)?;

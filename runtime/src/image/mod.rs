@@ -22,6 +22,7 @@ mod frames;
 mod freestanding;
 mod gates;
 mod launch;
+mod marker;
 mod modules;
 mod parallel;
 mod perf;

@@ -12,7 +12,8 @@ use super::modules::Loaded;
 use super::perf::{Record, Ring};
 use super::sys::{self, Clock};
 use super::thread::Thread;
-use super::unwind::{Position, Walk};
+use super::unwind::{Activation, Position, Walk};
+use crate::layout::module::Traits;
 use crate::layout::process::{SAMPLE_UNIT_NS, sampling};
 
 /// The period of perf samples, in [`SAMPLE_UNIT_NS`].
@@ -81,12 +82,18 @@ impl Sampler {
         }
     }
 
+    /// Whether a clock that the probes watch has ticked, so that the next of them takes a sample.
+    #[inline]
+    pub fn has_tick(&self) -> bool {
+        self.needs_every_probe() && self.has_news()
+    }
+
     /// A tick that falls in the runtime belongs to no function.
     pub fn skip_own_ticks(&mut self) {
         match self.source {
             // The hooks read the word in any case; this one never differs.
             Source::None => self.news = (&raw const self.seen).cast(),
-            _ if self.needs_every_probe() && self.has_news() => _ = self.take_ticks(),
+            _ if self.has_tick() => _ = self.take_ticks(),
             _ => {}
         }
     }
@@ -170,7 +177,10 @@ impl Thread {
                     }
                     _ => Walk::new(modules, &mut stack, event.here),
                 };
-                self.record_sample(walk, event.hook == Hook::Resume, weight);
+                let poll = entering.filter(|_| self.parallel.poll.is_pending());
+                let stack_pointer = event.here.stack_pointer;
+                let poll = poll.map(|gate| Activation { function: Some(gate), traits: Traits::IMPORT, stack_pointer });
+                self.record_sample(poll.into_iter().chain(walk), event.hook == Hook::Resume, weight);
             }
         }
     }

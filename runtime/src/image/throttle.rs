@@ -149,6 +149,7 @@ impl Thread {
         self.throttle.state == State::Never
             || traits.has(NEEDS_SLOW_PATH | Traits::WAITS | Traits::OPAQUE | Traits::THROWS)
             || (threaded && traits.has(Traits::LOCKS))
+            || (traits.has(Traits::POLLS) && !self.process.parallel.mpi.polls_may_go_untimed())
     }
 
     /// The next thread on this stack would spend a countdown unnoticed, if its first measured call had one. Threads
@@ -164,16 +165,30 @@ impl Thread {
     /// its caller. Where that is frequent, timing the function for a while is cheaper.
     pub fn note_timed_callee(&mut self, cell: u32) {
         const EVIDENCE: u32 = 8;
-        const CALLS_TO_TIME: u32 = 4096;
         let function = self.tree.function(cell);
         let left = (*self.countdown(function.link.number())).max(0) as u32;
         let review = &mut function.review;
         review.timed_callees += 1;
         let calls = review.skipped.saturating_sub(left);
         if left > 0 && review.timed_callees >= EVIDENCE && u64::from(review.timed_callees) * LEAST_SKIP > calls.into() {
-            self.empty_countdown(function);
-            (function.review.timed, function.until_review) = (CALLS_TO_TIME, CALLS_TO_TIME as i32);
+            self.time_for_a_while(function);
         }
+    }
+
+    /// A call that the countdown would let pass has to be timed. If that comes soon, it is likely to come often.
+    pub fn time_next_call(&mut self, number: u32) {
+        let Some(cell) = self.tree.find_function(number) else { return };
+        let function = self.tree.function(cell);
+        self.empty_countdown(function);
+        if u64::from(function.review.skipped) < LEAST_SKIP {
+            self.time_for_a_while(function);
+        }
+    }
+
+    fn time_for_a_while(&mut self, function: &mut Function) {
+        const CALLS_TO_TIME: u32 = 4096;
+        self.empty_countdown(function);
+        (function.review.timed, function.until_review) = (CALLS_TO_TIME, CALLS_TO_TIME as i32);
     }
 
     /// Stops throttling a function that has turned out to wait, or to call back from code that cannot be unwound.

@@ -16,15 +16,26 @@ pub const BYPASS: usize = 56;
 const GATE: usize = 64;
 const HANDLERS: usize = 72;
 
+pub const ROUTES: usize = 1;
+
+pub fn routes() -> [usize; ROUTES] {
+    [super::address_of!("instr_gate_route")]
+}
+
+/// The one of [`routes`] at which a function's gate starts.
+pub fn route_for(_name: &str) -> usize {
+    0
+}
+
 /// Writes a gate's code in its place. `number` counts from the first function of the module that has the handlers.
-pub fn write_code(code: &mut [u8; CODE_BYTES], gate: &Gate, handlers: &Handlers, number: u32) {
+pub fn write_code(code: &mut [u8; CODE_BYTES], gate: &Gate, handlers: &Handlers, route: usize, number: u32) {
     const BR_X16: u32 = 0xd61f_0200;
     let literal = |register: u32, at: usize, of: usize| 0x5800_0000 | ((of - at) as u32 / 4) << 5 | register;
     let handler = |field: usize| 0xf940_0210 | (field as u32 / 8) << 10; // ldr x16, [x16, field]
     let words = [
         literal(9, 0, GATE),
         literal(16, 4, HANDLERS),
-        handler(offset_of!(Handlers, route)),
+        handler(offset_of!(Handlers, routes) + 8 * route),
         BR_X16,
         literal(16, TIMED, HANDLERS),
         handler(offset_of!(Handlers, enter)),

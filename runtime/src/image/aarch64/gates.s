@@ -36,7 +36,7 @@ instr_gate_\name:
     \operation q0, q1, [\call, {vectors}]
 .endm
 
-// Builds a Call at sp. Leaves the caller's stack pointer in x2.
+// Builds a Call at sp.
 .macro save_call
     each_argument stp, sp
     add x2, x29, 16
@@ -50,7 +50,14 @@ gate_function route, {CALL}
     str x9, [sp, {result}]
     mov x0, x9
     mov x1, x30
+    mov x2, sp
     bl {route}
+    cbnz x0, 1f
+    mov x0, x1
+    .cfi_remember_state
+    drop_frame {CALL}
+    ret
+1:  .cfi_restore_state
     mov x16, x0
     ldr x9, [sp, {result}]
     each_argument ldp, sp
@@ -87,8 +94,6 @@ gate_function forward, FORWARD_BYTES
     .endr
     each_argument ldp, x9
     blr x16
-    .globl instr_gate_returned
-instr_gate_returned:
     ldr x9, [sp, {STACK_BYTES}]
     str x0, [x9, {result}]
     str q0, [x9, {vectors}]

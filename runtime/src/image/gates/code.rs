@@ -6,16 +6,12 @@ pub use crate::image::arch::gates::*;
 
 /// The handlers in this module's copy of the runtime.
 pub fn handlers() -> Handlers {
-    Handlers {
-        route: address_of!("instr_gate_route").into(),
-        enter: address_of!("instr_enter"),
-        run: address_of!("instr_gate_run"),
-    }
+    Handlers { routes: routes().map(Into::into), enter: address_of!("instr_enter"), run: address_of!("instr_gate_run") }
 }
 
-/// Where a function returns to when [`forward`] has called it.
-pub fn forwarded_return() -> usize {
-    address_of!("instr_gate_returned")
+/// This module's copy of the runtime, to which the functions that gates call return.
+pub fn runtime() -> core::ops::Range<usize> {
+    address_of!("instr_image")..address_of!("instr_relocations")
 }
 
 unsafe extern "C" {

@@ -40,7 +40,7 @@ impl Gates {
     fn open_sets(&self) -> impl Iterator<Item = &'static Set> {
         // SAFETY: Modules are loaded and unloaded one at a time.
         let all = core::iter::successors(unsafe { *self.newest.get() }, |set| set.older);
-        all.filter(|set| !set.code.contains(&set.handlers.route.load(Ordering::Relaxed)))
+        all.filter(|set| !set.code.contains(&set.handlers.routes[0].load(Ordering::Relaxed)))
     }
 
     fn has_gate_at(&self, address: usize) -> bool {
@@ -87,7 +87,7 @@ pub fn install(process: &Process) {
 pub fn close_own(process: &Process) {
     let is_own = |set: &&Set| !set.is_permanent && set.handlers.run == code::handlers().run;
     for set in process.gates.open_sets().filter(is_own) {
-        set.handlers.route.store(set.code.start + code::BYPASS, Ordering::Relaxed);
+        set.handlers.routes.iter().for_each(|route| route.store(set.code.start + code::BYPASS, Ordering::Relaxed));
     }
 }
 
@@ -177,6 +177,7 @@ fn build(process: &Process, wanted: &[Wanted], is_permanent: bool) -> Option<&'s
     let place = |index: usize| start + index * code::CODE_BYTES;
     let gate = |(index, wanted): (usize, &Wanted)| Gate {
         target: wanted.target,
+        function: 0,
         code: place(index),
         action: wanted.action,
         is_inner_name: wanted.name.starts_with("PMPI_"),
@@ -195,7 +196,7 @@ fn build(process: &Process, wanted: &[Wanted], is_permanent: bool) -> Option<&'s
             function: index as u32,
             first_row: 0,
         };
-        let traits = core::iter::repeat_n(Traits::IMPORT | Traits::WAITS, count);
+        let traits = wanted.iter().map(|wanted| wanted.action.traits());
         descriptor.id = launch::hash(&[names.as_bytes()]);
         descriptor.traits = table(room.put(traits).as_ptr() as usize, count);
         descriptor.regions = table(room.put((0..count).map(region)).as_ptr() as usize, count);
@@ -206,9 +207,11 @@ fn build(process: &Process, wanted: &[Wanted], is_permanent: bool) -> Option<&'s
         let set = &room.put([set].into_iter())[0];
         let gates = room.put(wanted.iter().enumerate().map(gate));
 
-        let first = attach::add_module(process, Tables::at(origin), &[])? - attach::first_function();
-        for (gate, number) in gates.iter().zip(first..) {
-            code::write_code(&mut *(gate.code as *mut _), gate, &set.handlers, number);
+        let first = attach::add_module(process, Tables::at(origin), &[])?;
+        for ((gate, wanted), function) in gates.iter_mut().zip(wanted).zip(first..) {
+            gate.function = function;
+            let (route, number) = (code::route_for(wanted.name), function - attach::first_function());
+            code::write_code(&mut *(gate.code as *mut _), gate, &set.handlers, route, number);
         }
         sys::protect(start, code_bytes, sys::READ_EXECUTE).ok()?;
         *process.gates.newest.get() = Some(set);

@@ -22,6 +22,8 @@ use super::thread::Thread;
 #[repr(C)]
 pub struct Gate {
     pub target: usize,
+    /// Its number in the process.
+    pub function: u32,
     code: usize,
     action: Action,
     /// It has a `PMPI_` name, by which the library calls itself.
@@ -31,7 +33,8 @@ pub struct Gate {
 /// Where a set of gates finds the runtime.
 #[repr(C)]
 pub struct Handlers {
-    pub route: AtomicUsize,
+    /// Where gates start. The first suits any; see [`code::route_for`].
+    pub routes: [AtomicUsize; code::ROUTES],
     pub enter: usize,
     pub run: usize,
 }
@@ -78,9 +81,19 @@ impl Call {
 #[derive(Clone, Copy, Default)]
 pub struct OpenCall {
     /// Its stack pointer, or 0. After a `longjmp` out of an error handler it is stale.
-    stack: usize,
+    pub stack: usize,
     /// It is a Fortran binding, and the C call that it makes will tell what it does.
     awaits_c_call: bool,
+}
+
+impl OpenCall {
+    pub fn of(call: &Call, awaits_c_call: bool) -> Self {
+        Self { stack: call.stack as usize, awaits_c_call }
+    }
+
+    pub fn encloses(&self, call: &Call) -> bool {
+        (call.stack as usize) < self.stack
+    }
 }
 
 /// The process's gates. They change only while a module is being loaded or unloaded.
@@ -115,21 +128,29 @@ impl Gates {
     }
 }
 
+/// What follows the start of a gate: a jump to `next`, or if that is 0 a return with `result`.
+#[repr(C)]
+pub struct Routed {
+    next: usize,
+    result: usize,
+}
+
 /// Where a call goes from the start of its gate. What a library calls to carry out a call is part of that call, but
 /// what the program's callbacks call is not.
-pub extern "C" fn route(gate: &Gate, return_address: usize, stack: usize) -> usize {
-    let outer = Thread::known().filter(|thread| stack < thread.parallel.open_call.stack && gate.action.communicates());
-    let is_inner = |thread: &&mut Thread| {
-        gate.is_inner_name
-            || return_address == code::forwarded_return()
-            || thread.process.gates.is_in_library(return_address)
-    };
-    match outer.filter(is_inner) {
-        None => gate.code + code::TIMED,
-        Some(thread) if thread.parallel.open_call.awaits_c_call && matches!(gate.action, Action::Mpi(_)) => {
-            code::handlers().run
-        }
-        Some(_) => gate.target,
+pub extern "C" fn route(gate: &Gate, return_address: usize, call: &mut Call) -> Routed {
+    let jump = |next| Routed { next, result: 0 };
+    let Some(thread) = Thread::known() else { return jump(gate.code + code::TIMED) };
+    let is_inner = thread.parallel.open_call.encloses(call)
+        && gate.action.communicates()
+        && (gate.is_inner_name
+            || code::runtime().contains(&return_address)
+            || thread.process.gates.is_in_library(return_address));
+    match &gate.action {
+        Action::Mpi(_) if is_inner && thread.parallel.open_call.awaits_c_call => jump(code::handlers().run),
+        _ if is_inner => jump(gate.target),
+        Action::Mpi(signature) if signature.polls => parallel::untimed_poll(signature, gate, call, thread)
+            .map_or(jump(gate.code + code::TIMED), |result| Routed { next: 0, result }),
+        _ => jump(gate.code + code::TIMED),
     }
 }
 
@@ -138,8 +159,7 @@ pub extern "C" fn run(gate: &Gate, call: &mut Call) {
     let Some(thread) = Thread::known() else { return call.forward(gate, core::ptr::null_mut()) };
     let outer = thread.parallel.open_call;
     if gate.action.communicates() {
-        let awaits_c_call = matches!(gate.action, Action::Binding);
-        thread.parallel.open_call = OpenCall { stack: call.stack as usize, awaits_c_call };
+        thread.parallel.open_call = OpenCall::of(call, matches!(gate.action, Action::Binding));
     }
     parallel::observe(&gate.action, gate, call, thread);
     thread.parallel.open_call = outer;

@@ -11,12 +11,14 @@ mod trace;
 
 use core::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 
+pub use self::mpi::untimed_poll;
 pub use self::resources::note_peak_rss;
 use super::gates::loader::Symbols;
 use super::gates::{Call, Gate, OpenCall};
 use super::launch::Settings;
 use super::process::Process;
 use super::thread::Thread;
+use crate::layout::module::Traits;
 use crate::layout::parallel::watching;
 
 /// A kind of library whose calls are watched.
@@ -82,13 +84,20 @@ impl Action {
     pub fn communicates(&self) -> bool {
         !matches!(self, Self::Resource(_))
     }
+
+    pub fn traits(&self) -> Traits {
+        match self {
+            Self::Mpi(signature) if signature.polls => Traits::IMPORT | Traits::POLLS,
+            _ => Traits::IMPORT | Traits::WAITS,
+        }
+    }
 }
 
 /// What the threads of a process share.
 #[derive(Default)]
 pub struct Shared {
     watching: AtomicU32,
-    mpi: mpi::Shared,
+    pub mpi: mpi::Shared,
     shmem: shmem::Shared,
     heap: resources::Heap,
     trace_bytes: AtomicU64,
@@ -99,6 +108,7 @@ pub struct Shared {
 pub struct Private {
     pub open_call: OpenCall,
     scratch: map::Scratch,
+    pub poll: mpi::Poll,
     trace: trace::Writer,
     phase: phases::Phase,
     /// When the probe that the slow path is handling arrived.

@@ -50,8 +50,15 @@ gate_function route
     mov [rsp + {result}], r11
     mov rdi, r11
     mov rsi, [rsp + {FRAME}]
-    mov rdx, rax
+    mov rdx, rsp
     call {route}
+    test rax, rax
+    jnz 1f
+    mov rax, rdx
+    add rsp, {FRAME}
+    .cfi_adjust_cfa_offset -{FRAME}
+    ret
+1:  .cfi_adjust_cfa_offset {FRAME}
     mov r10, rax
     mov r11, [rsp + {result}]
     load_arguments rsp
@@ -91,8 +98,6 @@ gate_function forward
     .endr
     load_arguments rbx
     call r11
-    .globl instr_gate_returned
-instr_gate_returned:
     mov [rbx + {result}], rax
     movaps [rbx + {vectors}], xmm0
     add rsp, {STACK_BYTES}

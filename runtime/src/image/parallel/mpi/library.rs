@@ -70,6 +70,7 @@ macro_rules! questions {
 
 questions! {
     Initialized = "PMPI_Initialized",
+    ThreadLevel = "PMPI_Query_thread",
     Rank = "PMPI_Comm_rank",
     Size = "PMPI_Comm_size",
     RemoteSize = "PMPI_Comm_remote_size",
@@ -129,6 +130,16 @@ impl Library {
         let mut flag = 0;
         self.call(Question::Initialized, [&raw mut flag as usize]);
         flag != 0
+    }
+
+    /// Every ABI has a greater number for `MPI_THREAD_MULTIPLE`. A program with only sessions cannot be asked.
+    pub fn has_one_caller_at_a_time(&self) -> bool {
+        const SERIALIZED: i32 = 2;
+        let mut level = i32::MAX;
+        if self.is_initialised() {
+            self.call(Question::ThreadLevel, [&raw mut level as usize]);
+        }
+        level <= SERIALIZED
     }
 
     /// An argument's upper half is undefined where a handle is an `int`.

@@ -4,6 +4,7 @@
 
 mod collectives;
 mod library;
+mod polls;
 mod requests;
 mod table;
 
@@ -11,6 +12,7 @@ use core::cell::UnsafeCell;
 use core::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
 use self::library::{Handle, Library, Question, Status};
+pub use self::polls::{Poll, untimed as untimed_poll};
 use self::requests::{Pending, Receive, Request, Source};
 use self::table::{Kind, Role};
 pub use self::table::{Signature, action};
@@ -31,6 +33,8 @@ pub struct Shared {
     requests: Map<Request>,
     /// Until a request has been cancelled, no status needs to be checked for that.
     has_cancelled: AtomicBool,
+    has_polled: AtomicBool,
+    polls_may_go_untimed: AtomicBool,
 }
 
 impl Shared {
@@ -41,6 +45,11 @@ impl Shared {
         // library is, the value stays the same.
         unsafe { *self.library.get() = library };
         is_known
+    }
+
+    fn library(&self) -> Option<&Library> {
+        // SAFETY: See `prepare`.
+        unsafe { &*self.library.get() }.as_ref()
     }
 }
 
@@ -64,9 +73,11 @@ struct Observer<'a> {
 
 pub fn observe(signature: &Signature, gate: &Gate, call: &mut Call, thread: &mut Thread) {
     let shared = &thread.process.parallel.mpi;
-    // SAFETY: See `prepare`.
-    let Some(library) = (unsafe { &*shared.library.get() }) else { return call.forward(gate, thread) };
+    let Some(library) = shared.library() else { return call.forward(gate, thread) };
     let mut observer = Observer { signature, gate, call, thread, shared, library };
+    if signature.polls {
+        observer.prepare_untimed_polls();
+    }
     match signature.kind {
         Kind::Transfer => observer.transfer(),
         Kind::Complete => observer.complete(),
@@ -85,7 +96,7 @@ pub fn observe(signature: &Signature, gate: &Gate, call: &mut Call, thread: &mut
 impl Observer<'_> {
     /// Makes the call. Returns `None` if it fails.
     fn forward(&mut self) -> Option<()> {
-        self.call.forward(self.gate, self.thread);
+        self.call_library();
         (self.call.result as i32 == 0).then_some(())
     }
 

@@ -115,7 +115,7 @@ impl Observer<'_> {
         let (awaited, mut any) = (room as *mut Awaited, false);
         self.shared.requests.with(|requests| {
             for index in 0..count {
-                let handle = self.handle_in(Role::Request, index);
+                let handle = self.request_before(index);
                 let known = handle.and_then(|handle| Some((handle, *requests.get((handle, 0))?)));
                 let receives = |(_, request): &(_, Request)| {
                     matches!(request.pending, Pending::Receive(_) | Pending::PersistentReceive(_, Some(_)))

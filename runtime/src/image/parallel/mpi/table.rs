@@ -14,6 +14,8 @@ pub enum Kind {
     Start,
     /// Waits for or tests requests.
     Complete,
+    /// Asks whether something has come, and leaves it there.
+    Look,
     Cancel,
     FreeRequest,
     /// Frees a communicator or a window, whose handle may then be used for another.
@@ -101,6 +103,8 @@ const CALLS: &[(&str, Kind, &str)] = {
         ("Waitany", Complete, "nris"),
         ("Testany", Complete, "nrifs"),
         ("Waitsome Testsome", Complete, "nrkis"),
+        ("Iprobe", Look, "___f"),
+        ("Request_get_status Win_test", Look, "_f"),
         ("Cancel", Cancel, "r"),
         ("Request_free", FreeRequest, "r"),
         ("Comm_free Comm_disconnect Win_free", FreeGroup, ""),
@@ -138,6 +142,8 @@ pub struct Signature {
     pub kind: Kind,
     /// Counts of elements have 64 bits.
     pub large_counts: bool,
+    /// It returns at once, and says whether it found anything.
+    pub polls: bool,
     /// For each letter, the index of its argument plus one, or 0.
     places: [u8; 26],
 }
@@ -164,7 +170,13 @@ impl Signature {
         for (letter, place) in letters.bytes().chain(more.bytes()).zip(1..).filter(|&(letter, _)| letter != b'_') {
             places[usize::from(letter - b'a')] = place;
         }
-        Some(Self { kind, large_counts: large_counts || letters.contains('p'), places })
+        let is_test = name.get(..4).is_some_and(|start| start.eq_ignore_ascii_case("test"));
+        Some(Self {
+            kind,
+            polls: is_test || kind == Kind::Look,
+            large_counts: large_counts || letters.contains('p'),
+            places,
+        })
     }
 }
 
