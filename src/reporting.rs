@@ -21,10 +21,6 @@ impl ProfileArg {
     pub fn read(&self) -> anyhow::Result<Profile> {
         read_profile(&self.profile)
     }
-
-    pub fn read_with_timelines(&self) -> anyhow::Result<Profile> {
-        Ok(Profile::read_with_timelines(&find_run(&self.profile)?)?)
-    }
 }
 
 pub fn read_profile(path: &Path) -> anyhow::Result<Profile> {

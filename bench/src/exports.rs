@@ -49,8 +49,8 @@ fn traces(sandbox: &Sandbox) -> Vec<Row> {
         sandbox.program("app.inst").args(["threads", "1", &calls]).envs(&tracing).succeeds();
     }
     let run = instr_profile::locate(&sandbox.path(LONG_TRACE_CALLS.to_string())).expect("the program left a run");
-    let timelines = Profile::read_with_timelines(&run.folder).expect("the run is readable").timelines;
-    let millions = timelines.into_iter().map(|timeline| timeline.events.len()).sum::<usize>() as f64 / 1e6;
+    let timelines = Profile::read(&run.folder).expect("the run is readable").timelines;
+    let millions = timelines.iter().map(|timeline| timeline.events().count()).sum::<usize>() as f64 / 1e6;
     let rows = |format| {
         let export = |calls: u64| {
             sandbox.launched_instr(PEAK_MEMORY).args(["export", &calls.to_string(), "--to", format, "-o", format])

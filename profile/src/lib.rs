@@ -11,6 +11,7 @@ mod read;
 pub mod sketch;
 mod timeline;
 mod totals;
+mod trace;
 
 pub use balance::{Categories, Shares, Spread};
 pub use conditions::{Conditions, LabelError};

@@ -3,9 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use crate::{Amounts, Conditions, Metric};
-
-use crate::{Memory, Steps, Timeline, Traffic};
+use crate::{Amounts, Conditions, Group, Memory, Metric, Steps, Timeline, Traffic};
 
 /// One launch of a measured program.
 #[derive(Debug, Clone, Default)]
@@ -22,8 +20,10 @@ pub struct Profile {
     pub messages: Vec<Traffic>,
     /// In the order of processes, one for each thread that called the function that `INSTR_STEP` names.
     pub steps: Vec<Steps>,
-    /// From [`Profile::read_with_timelines`], one for each thread of a traced run, in order. Otherwise empty.
+    /// One for each thread of a traced run, in order. Otherwise empty.
     pub timelines: Vec<Timeline>,
+    /// The members of a traced run's communicators. The first is the world.
+    pub groups: Vec<Group>,
     /// What is missing from the whole run and why, one sentence each.
     pub gaps: Vec<String>,
 }

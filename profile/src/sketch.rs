@@ -1,8 +1,9 @@
 //! Profiles written out by hand, for the tests of this crate and of those that build on it.
 
+use crate::timeline::Source;
 use crate::{
-    Amounts, CallPath, Cost, Ending, Function, FunctionCost, FunctionId, Metric, MetricId, Placement, Process, Profile,
-    Thread, Unit,
+    Amounts, CallPath, Cost, Ending, Event, EventKind, Function, FunctionCost, FunctionId, Group, Metric, MetricId,
+    Placement, Process, Profile, Thread, Timeline, Unit,
 };
 
 /// A call path such as `main;solve`, its calls, and its self time in nanoseconds.
@@ -49,6 +50,15 @@ impl Profile {
     /// Adds a metric that no thread could count.
     pub fn with_missing_metric(mut self, name: &str, reason: &str) -> Self {
         self.metrics.push(Metric { name: name.into(), unit: Unit::Count, missing: Some(reason.into()), note: None });
+        self
+    }
+
+    /// Adds the next timeline. Its events are each after their time. The world becomes all ranks so far.
+    pub fn with_timeline(mut self, process: usize, thread: usize, events: &[(u64, EventKind)]) -> Self {
+        let source = Source::Listed(events.iter().map(|&(time_ns, kind)| Event { time_ns, kind }).collect());
+        self.timelines.push(Timeline { process, thread, metrics: Vec::new(), source });
+        self.groups.resize(self.groups.len().max(1), Group::default());
+        self.groups[0].ranks = self.processes.iter().filter_map(|process| process.rank).collect();
         self
     }
 

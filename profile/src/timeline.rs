@@ -1,39 +1,92 @@
-//! What a traced run did, and when.
+//! What a traced run did, and when. The events stay on disk, and are decoded as they are asked for.
 
-use crate::FunctionId;
+use std::sync::Arc;
+
+pub use instr_runtime::layout::trace::Operation;
+
+use crate::trace::{self, Events, Recording, Replay};
+use crate::{FunctionId, MetricId, Profile};
 
 /// One thread's part of a trace.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone)]
 pub struct Timeline {
-    /// An index into [`Profile::processes`](crate::Profile::processes).
+    /// An index into [`Profile::processes`].
     pub process: usize,
     /// An index into that process's threads.
     pub thread: usize,
-    /// In order of time. Every `Enter` has its `Leave`, and they nest.
-    pub events: Vec<Event>,
+    /// Those that its [`EventKind::Count`]s may be of.
+    pub metrics: Vec<MetricId>,
+    pub(crate) source: Source,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) enum Source {
+    Recorded(Arc<Recording>),
+    Listed(Vec<Event>),
+}
+
+impl Timeline {
+    /// In order of time, on the clock of the thread's host, and with no [`Message::id`].
+    /// Every `Enter` has its `Leave`, and they nest.
+    pub fn events(&self) -> impl Iterator<Item = Event> + Clone {
+        Events::new(&self.source)
+    }
+}
+
+impl Profile {
+    /// The events of all threads by time, each with its index in [`Self::timelines`], on a clock that all share.
+    ///
+    /// A send comes before its receive, in order and in time. Only a receive whose send is missing, with what follows
+    /// it on its thread, may come after slightly later events of other threads. Every replay gives the same.
+    /// Its memory grows with the threads and the messages in flight, and not with the length of the trace.
+    pub fn replay(&self) -> impl Iterator<Item = (usize, Event)> {
+        Replay::new(self, &trace::align(self))
+    }
 }
 
 /// Something that a thread did.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Event {
-    /// Since the first process started, on a clock that all processes share: no message arrives before it is sent.
+    /// Since the first process started.
     pub time_ns: u64,
     /// What happened.
     pub kind: EventKind,
 }
 
-/// What a trace tells apart.
+/// What a trace tells apart. A *request* is a number that ties a start to its end; a process uses it once.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum EventKind {
     /// A timed call began.
     Enter(FunctionId),
     /// The innermost open call ended.
     Leave(FunctionId),
-    /// The innermost open call sent a point-to-point message.
+    /// The innermost open call, as it began, sent a point-to-point message.
     Send(Message),
-    /// The innermost open call completed the receipt of one.
+    /// It completed the receipt of one.
     Receive(Message),
-    /// The trace reached its size limit: nothing is known from here to `until_ns`. No call is open.
+    /// As it began, it asked for a message that a later call will complete.
+    Post(Post),
+    /// As it began, it joined a collective operation. Without a request, that ends with the call.
+    Collective(Collective),
+    /// It completed a nonblocking send or collective operation.
+    Complete {
+        /// That of the `Send` or `Collective`.
+        request: u64,
+    },
+    /// It found a request to be cancelled or to have failed, or freed one that was active.
+    Abandon {
+        /// That of the `Send`, `Post` or `Collective`.
+        request: u64,
+    },
+    /// A counter has changed by the `Enter` or `Leave` that follows.
+    Count {
+        /// One of the timeline's.
+        metric: MetricId,
+        /// Since the thread began.
+        total: u64,
+    },
+    /// The trace reached its size limit, or the rest cannot be read: nothing is known from here to `until_ns`.
+    /// No call is open.
     Gap {
         /// When the thread ended.
         until_ns: u64,
@@ -41,7 +94,7 @@ pub enum EventKind {
 }
 
 /// One end of a point-to-point message.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Message {
     /// The world rank at the other end.
     pub peer: u32,
@@ -49,6 +102,70 @@ pub struct Message {
     pub tag: u32,
     /// The payload.
     pub bytes: u64,
-    /// A number that the send and its receive share with no other message; `None` if the other end is missing.
+    /// What it was sent on.
+    pub communicator: Communicator,
+    /// `None` for a blocking call.
+    pub request: Option<u64>,
+    /// In a replay, a number that a send shares only with its receive. A receive whose send is missing has none.
     pub id: Option<u64>,
+}
+
+/// A receive that has been asked for.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Post {
+    /// That of the `Receive` or `Abandon` that ends it.
+    pub request: u64,
+    /// The sender's world rank; `None` for any.
+    pub peer: Option<u32>,
+    /// `None` for any.
+    pub tag: Option<u32>,
+    /// What the message must be sent on.
+    pub communicator: Communicator,
+}
+
+/// One rank's part in a collective operation.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Collective {
+    /// Which one.
+    pub operation: Operation,
+    /// Whose members take part.
+    pub communicator: Communicator,
+    /// How many came before it on that communicator, which all members agree on.
+    pub number: u64,
+    /// The root's world rank. On an intercommunicator, the others on the root's side do not know it.
+    pub root: Option<u32>,
+    /// What the rank contributed.
+    pub bytes: u64,
+    /// What it got. The neighbourhood operations leave it at 0.
+    pub received_bytes: u64,
+    /// `None` for a blocking call.
+    pub request: Option<u64>,
+}
+
+/// One of MPI's communicators. It is equal on all its members.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Communicator {
+    /// An index into [`Profile::groups`].
+    pub group: usize,
+    /// Tells apart those with the same members.
+    pub copy: u32,
+}
+
+impl Communicator {
+    /// `MPI_COMM_WORLD`, which is the default.
+    pub const WORLD: Self = Self { group: 0, copy: 0 };
+}
+
+/// The members of one or more communicators.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Group {
+    /// World ranks, in the communicator's order. [`Self::OUTSIDER`] stands for a process of another job.
+    pub ranks: Vec<u32>,
+    /// For an intercommunicator, where in `ranks` its second side starts.
+    pub second_side: Option<usize>,
+}
+
+impl Group {
+    /// The rank of a process outside `MPI_COMM_WORLD`.
+    pub const OUTSIDER: u32 = u32::MAX;
 }

@@ -72,28 +72,28 @@ fn run_steps(sandbox: &Sandbox, launcher: &[&str], steps: &str, variables: &[(&s
 
 /// Requires calls to nest, time to go forward, and no message to arrive early. Returns the number of paired messages.
 fn read_trace(sandbox: &Sandbox) -> (Profile, usize) {
-    let profile = Profile::read_with_timelines(&sandbox.path(&sandbox.runs(".")[0])).unwrap();
+    let profile = Profile::read(&sandbox.path(&sandbox.runs(".")[0])).unwrap();
     let (mut sent, mut received) = (HashMap::new(), HashMap::new());
-    for timeline in &profile.timelines {
-        assert!(timeline.events.is_sorted_by_key(|event| event.time_ns));
-        let mut open = Vec::new();
-        let name = |open: &[instr_profile::FunctionId]| profile.functions[open.last().unwrap().0].name.clone();
-        for event in &timeline.events {
-            match event.kind {
-                EventKind::Enter(function) => open.push(function),
-                EventKind::Leave(function) => assert_eq!(open.pop(), Some(function)),
-                EventKind::Send(message) => sent.extend(message.id.map(|id| (id, (event.time_ns, name(&open))))),
-                EventKind::Receive(message) => received.extend(message.id.map(|id| (id, (event.time_ns, name(&open))))),
-                EventKind::Gap { .. } => assert_eq!(open, []),
-            }
+    let mut lanes = vec![(0, Vec::<instr_profile::FunctionId>::new()); profile.timelines.len()];
+    for (timeline, event) in profile.replay() {
+        let (now, open) = &mut lanes[timeline];
+        assert!(std::mem::replace(now, event.time_ns) <= event.time_ns);
+        let here = (event.time_ns, open.last().map(|function| &profile.functions[function.0].name[..]));
+        match event.kind {
+            EventKind::Enter(function) => open.push(function),
+            EventKind::Leave(function) => assert_eq!(open.pop(), Some(function)),
+            EventKind::Send(message) => sent.extend(message.id.map(|id| (id, here))),
+            EventKind::Receive(message) => received.extend(message.id.map(|id| (id, here))),
+            EventKind::Gap { .. } => assert_eq!(*open, []),
+            _ => {}
         }
-        assert_eq!(open, []);
     }
-    assert_eq!(sent.len(), received.len());
-    for (id, (sent_ns, sender)) in &sent {
-        assert!(*sent_ns <= received[id].0 && sender == "MPI_Send" && received[id].1 == "MPI_Wait");
+    assert!(lanes.iter().all(|(_, open)| open.is_empty()));
+    for (id, &(received_ns, receiver)) in &received {
+        assert!(sent[id].0 <= received_ns && sent[id].1 == Some("MPI_Send") && receiver == Some("MPI_Wait"));
     }
-    (profile, sent.len())
+    let messages = received.len();
+    (profile, messages)
 }
 
 fn a_trace_pairs_messages_across_hosts(sandbox: &Sandbox) {
@@ -103,7 +103,7 @@ fn a_trace_pairs_messages_across_hosts(sandbox: &Sandbox) {
     assert_eq!(profile.processes.iter().map(|process| &process.host).collect::<Vec<_>>(), ["node0", "node1"]);
     assert_eq!(messages, 12);
     let is_step = |kind| matches!(kind, EventKind::Enter(function) if profile.functions[function.0].name == "step");
-    let steps = profile.timelines.iter().map(|line| line.events.iter().filter(|event| is_step(event.kind)).count());
+    let steps = profile.timelines.iter().map(|line| line.events().filter(|event| is_step(event.kind)).count());
     assert_eq!(steps.collect::<Vec<_>>(), [5, 5]);
 }
 
@@ -111,7 +111,7 @@ fn a_full_trace_ends_in_a_gap(sandbox: &Sandbox) {
     run_steps(sandbox, &[], "50000", &[("INSTR_TRACE", "1"), ("INSTR_TRACE_MB", "1")]);
     let (profile, messages) = read_trace(sandbox);
     assert!((10_000..100_000).contains(&messages), "{messages}");
-    assert!(profile.timelines.iter().all(|line| matches!(line.events.last().unwrap().kind, EventKind::Gap { .. })));
+    assert!(profile.timelines.iter().all(|line| matches!(line.events().last().unwrap().kind, EventKind::Gap { .. })));
     let report = sandbox.report(".");
     assert!(report.gaps[0].contains("INSTR_TRACE_MB"), "{:?}", report.gaps);
     assert_eq!(report.matrix()[&(0, 1)].0, 50_001);

@@ -1,14 +1,18 @@
 //! Sorts the cells of a process's file by thread, and drops any that do not fit together.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use instr_runtime::layout::counters::Count;
-use instr_runtime::layout::parallel::{Tally, TraceBlock, Traffic};
+use instr_runtime::layout::parallel::{Tally, Traffic};
 use instr_runtime::layout::process::{self as layout, CELL_BYTES, FIRST_CELL, Header, Kind, Link, MAGIC, VERSION};
+use instr_runtime::layout::trace::{Members, Run, TraceBlock};
 use rustc_hash::FxHashMap;
 use zerocopy::FromBytes;
 
 use super::events::CountCells;
+use super::window::Window;
+use crate::trace::Blocks;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Damage {
@@ -21,12 +25,22 @@ pub enum Damage {
 }
 
 pub struct ProcessFile {
+    pub path: Arc<Path>,
     pub header: Header,
     /// The file is shorter than its header says.
     pub truncated: bool,
     pub modules: Vec<layout::Module>,
     pub threads: Vec<ThreadCells>,
     pub traffic: Vec<Traffic>,
+    pub members: Vec<MemberCell>,
+}
+
+#[derive(Clone)]
+pub struct MemberCell {
+    /// What the trace calls it.
+    pub number: u64,
+    pub runs: Vec<Run>,
+    pub own_runs: usize,
 }
 
 pub struct ThreadCells {
@@ -39,7 +53,7 @@ pub struct ThreadCells {
     pub counts: CountCells,
     /// Each with its node.
     pub tallies: Vec<(usize, Tally)>,
-    pub trace: Vec<TraceBlock>,
+    pub trace: Blocks,
 }
 
 pub struct FunctionCell {
@@ -65,8 +79,8 @@ enum Known {
     Node(usize),
 }
 
-struct Parser<'a> {
-    bytes: &'a [u8],
+struct Parser {
+    file: Window,
     threads: Vec<ThreadCells>,
     events: Arc<str>,
     /// By offset: the thread, and what the cell is to it.
@@ -74,14 +88,16 @@ struct Parser<'a> {
 }
 
 impl ProcessFile {
-    pub fn parse(bytes: &[u8]) -> Result<Self, Damage> {
-        let mut parser = Parser { bytes, threads: Vec::new(), events: Arc::default(), known: FxHashMap::default() };
-        let header = parser.at::<Header>(0).filter(|header| header.magic == MAGIC).ok_or(Damage::NoHeader)?;
+    pub fn read(path: &Path) -> Result<Self, Damage> {
+        let file = Window::open(path).map_err(Damage::Unreadable)?;
+        let mut parser = Parser { file, threads: Vec::new(), events: Arc::default(), known: FxHashMap::default() };
+        let header = parser.at::<Header>(0).filter(|header| header.magic == MAGIC);
+        let header = header.ok_or_else(|| parser.file.error.take().map_or(Damage::NoHeader, Damage::Unreadable))?;
         if header.version != VERSION {
             return Err(Damage::Version(header.version));
         }
         let (mut modules, mut pages) = (Vec::new(), FxHashMap::default());
-        let mut traffic = Vec::new();
+        let (mut traffic, mut members) = (Vec::new(), Vec::new());
         let mut offset = FIRST_CELL;
         while let Some(link) = parser.at::<Link>(offset) {
             let mut length = CELL_BYTES;
@@ -107,6 +123,10 @@ impl ProcessFile {
                     length = size_of::<TraceBlock>() as u32;
                     parser.add_trace_block(offset).unwrap_or(());
                 }
+                (_, Some(Kind::Members)) => {
+                    length += link.number() * size_of::<Run>() as u32;
+                    members.extend(parser.members(offset));
+                }
                 (_, Some(kind)) => parser.add_node(offset, kind).unwrap_or(()),
                 (_, None) => {}
             }
@@ -115,23 +135,36 @@ impl ProcessFile {
             };
             offset = next;
         }
-        let Parser { mut threads, known, .. } = parser;
+        let Parser { mut threads, known, file, .. } = parser;
         for (index, thread) in threads.iter_mut().enumerate() {
             if let Some(&(owner, Known::Node(node))) = known.get(&thread.cell.current) {
                 thread.current = (owner == index).then_some(node);
             }
         }
-        Ok(Self { header, truncated: bytes.len() < header.file_bytes as usize, modules, threads, traffic })
+        let truncated = file.length < header.file_bytes.into() || file.error.is_some();
+        Ok(Self { path: path.into(), header, truncated, modules, threads, traffic, members })
     }
 }
 
-impl Parser<'_> {
-    fn at<T: FromBytes>(&self, offset: u32) -> Option<T> {
-        T::read_from_prefix(self.bytes.get(offset as usize..)?).ok().map(|(value, _)| value)
+impl Parser {
+    fn at<T: FromBytes>(&mut self, offset: u32) -> Option<T> {
+        self.file.at(offset)
+    }
+
+    /// What follows the cell at `offset`.
+    fn after(&mut self, offset: u32, bytes: usize) -> Option<&[u8]> {
+        self.file.bytes(u64::from(offset) + u64::from(CELL_BYTES), bytes)
+    }
+
+    fn members(&mut self, offset: u32) -> Option<MemberCell> {
+        let Members { link, own_runs } = self.at(offset)?;
+        let runs = self.after(offset, link.number() as usize * size_of::<Run>())?.chunks(size_of::<Run>());
+        let runs = runs.map(|bytes| Run::read_from_bytes(bytes).ok()).collect::<Option<_>>()?;
+        Some(MemberCell { number: (offset / CELL_BYTES).into(), runs, own_runs: own_runs as usize })
     }
 
     fn set_events(&mut self, offset: u32, bytes: u32) -> Option<()> {
-        let text = self.bytes.get(offset as usize + CELL_BYTES as usize..)?.get(..bytes as usize)?;
+        let text = self.after(offset, bytes as usize)?;
         self.events = String::from_utf8_lossy(text).into();
         Some(())
     }
@@ -159,7 +192,7 @@ impl Parser<'_> {
             nodes: Vec::new(),
             current: None,
             tallies: Vec::new(),
-            trace: Vec::new(),
+            trace: Blocks::default(),
         });
         Some(())
     }
@@ -168,7 +201,7 @@ impl Parser<'_> {
         let cell: layout::Function = self.at(offset)?;
         let &(thread, Known::Thread) = self.known.get(&cell.link.owner)? else { return None };
         let changing = cell.credit & 1 != 0;
-        let left = if cell.countdown == 0 || changing { 0 } else { self.at::<i32>(cell.countdown).unwrap_or(0) };
+        let left = if cell.countdown == 0 || changing { 0 } else { self.file.aside(cell.countdown).unwrap_or(0) };
         let untimed_calls = (cell.credit / 2).saturating_add_signed(-i64::from(left));
         let functions = &mut self.threads[thread].functions;
         self.known.insert(offset, (thread, Known::Function(functions.len())));
@@ -186,7 +219,7 @@ impl Parser<'_> {
     fn add_trace_block(&mut self, offset: u32) -> Option<()> {
         let cell: TraceBlock = self.at(offset)?;
         let &(thread, Known::Thread) = self.known.get(&cell.link.owner)? else { return None };
-        self.threads[thread].trace.push(cell);
+        self.threads[thread].trace.add(offset, &cell);
         Some(())
     }
 

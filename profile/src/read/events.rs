@@ -7,6 +7,7 @@ use instr_runtime::layout::counters::{Count, EventLine};
 
 use super::apportion::share_out;
 use super::cells::ThreadCells;
+use crate::trace::Sum;
 use crate::{FunctionId, Metric, MetricId, Thread, Unit};
 
 /// A hybrid processor's PMUs hand over with a small delay, which is not multiplexing.
@@ -68,6 +69,8 @@ struct Values {
     held: Vec<Held>,
     /// For each function cell, in its outermost timed calls.
     inclusive: Vec<f64>,
+    /// Each counter after its weight, which makes up for multiplexing at the thread's rate.
+    terms: Vec<(f64, u64)>,
     is_scaled: bool,
     is_interrupted: bool,
 }
@@ -89,17 +92,21 @@ impl Held {
     }
 }
 
-pub fn add(thread: &mut Thread, sources: &Sources, registry: &Registry) {
+/// Returns how the metrics that it added are made of counters.
+pub fn add(thread: &mut Thread, sources: &Sources, registry: &Registry) -> Vec<Sum> {
+    let mut sums = Vec::new();
     for event in sources.cells.counts.events.lines().filter_map(EventLine::parse) {
         match sources.values(&event) {
             Ok(values) => {
                 let lost = "the program closed its descriptor, so some counts were lost; avoid closing all descriptors";
                 let metric = registry.register(&event, values.is_interrupted.then(|| lost.to_owned()));
                 sources.place(&event, &values, metric, thread);
+                sums.push(Sum { metric, terms: values.terms });
             }
             Err(reason) => _ = registry.register(&event, Some(reason)),
         }
     }
+    sums
 }
 
 impl Sources<'_> {
@@ -110,6 +117,7 @@ impl Sources<'_> {
         let mut values = Values {
             held: vec![Held::default(); self.cells.nodes.len()],
             inclusive: vec![0.0; self.cells.functions.len()],
+            terms: Vec::new(),
             is_scaled: false,
             is_interrupted: false,
         };
@@ -129,6 +137,8 @@ impl Sources<'_> {
         if waited && total.running <= 0 {
             return Err("a thread never got a hardware counter for it; ask for fewer events at a time".to_owned());
         }
+        let scale = if waited { 1.0 + total.waiting as f64 / total.running as f64 } else { 1.0 };
+        values.terms.push((weight * scale, counter as u64));
         values.is_scaled |= waited;
         values.is_interrupted |= total.error == Count::INTERRUPTED;
         for (node, cell) in counts.of_nodes.iter().filter(|(_, cell)| is_it(cell)) {
@@ -136,9 +146,7 @@ impl Sources<'_> {
             held.all += weight * (cell.count as f64 + if waited { missed(cell, total) } else { 0.0 });
             held.is_divided |= cell.error == Count::DIVIDED;
             held.settled += weight * cell.settled as f64;
-            held.represented += weight
-                * cell.represented as f64
-                * if waited { 1.0 + total.waiting as f64 / total.running as f64 } else { 1.0 };
+            held.represented += weight * cell.represented as f64 * scale;
         }
         let open = self.cells.functions.iter().map(|function| if function.cell.opener == 0 { 0 } else { total.count });
         let mut inclusive: Vec<i64> = open.collect();

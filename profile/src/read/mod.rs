@@ -8,6 +8,7 @@ mod names;
 mod parallel;
 mod process;
 mod thread;
+mod window;
 
 use std::path::{Path, PathBuf};
 use std::{fs, io};
@@ -53,20 +54,8 @@ pub enum ReadError {
 impl Profile {
     /// Reads the run whose folder this is. What cannot be read of it is named in the gaps.
     pub fn read(folder: &Path) -> Result<Self, ReadError> {
-        Self::read_run(folder, false)
-    }
-
-    /// Also decodes the run's trace, if it has one, which takes some 15 times the trace's size in memory.
-    pub fn read_with_timelines(folder: &Path) -> Result<Self, ReadError> {
-        Self::read_run(folder, true)
-    }
-
-    fn read_run(folder: &Path, with_timelines: bool) -> Result<Self, ReadError> {
         let (names, events) = (Names::new(folder), Registry::default());
-        let read = |path: &PathBuf| {
-            let bytes = fs::read(path).map_err(Damage::Unreadable)?;
-            Ok(process::read(&ProcessFile::parse(&bytes)?, &names, &events))
-        };
+        let read = |path: &PathBuf| Ok(process::read(&ProcessFile::read(path)?, &names, &events));
         let paths = process_files(folder)?;
         let (mut processes, mut gaps) = (Vec::new(), Vec::new());
         for (path, result) in paths.iter().zip(paths.par_iter().map(read).collect::<Vec<_>>()) {
@@ -88,7 +77,7 @@ impl Profile {
         let functions = names.finish(&mut processes, &mut gaps);
         let mut profile =
             Self { folder: folder.to_owned(), functions, metrics: events.finish(), processes, gaps, ..Self::default() };
-        parallel::finish(&mut profile, &extras, with_timelines);
+        parallel::finish(&mut profile, &extras);
         Ok(profile)
     }
 }

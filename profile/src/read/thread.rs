@@ -58,8 +58,8 @@ pub fn read(
     };
     let ids = reader.ids.iter().zip(&reader.doubled).map(|(&id, &doubled)| (!doubled).then_some(id)).collect();
     let sources = events::Sources { cells, path_of_node: &path_of_node, ids, open_ns: open_ticks * tick_ns };
-    events::add(&mut thread, &sources, registry);
-    (thread, ThreadExtras::new(cells, &path_of_node, end))
+    let sums = events::add(&mut thread, &sources, registry);
+    (thread, ThreadExtras::new(cells, &path_of_node, sums, end))
 }
 
 /// Fills in the inclusive times, which must be zero, from the self times.

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
 use std::ptr;
 
-use instr_profile::{EventKind, Part, Process, Profile, Thread, Timeline, Totals};
+use instr_profile::{Part, Process, Profile, Thread, Timeline, Totals};
 
 /// The processes in scope, in the order of their numbers. Of the processes that share a rank, such as a wrapper and
 /// the program that it starts, the busiest gets the number. The others follow the last rank.
@@ -42,28 +42,23 @@ pub(crate) struct Traced<'a> {
     pub number: u32,
     pub process: &'a Process,
     pub timeline: &'a Timeline,
+    /// Its place in the profile's timelines.
+    pub index: usize,
 }
 
 impl Traced<'_> {
     pub fn name(&self) -> String {
         thread_name(self.number, self.process, &self.process.threads[self.timeline.thread])
     }
-
-    pub fn end_ns(&self) -> u64 {
-        self.timeline.events.last().map_or(0, |event| match event.kind {
-            EventKind::Gap { until_ns } => until_ns,
-            _ => event.time_ns,
-        })
-    }
 }
 
 /// The timelines of the threads in scope, in the order of `processes`.
 pub(crate) fn traced<'a>(profile: &'a Profile, processes: &[(u32, Part<'a>)]) -> Vec<Traced<'a>> {
     let thread_of = |timeline: &Timeline| ptr::from_ref(&profile.processes[timeline.process].threads[timeline.thread]);
-    let timelines: HashMap<_, _> = profile.timelines.iter().map(|timeline| (thread_of(timeline), timeline)).collect();
+    let timelines: HashMap<_, _> = profile.timelines.iter().map(thread_of).zip(0..).collect();
     let of_process = |&(number, Part { process, threads }): &(u32, Part<'a>)| {
         let timelines = threads.iter().filter_map(|thread| timelines.get(&ptr::from_ref(thread)));
-        timelines.map(move |&timeline| Traced { number, process, timeline })
+        timelines.map(move |&index| Traced { number, process, timeline: &profile.timelines[index], index })
     };
     processes.iter().flat_map(of_process).collect()
 }

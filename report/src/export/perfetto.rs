@@ -1,9 +1,10 @@
-//! Perfetto's trace: protocol buffers with a track for each thread, a slice for each call and a flow for each message.
+//! Perfetto's trace: protocol buffers with a track for each thread, a slice for each call, a flow for each message,
+//! and a track under each thread for each of its counters.
 
 use std::collections::HashSet;
 use std::io::{self, Write};
 
-use instr_profile::{Event, EventKind, Message, Totals};
+use instr_profile::{Collective, Event, EventKind, Message, MetricId, Profile, Totals, Unit};
 
 use super::locations::{Traced, numbered, process_name, traced};
 use crate::text::printable;
@@ -24,8 +25,12 @@ mod field {
     pub const NAME_TEXT: u32 = 2;
 
     pub const TRACK_UUID: u32 = 1;
+    pub const TRACK_NAME: u32 = 2;
     pub const TRACK_PROCESS: u32 = 3;
     pub const TRACK_THREAD: u32 = 4;
+    pub const TRACK_PARENT: u32 = 5;
+    pub const TRACK_COUNTER: u32 = 8;
+    pub const COUNTER_UNIT: u32 = 3;
     pub const PROCESS_PID: u32 = 1;
     pub const PROCESS_NAME: u32 = 6;
     pub const THREAD_PID: u32 = 1;
@@ -37,6 +42,7 @@ mod field {
     pub const EVENT_NAME_ID: u32 = 10;
     pub const EVENT_TRACK_UUID: u32 = 11;
     pub const EVENT_NAME: u32 = 23;
+    pub const EVENT_COUNTER_VALUE: u32 = 30;
     pub const EVENT_FLOW_IDS: u32 = 47;
     pub const EVENT_TERMINATING_FLOW_IDS: u32 = 48;
     pub const ANNOTATION_UINT: u32 = 3;
@@ -46,6 +52,9 @@ mod field {
 const SLICE_BEGIN: u64 = 1;
 const SLICE_END: u64 = 2;
 const INSTANT: u64 = 3;
+const COUNTER: u64 = 4;
+const UNIT_NANOSECONDS: u64 = 1;
+const UNIT_COUNT: u64 = 2;
 const STATE_CLEARED: u64 = 1;
 const NEEDS_STATE: u64 = 2;
 const SEQUENCE: u64 = 1;
@@ -67,13 +76,17 @@ pub fn write(out: &mut dyn Write, totals: &Totals) -> io::Result<()> {
         });
     });
     describe_tracks(&mut buffer, &threads);
+    let mut tracks = vec![None; totals.profile.timelines.len()];
     for (track, thread) in (1..).zip(&threads) {
-        for event in &thread.timeline.events {
-            add_event(&mut buffer, track, event);
-            if buffer.0.len() >= FLUSH_BYTES {
-                out.write_all(&buffer.0)?;
-                buffer.0.clear();
-            }
+        tracks[thread.index] = Some(track);
+        describe_counters(&mut buffer, totals.profile, track, &thread.timeline.metrics);
+    }
+    for (timeline, event) in totals.profile.replay() {
+        let Some(track) = tracks[timeline] else { continue };
+        add_event(&mut buffer, track, event);
+        if buffer.0.len() >= FLUSH_BYTES {
+            out.write_all(&buffer.0)?;
+            buffer.0.clear();
         }
     }
     out.write_all(&buffer.0)
@@ -105,7 +118,27 @@ fn describe_tracks(buffer: &mut Buffer, threads: &[Traced]) {
     }
 }
 
-fn add_event(buffer: &mut Buffer, track: u64, &Event { time_ns, kind }: &Event) {
+fn counter_track(thread_track: u64, metric: MetricId) -> u64 {
+    (metric.0 as u64 + 1) << 32 | thread_track
+}
+
+fn describe_counters(buffer: &mut Buffer, profile: &Profile, thread_track: u64, metrics: &[MetricId]) {
+    for &id in metrics {
+        let metric = &profile.metrics[id.0];
+        let unit = if metric.unit == Unit::Nanoseconds { UNIT_NANOSECONDS } else { UNIT_COUNT };
+        buffer.packet(0, |packet| {
+            packet.nested(field::PACKET_TRACK_DESCRIPTOR, |track| {
+                track
+                    .number(field::TRACK_UUID, counter_track(thread_track, id))
+                    .number(field::TRACK_PARENT, thread_track);
+                track.text(field::TRACK_NAME, &printable(&metric.name));
+                track.nested(field::TRACK_COUNTER, |counter| _ = counter.number(field::COUNTER_UNIT, unit));
+            });
+        });
+    }
+}
+
+fn add_event(buffer: &mut Buffer, track: u64, Event { time_ns, kind }: Event) {
     match kind {
         EventKind::Enter(function) => buffer.event(time_ns, track, SLICE_BEGIN, |event| {
             event.number(field::EVENT_NAME_ID, function.0 as u64 + 1);
@@ -117,6 +150,16 @@ fn add_event(buffer: &mut Buffer, track: u64, &Event { time_ns, kind }: &Event) 
         EventKind::Receive(message) => buffer.event(time_ns, track, INSTANT, |event| {
             describe(event, "receive", field::EVENT_TERMINATING_FLOW_IDS, message);
         }),
+        EventKind::Collective(Collective { operation, number, root, bytes, .. }) => {
+            buffer.event(time_ns, track, INSTANT, |event| {
+                event.text(field::EVENT_NAME, operation.name()).annotate("number", number).annotate("bytes", bytes);
+                root.into_iter().for_each(|root| _ = event.annotate("root", root.into()));
+            });
+        }
+        EventKind::Count { metric, total } => buffer.event(time_ns, counter_track(track, metric), COUNTER, |event| {
+            event.number(field::EVENT_COUNTER_VALUE, total);
+        }),
+        EventKind::Post(_) | EventKind::Complete { .. } | EventKind::Abandon { .. } => {}
         EventKind::Gap { until_ns } => {
             buffer.event(time_ns, track, SLICE_BEGIN, |event| {
                 event.text(field::EVENT_NAME, "(not recorded)");
@@ -127,12 +170,12 @@ fn add_event(buffer: &mut Buffer, track: u64, &Event { time_ns, kind }: &Event) 
 }
 
 fn describe(event: &mut Buffer, name: &str, flow_field: u32, message: Message) {
-    event.text(field::EVENT_NAME, name);
-    for (name, value) in [("peer", message.peer.into()), ("tag", message.tag.into()), ("bytes", message.bytes)] {
-        event.nested(field::EVENT_ANNOTATIONS, |annotation| {
-            annotation.text(field::ANNOTATION_NAME, name).number(field::ANNOTATION_UINT, value);
-        });
-    }
+    let Message { peer, tag, bytes, .. } = message;
+    event
+        .text(field::EVENT_NAME, name)
+        .annotate("peer", peer.into())
+        .annotate("tag", tag.into())
+        .annotate("bytes", bytes);
     if let Some(id) = message.id {
         event.fixed(flow_field, id.wrapping_add(1));
     }
@@ -165,6 +208,13 @@ impl Buffer {
                 fill(event.number(field::EVENT_TYPE, kind).number(field::EVENT_TRACK_UUID, track));
             });
         });
+    }
+
+    fn annotate(&mut self, name: &str, value: u64) -> &mut Self {
+        self.nested(field::EVENT_ANNOTATIONS, |annotation| {
+            annotation.text(field::ANNOTATION_NAME, name).number(field::ANNOTATION_UINT, value);
+        });
+        self
     }
 
     #[inline]

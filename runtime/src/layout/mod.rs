@@ -17,6 +17,7 @@ pub mod module;
 pub mod parallel;
 pub mod process;
 pub mod run;
+pub mod trace;
 
 /// What x86-64 probes know of the thread: two words of glibc's thread control block that glibc leaves unused.
 pub mod x86_64 {

@@ -1,4 +1,4 @@
-//! The cells that hold messages, bytes and traces.
+//! The cells that hold messages and bytes.
 
 use super::process::Link;
 
@@ -108,34 +108,6 @@ pub mod missed {
     pub const OUTSIDE_WORLD: u32 = 1;
     /// The system refused to redirect a library's calls.
     pub const NOT_REDIRECTED: u32 = 1 << 1;
-}
-
-shared! {
-    /// A stretch of the trace of the thread that owns it. A thread's blocks are in the order of their offsets.
-    pub struct TraceBlock {
-        /// The cell's identity.
-        pub link: Link,
-        /// How many bytes hold whole records.
-        pub used: u32,
-        /// When the size limit ended the thread's trace, or 0.
-        pub cut_at: u64,
-        /// Records, each a list of unsigned LEB128 numbers. The first is a [`Record`] plus four times the ticks since
-        /// the record before, or since the thread started.
-        pub records: [u8; 4072],
-    }
-}
-
-/// The kinds of record in a trace, and the numbers that follow the first.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Record {
-    /// The function's number.
-    Enter,
-    /// Nothing.
-    Leave,
-    /// The world rank of the peer, the tag and the bytes. The message left when the innermost call began.
-    Send,
-    /// The same three, and how many ticks ago the receive was posted.
-    Receive,
 }
 
 /// The number in the key of a [`Thread`](super::process::Thread) cell that holds the time outside `INSTR_WINDOW`.

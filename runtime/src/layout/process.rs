@@ -227,8 +227,10 @@ pub enum Kind {
     Tally,
     /// A [`Traffic`](super::parallel::Traffic).
     Traffic,
-    /// A [`TraceBlock`](super::parallel::TraceBlock).
+    /// A [`TraceBlock`](super::trace::TraceBlock).
     Trace,
+    /// A [`Members`](super::trace::Members).
+    Members,
 }
 
 impl Kind {
@@ -245,7 +247,7 @@ impl Link {
     /// The kind in the key.
     pub fn kind(&self) -> Option<Kind> {
         use Kind::*;
-        [Call, Sample, Root, Overflow, Function, Thread, Module, Page, Count, Events, Tally, Traffic, Trace]
+        [Call, Sample, Root, Overflow, Function, Thread, Module, Page, Count, Events, Tally, Traffic, Trace, Members]
             .get(self.key as usize >> 24)
             .copied()
     }

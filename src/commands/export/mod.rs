@@ -62,10 +62,7 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
         clap::Error::raw(ErrorKind::ArgumentConflict, complaint).print()?;
         return Ok(ExitCode::from(2));
     }
-    let profile = match args.to {
-        Target::Html | Target::Otf2 | Target::Perfetto => args.profile.read_with_timelines()?,
-        Target::Cube | Target::Tau | Target::Callgrind | Target::Folded => args.profile.read()?,
-    };
+    let profile = args.profile.read()?;
     let totals = &Totals::within(&profile, args.scope.scope())?;
     instr_report::caveats(totals).iter().for_each(output::warn);
     let path = &args.output;

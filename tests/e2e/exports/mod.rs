@@ -6,7 +6,7 @@ pub mod page;
 pub mod profiles;
 pub mod traces;
 
-use instr_testkit::{LOCAL_MPI, Run, Sandbox};
+use instr_testkit::{Mpi, Run, Sandbox};
 
 const RANKS: u32 = 3;
 const COUNTER: &str = "page-faults";
@@ -18,13 +18,12 @@ const SEPARATORS: &str = "a;b => \"c\"";
 
 /// Runs `exports/ring.c` on [`RANKS`] ranks, which leaves the sandbox's newest run.
 fn record_ring(sandbox: &Sandbox, environment: &[(&str, &str)]) {
-    sandbox.compile_with("mpicc.openmpi", "exports/ring.c", "ring", &["-O1", "-g", "-pthread"]);
+    sandbox.compile_with(Mpi::OPEN_MPI.c, "exports/ring.c", "ring", &["-O1", "-g", "-pthread"]);
     for (old, new) in [("markup", MARKUP), ("formula", FORMULA), ("separators", SEPARATORS)] {
         sandbox.tool("objcopy").args(["--redefine-sym", &format!("{old}={new}"), "ring"]).succeeds();
     }
     sandbox.rewrite("ring", "ring.inst", &[]);
-    let mpirun = ["mpirun.openmpi", "--oversubscribe", "--bind-to", "none", "-n", &RANKS.to_string()];
-    sandbox.launched(&mpirun, "ring.inst").envs(LOCAL_MPI).envs(environment).succeeds();
+    Mpi::OPEN_MPI.launch(sandbox, RANKS, "ring.inst").envs(environment).succeeds();
 }
 
 fn export(sandbox: &Sandbox, format: &str, output: &str) -> Run {

@@ -1,17 +1,20 @@
 //! Adds what only the whole run can tell: messages between ranks, bytes on each path, traces, regions and phases.
 
-mod clocks;
 mod regions;
 mod reshape;
 mod trace;
+
+use std::path::Path;
+use std::sync::Arc;
 
 use instr_runtime::layout::module::Traits;
 use instr_runtime::layout::parallel::{self as layout, Quantity, Tally, missed, watching};
 use instr_runtime::layout::process::Header;
 use rayon::prelude::*;
 
-use self::trace::Recording;
-use super::cells::{ProcessFile, ThreadCells};
+use self::trace::Traced;
+use super::cells::{MemberCell, ProcessFile, ThreadCells};
+use crate::trace::Sum;
 use crate::{Category, Memory, Metric, MetricId, Process, Profile, SizeClass, Traffic, Unit};
 
 const COMMUNICATION: u32 = watching::MPI | watching::SHMEM;
@@ -33,7 +36,9 @@ const METRICS: [(&str, Quantity, u32); 10] = [
 /// What is kept of a process's file until all have been read.
 pub struct Extras {
     pub header: Box<Header>,
+    path: Arc<Path>,
     traffic: Vec<layout::Traffic>,
+    members: Vec<MemberCell>,
     /// One for each of the process's threads.
     threads: Vec<ThreadExtras>,
 }
@@ -43,26 +48,27 @@ pub struct ThreadExtras {
     tallies: Vec<(usize, Tally)>,
     /// The paths of the functions that `INSTR_UNDER` names.
     phases: Vec<usize>,
-    recording: Option<Box<Recording>>,
+    trace: Option<Box<Traced>>,
 }
 
 impl ThreadExtras {
     /// The thread's open calls last until `end`.
-    pub fn new(cells: &ThreadCells, path_of_node: &[Option<usize>], end: u64) -> Self {
+    pub fn new(cells: &ThreadCells, path_of_node: &[Option<usize>], metrics: Vec<Sum>, end: u64) -> Self {
         let calls = cells.nodes.iter().zip(path_of_node);
         let calls = calls.filter_map(|(node, &path)| Some((&cells.functions[node.function?].cell, path?)));
         let phases = calls.clone().filter(|(function, _)| function.review.traits.has(Traits::PHASE));
         Self {
             tallies: cells.tallies.iter().filter_map(|&(node, tally)| Some((path_of_node[node]?, tally))).collect(),
             phases: phases.map(|(_, path)| path).collect(),
-            recording: (!cells.trace.is_empty()).then(|| Box::new(Recording::new(cells, calls, end))),
+            trace: (!cells.trace.is_empty()).then(|| Box::new(Traced::new(cells, calls, metrics, end))),
         }
     }
 }
 
 impl Extras {
     pub fn new(file: &ProcessFile, threads: Vec<ThreadExtras>) -> Self {
-        Self { header: Box::new(file.header), traffic: file.traffic.clone(), threads }
+        let (path, traffic, members) = (file.path.clone(), file.traffic.clone(), file.members.clone());
+        Self { header: Box::new(file.header), path, traffic, members, threads }
     }
 
     fn watches(&self, any_of: u32) -> bool {
@@ -79,14 +85,14 @@ pub fn memory(usage: &layout::Usage) -> Memory {
 }
 
 /// `extras` is in the order of the profile's processes.
-pub fn finish(profile: &mut Profile, extras: &[Extras], with_timelines: bool) {
+pub fn finish(profile: &mut Profile, extras: &[Extras]) {
     let any_watches = |bits| extras.iter().any(|extras| extras.watches(bits));
     profile.messages = messages(extras);
     add_metrics(profile, extras);
     add_gaps(profile, extras);
     trace::add_steps(profile, extras);
-    if with_timelines && any_watches(watching::TRACE) {
-        profile.timelines = trace::timelines(profile, extras);
+    if any_watches(watching::TRACE) {
+        trace::add_timelines(profile, extras);
     }
     let phases: Vec<_> = (profile.processes.iter().zip(extras))
         .flat_map(|(process, extras)| process.threads.iter().zip(&extras.threads))
@@ -172,7 +178,7 @@ fn add_gaps(profile: &mut Profile, extras: &[Extras]) {
     for (Process { threads, gaps, .. }, extras) in profile.processes.iter_mut().zip(extras) {
         let usage = extras.header.usage;
         let mut called = threads.iter().flat_map(|thread| &thread.functions);
-        let is_cut = |thread: &ThreadExtras| thread.recording.as_ref().is_some_and(|recording| recording.is_cut());
+        let is_cut = |thread: &ThreadExtras| thread.trace.as_ref().is_some_and(|trace| trace.blocks.cut_at.is_some());
         let flagged = [
             (
                 called.any(|cost| needs[cost.function.0] & !usage.watching != 0),

@@ -1,68 +1,48 @@
-//! Decodes threads' traces, and pairs each receive with its send.
+//! Gathers what it takes to decode each thread's trace later, and reads the time steps from it.
 
-use std::collections::VecDeque;
+use std::sync::Arc;
 
 use instr_runtime::layout::module::Traits;
-use instr_runtime::layout::parallel::{Record, TraceBlock};
 use instr_runtime::layout::process::Function;
-use rayon::prelude::*;
+use instr_runtime::layout::trace::{Record, Run};
 use rustc_hash::FxHashMap;
 
 use super::Extras;
-use super::clocks::{self, Clock};
-use crate::read::cells::ThreadCells;
-use crate::{Event, EventKind, Message, Profile, Steps, Thread, Timeline};
+use crate::read::cells::{MemberCell, ThreadCells};
+use crate::timeline::Source;
+use crate::trace::{Blocks, Callee, Clock, Peers, Recording, Sum};
+use crate::{Category, Group, Profile, Steps, Timeline};
 
-/// One thread's trace, still encoded. Times are in ticks.
-pub struct Recording {
-    records: Vec<u8>,
+/// A list of members that claims more is damaged.
+const MOST_RANKS: u64 = 1 << 24;
+
+/// What one thread's cells say of its trace. Times are in ticks.
+pub struct Traced {
+    pub blocks: Blocks,
     /// For each function's number: one of its paths, and whether its calls are the time steps.
     functions: FxHashMap<u64, (usize, bool)>,
+    metrics: Vec<Sum>,
     started: u64,
-    cut_at: Option<u64>,
     end: u64,
 }
 
-impl Recording {
-    pub fn new<'a>(cells: &ThreadCells, calls: impl Iterator<Item = (&'a Function, usize)>, end: u64) -> Self {
-        let used = |block: &TraceBlock| block.records.get(..block.used as usize).unwrap_or_default().to_vec();
+impl Traced {
+    pub fn new<'a>(
+        cells: &ThreadCells,
+        calls: impl Iterator<Item = (&'a Function, usize)>,
+        metrics: Vec<Sum>,
+        end: u64,
+    ) -> Self {
         let known =
             |(cell, path): (&Function, _)| (cell.link.number().into(), (path, cell.review.traits.has(Traits::STEP)));
-        Self {
-            records: cells.trace.iter().flat_map(used).collect(),
-            functions: calls.map(known).collect(),
-            started: cells.cell.started,
-            cut_at: cells.trace.last().map(|block| block.cut_at).filter(|&at| at != 0),
-            end,
-        }
-    }
-
-    pub fn is_cut(&self) -> bool {
-        self.cut_at.is_some()
-    }
-
-    /// Each record with its time and its numbers, up to the first that is cut short.
-    fn records(&self) -> impl Iterator<Item = (u64, Record, [u64; 4])> {
-        let (mut rest, mut now) = (&self.records[..], self.started);
-        let mut number = move || {
-            let (bytes, after) = rest.split_at(rest.iter().position(|&byte| byte < 0x80)? + 1);
-            rest = after;
-            Some(bytes.iter().rev().fold(0, |number: u64, &byte| number << 7 | u64::from(byte & 0x7f)))
-        };
-        std::iter::from_fn(move || {
-            let (first, mut numbers) = (number()?, [0; 4]);
-            let (record, count) =
-                [(Record::Enter, 1), (Record::Leave, 0), (Record::Send, 3), (Record::Receive, 4)][first as usize & 3];
-            numbers[..count].iter_mut().try_for_each(|place| number().map(|value| *place = value))?;
-            now = now.saturating_add(first >> 2);
-            Some((now, record, numbers))
-        })
+        let (blocks, functions) = (cells.trace.clone(), calls.map(known).collect());
+        Self { blocks, functions, metrics, started: cells.cell.started, end }
     }
 
     /// The duration of each outermost call of the step function that ended, and one of that function's paths.
-    fn steps(&self, clock: &Clock) -> Option<(usize, Vec<u64>)> {
+    fn steps(&self, extras: &Extras) -> Option<(usize, Vec<u64>)> {
         let (mut open, mut began, mut path, mut durations) = (0usize, None, None, Vec::new());
-        for (now, record, [function, ..]) in self.records() {
+        for (now, record, [function, ..]) in self.blocks.records(&extras.path, self.started) {
             match (record, began) {
                 (Record::Enter, None) => {
                     if let Some(&(step_path, true)) = self.functions.get(&function) {
@@ -71,7 +51,7 @@ impl Recording {
                 }
                 (Record::Enter, Some(_)) => open += 1,
                 (Record::Leave, Some(start)) if open == 0 => {
-                    durations.push(clock.duration_ns(now - start));
+                    durations.push(Clock::of(&extras.header).duration_ns(now - start));
                     began = None;
                 }
                 (Record::Leave, Some(_)) => open -= 1,
@@ -80,93 +60,91 @@ impl Recording {
         }
         Some((path?, durations))
     }
-
-    /// Until they are paired, the `id` of a message holds the time that decides its place in the order of matching.
-    fn events(&self, thread: &Thread, clock: &Clock) -> Vec<Event> {
-        let (mut events, mut open) = (Vec::new(), Vec::new());
-        let mut push = |ticks, kind| events.push(Event { time_ns: clock.time_ns(ticks), kind });
-        let mut last = self.started;
-        for (now, record, [first, tag, bytes, waited]) in self.records() {
-            last = now;
-            let message = |order| Message { peer: first as u32, tag: tag as u32, bytes, id: Some(order) };
-            match record {
-                Record::Enter => {
-                    let function = self.functions.get(&first).and_then(|&(path, _)| thread.paths[path].function);
-                    function.into_iter().for_each(|function| push(now, EventKind::Enter(function)));
-                    open.push((function, now));
-                }
-                Record::Leave => {
-                    open.pop().and_then(|call| call.0).into_iter().for_each(|id| push(now, EventKind::Leave(id)));
-                }
-                Record::Send => push(open.last().map_or(now, |&(_, began)| began), EventKind::Send(message(now))),
-                Record::Receive => push(now, EventKind::Receive(message(now.saturating_sub(waited)))),
-            }
-        }
-        let end = self.cut_at.unwrap_or(self.end).max(last);
-        open.iter().rev().filter_map(|call| call.0).for_each(|function| push(end, EventKind::Leave(function)));
-        if self.is_cut() {
-            push(end, EventKind::Gap { until_ns: clock.time_ns(self.end.max(end)) });
-        }
-        events.sort_by_key(|event| event.time_ns);
-        events
-    }
 }
 
-/// Each thread's recording, if it has one, after the indices of its process and of itself.
-fn recordings(extras: &[Extras]) -> impl Iterator<Item = (usize, usize, Option<&Recording>)> {
+/// Each thread's trace, if it has one, after the indices of its process and of itself.
+fn traces(extras: &[Extras]) -> impl Iterator<Item = (usize, usize, Option<&Traced>)> {
     extras.iter().enumerate().flat_map(|(process, extras)| {
-        extras.threads.iter().enumerate().map(move |(thread, extras)| (process, thread, extras.recording.as_deref()))
+        extras.threads.iter().enumerate().map(move |(thread, extras)| (process, thread, extras.trace.as_deref()))
     })
 }
 
 pub fn add_steps(profile: &mut Profile, extras: &[Extras]) {
-    let steps = |(process, thread, recording): (usize, usize, Option<&Recording>)| {
-        let recording = recording.filter(|recording| recording.functions.values().any(|&(_, is_step)| is_step))?;
-        let (path, durations_ns) = recording.steps(&Clock::of(&extras[process].header))?;
+    let steps = |(process, thread, traced): (usize, usize, Option<&Traced>)| {
+        let traced = traced.filter(|traced| traced.functions.values().any(|&(_, is_step)| is_step))?;
+        let (path, durations_ns) = traced.steps(&extras[process])?;
         let function = profile.processes[process].threads[thread].paths[path].function?;
         Some(Steps { process, function, durations_ns })
     };
-    profile.steps = recordings(extras).filter_map(steps).collect();
+    profile.steps = traces(extras).filter_map(steps).collect();
 }
 
-pub fn timelines(profile: &Profile, extras: &[Extras]) -> Vec<Timeline> {
-    let clocks = clocks::of_processes(profile, extras);
-    let decode = |(process, thread, recording): (usize, usize, Option<&Recording>)| {
-        let events = recording.map(|one| one.events(&profile.processes[process].threads[thread], &clocks[process]));
-        Timeline { process, thread, events: events.unwrap_or_default() }
+pub fn add_timelines(profile: &mut Profile, extras: &[Extras]) {
+    let clocks = Clock::shared(&profile.processes, extras.iter().map(|extras| Clock::of(&extras.header)));
+    let mut groups = Groups::new(profile, extras);
+    let peers: Vec<Arc<_>> =
+        extras.iter().map(|extras| Arc::new(extras.members.iter().filter_map(|it| groups.add(it)).collect())).collect();
+    let shared: Arc<[Group]> = groups.groups.as_slice().into();
+    let is_mpi: Vec<bool> = profile.functions.iter().map(|function| function.category() == Category::Mpi).collect();
+    let timeline = |(process, thread, traced): (usize, usize, Option<&Traced>)| {
+        let paths = &profile.processes[process].threads[thread].paths;
+        let callee = |(&number, &(path, _)): (&u64, &(usize, bool))| {
+            paths[path].function.map(|function| (number, Callee { function, is_mpi: is_mpi[function.0] }))
+        };
+        let recording = traced.map(|traced| Recording {
+            path: extras[process].path.clone(),
+            blocks: traced.blocks.clone(),
+            clock: clocks[process],
+            started: traced.started,
+            end: traced.end,
+            functions: traced.functions.iter().filter_map(callee).collect(),
+            rank: profile.processes[process].rank,
+            peers: Arc::clone(&peers[process]),
+            groups: shared.clone(),
+            metrics: traced.metrics.clone(),
+        });
+        let metrics = traced.iter().flat_map(|traced| &traced.metrics).map(|sum| sum.metric).collect();
+        let source = recording.map_or(Source::Listed(Vec::new()), |recording| Source::Recorded(recording.into()));
+        Timeline { process, thread, metrics, source }
     };
-    let mut timelines: Vec<Timeline> = recordings(extras).collect::<Vec<_>>().into_par_iter().map(decode).collect();
-    pair_messages(profile, &mut timelines);
-    clocks::align(profile, &mut timelines);
-    timelines
+    profile.timelines = traces(extras).map(timeline).collect();
+    profile.groups = groups.groups;
 }
 
-/// MPI delivers the messages of one sender, receiver, tag and communicator in order. Ranks cannot agree on names
-/// for communicators without communicating, so the size stands in for that.
-fn pair_messages(profile: &Profile, timelines: &mut [Timeline]) {
-    let (mut sends, mut receives) = (Vec::new(), Vec::new());
-    for Timeline { process, events, .. } in timelines {
-        let own = profile.processes[*process].rank.unwrap_or(0);
-        for event in events {
-            match &mut event.kind {
-                EventKind::Send(message) => {
-                    sends.push(((own, message.peer, message.tag, message.bytes), &mut message.id))
-                }
-                EventKind::Receive(message) => {
-                    receives.push(((message.peer, own, message.tag, message.bytes), &mut message.id))
-                }
-                _ => {}
-            }
-        }
+/// The distinct lists of members of all processes.
+#[derive(Default)]
+struct Groups {
+    groups: Vec<Group>,
+    /// By their sides.
+    known: FxHashMap<[Vec<Run>; 2], usize>,
+}
+
+impl Groups {
+    /// The first is the world's, as far as the run shows that.
+    fn new(profile: &Profile, extras: &[Extras]) -> Self {
+        let runs = extras.iter().flat_map(|extras| &extras.members).flat_map(|cell| &cell.runs);
+        let sizes = runs.filter(|run| (run.first, run.step) == (0, 1)).map(|run| run.count);
+        let ranks = profile.processes.iter().filter_map(|process| process.rank?.checked_add(1));
+        let count = sizes.chain(ranks).filter(|&count| u64::from(count) <= MOST_RANKS).max().unwrap_or(1);
+        let mut groups = Self::default();
+        groups.add(&MemberCell { number: 0, runs: vec![Run { first: 0, count, step: 1 }], own_runs: 1 });
+        groups
     }
-    sends.sort_by_key(|(_, order)| **order);
-    receives.sort_by_key(|(_, order)| **order);
-    let mut in_flight: FxHashMap<_, VecDeque<&mut Option<u64>>> = FxHashMap::default();
-    for (channel, id) in sends {
-        *id = None;
-        in_flight.entry(channel).or_default().push_back(id);
-    }
-    for ((channel, id), number) in receives.into_iter().zip(0..) {
-        *id = in_flight.get_mut(&channel).and_then(VecDeque::pop_front).map(|sent| *sent.insert(number));
+
+    fn add(&mut self, cell: &MemberCell) -> Option<(u64, Peers)> {
+        let size = |runs: &[Run]| runs.iter().map(|run| u64::from(run.count)).sum::<u64>();
+        let (own, remote) = cell.runs.split_at_checked(cell.own_runs).filter(|_| size(&cell.runs) <= MOST_RANKS)?;
+        // Both sides of an intercommunicator must list them in one order.
+        let is_second = remote.first().zip(own.first()).is_some_and(|(remote, own)| remote.first < own.first);
+        let [first, second] = if is_second { [remote, own] } else { [own, remote] };
+        let (split, all) = (size(first) as usize, size(&cell.runs) as usize);
+        let group = *self.known.entry([first.to_vec(), second.to_vec()]).or_insert_with(|| {
+            let ranks =
+                |&Run { first, count, step }| (0..count).map(move |nth| first.wrapping_add(step.wrapping_mul(nth)));
+            let ranks = first.iter().chain(second).flat_map(ranks).collect();
+            self.groups.push(Group { ranks, second_side: (split < all).then_some(split) });
+            self.groups.len() - 1
+        });
+        Some((cell.number, Peers { group, side: if is_second || split == all { 0..split } else { split..all } }))
     }
 }

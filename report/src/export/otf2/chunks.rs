@@ -1,6 +1,9 @@
 //! OTF2's container: records of compressed numbers, in chunks of a fixed size that no record crosses.
 
-use std::io::{self, Write};
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
 
 /// Opens a file or a chunk, and says that numbers are little-endian.
 pub(super) const HEADER: [u8; 2] = [3, 0x42];
@@ -13,6 +16,8 @@ const TIMESTAMP: u8 = 5;
 const CHUNK_HEADER_BYTES: usize = 18;
 /// A timestamp and the end of the file always fit after the longest record that is let in.
 const SPARE_BYTES: usize = 32;
+/// Every thread of a job holds up to this much.
+const FLUSH_BYTES: usize = 64 << 10;
 
 /// The bytes of one record.
 #[derive(Default)]
@@ -36,6 +41,10 @@ impl Record {
         self
     }
 
+    pub fn numbers(&mut self, numbers: impl IntoIterator<Item = u64>) -> &mut Self {
+        numbers.into_iter().fold(self, Self::number)
+    }
+
     pub fn text(&mut self, text: &str) -> &mut Self {
         self.0.extend(text.as_bytes());
         self.byte(0)
@@ -52,11 +61,14 @@ impl Record {
     }
 }
 
-/// Writes one file, holding no more than a chunk.
-pub(super) struct Chunks<'a> {
-    out: &'a mut dyn Write,
+/// Writes one file. That is open only for each write, since a job may have more threads than one may have open files.
+pub(super) struct Chunks {
+    path: PathBuf,
     size: usize,
-    chunk: Vec<u8>,
+    /// Where the chunk starts in the file, and how much of it is not in the buffer.
+    start: u64,
+    written: usize,
+    buffer: Vec<u8>,
     record: Record,
     first_event: u64,
     /// The time of the chunk's latest event.
@@ -65,15 +77,26 @@ pub(super) struct Chunks<'a> {
     pub definitions: u64,
 }
 
-impl<'a> Chunks<'a> {
-    pub fn new(out: &'a mut dyn Write, size: usize) -> Self {
-        let (chunk, record) = (vec![0; CHUNK_HEADER_BYTES], Record::default());
-        Self { out, size, chunk, record, first_event: 1, time_ns: None, events: 0, definitions: 0 }
+impl Chunks {
+    pub fn new(path: PathBuf, size: usize) -> Self {
+        let (start, buffer, record, time_ns, events, definitions) = Default::default();
+        Self {
+            path,
+            size,
+            start,
+            written: CHUNK_HEADER_BYTES,
+            buffer,
+            record,
+            first_event: 1,
+            time_ns,
+            events,
+            definitions,
+        }
     }
 
     pub fn definition(&mut self, kind: u8, fill: impl FnOnce(&mut Record) -> &mut Record) -> io::Result<()> {
         self.prepare(|record| record.sized(kind, fill))?;
-        self.chunk.extend(&self.record.0);
+        self.buffer.extend(&self.record.0);
         self.definitions += 1;
         Ok(())
     }
@@ -81,40 +104,44 @@ impl<'a> Chunks<'a> {
     pub fn event(&mut self, time_ns: u64, fill: impl FnOnce(&mut Record) -> &mut Record) -> io::Result<()> {
         self.prepare(fill)?;
         if self.time_ns.replace(time_ns) != Some(time_ns) {
-            self.chunk.push(TIMESTAMP);
-            self.chunk.extend(time_ns.to_le_bytes());
+            self.buffer.push(TIMESTAMP);
+            self.buffer.extend(time_ns.to_le_bytes());
         }
-        self.chunk.extend(&self.record.0);
+        self.buffer.extend(&self.record.0);
         self.events += 1;
         Ok(())
     }
 
     pub fn finish(&mut self) -> io::Result<()> {
-        self.chunk.extend(END_OF_FILE);
-        self.write_chunk()
+        self.buffer.extend(END_OF_FILE);
+        self.flush()
     }
 
     /// Encodes the next record, and makes room for it.
     fn prepare(&mut self, fill: impl FnOnce(&mut Record) -> &mut Record) -> io::Result<()> {
         self.record.0.clear();
         let needed = fill(&mut self.record).0.len() + SPARE_BYTES;
-        if self.chunk.len() + needed <= self.size {
-            return Ok(());
+        if self.written + self.buffer.len() + needed <= self.size {
+            return if self.buffer.len() + needed > FLUSH_BYTES { self.flush() } else { Ok(()) };
         }
         if CHUNK_HEADER_BYTES + needed > self.size {
             return Err(io::Error::other(format!("a name or list of {needed} bytes is too long for OTF2")));
         }
-        // A zero ends a chunk.
-        self.chunk.resize(self.size, 0);
-        self.write_chunk()
+        // The rest of the chunk is never written, and a zero ends it.
+        self.flush()?;
+        (self.start, self.written) = (self.start + self.size as u64, CHUNK_HEADER_BYTES);
+        (self.first_event, self.time_ns) = (self.events + 1, None);
+        Ok(())
     }
 
-    fn write_chunk(&mut self) -> io::Result<()> {
+    #[cold]
+    fn flush(&mut self) -> io::Result<()> {
+        let file = File::options().write(true).create(true).truncate(false).open(&self.path)?;
         let header = [&HEADER[..], &self.first_event.to_le_bytes(), &self.events.to_le_bytes()].concat();
-        self.chunk[..CHUNK_HEADER_BYTES].copy_from_slice(&header);
-        self.out.write_all(&self.chunk)?;
-        self.chunk.truncate(CHUNK_HEADER_BYTES);
-        (self.first_event, self.time_ns) = (self.events + 1, None);
+        file.write_all_at(&header, self.start)?;
+        file.write_all_at(&self.buffer, self.start + self.written as u64)?;
+        self.written += self.buffer.len();
+        self.buffer.clear();
         Ok(())
     }
 }

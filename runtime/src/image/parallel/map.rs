@@ -72,6 +72,14 @@ impl<V> Table<V> {
         Some(())
     }
 
+    /// Returns `None` if there is no memory.
+    pub fn get_or_insert(&mut self, key: Key, new: V) -> Option<&mut V> {
+        if self.get(key).is_none() {
+            self.insert(key, new)?;
+        }
+        self.get(key)
+    }
+
     pub fn remove(&mut self, key: Key) -> Option<V> {
         let mut hole = self.slot(key)?;
         let (_, value) = self.slots[hole].take()?;

@@ -109,6 +109,7 @@ pub struct Private {
     pub open_call: OpenCall,
     scratch: map::Scratch,
     pub poll: mpi::Poll,
+    trace_scratch: map::Scratch,
     trace: trace::Writer,
     phase: phases::Phase,
     /// When the probe that the slow path is handling arrived.

@@ -10,8 +10,9 @@ use crate::image::modules::{Loaded, Tables};
 use crate::image::process::Process;
 use crate::image::thread::Thread;
 use crate::layout::module::Traits;
-use crate::layout::parallel::{OUTSIDE_WINDOW, Record};
+use crate::layout::parallel::OUTSIDE_WINDOW;
 use crate::layout::process::{Function, Kind};
+use crate::layout::trace::Record;
 
 #[derive(Default)]
 pub struct Phase {
@@ -78,14 +79,14 @@ impl Thread {
             self.parallel.phase.depth = self.parallel.phase.depth.map(|depth| depth + 1);
         }
         if self.is_traced(function) {
-            self.trace(Record::Enter, self.parallel.now, &[function.link.number().into()]);
+            self.trace_probe(Record::Enter, &[function.link.number().into()]);
         }
     }
 
     /// A frame is being closed.
     pub fn follow_exit(&mut self, function: &Function) {
         if self.is_traced(function) {
-            self.trace(Record::Leave, self.parallel.now, &[]);
+            self.trace_probe(Record::Leave, &[]);
         }
         if function.review.traits.has(Traits::PHASE) {
             self.parallel.phase.depth = self.parallel.phase.depth.map(|depth| depth.saturating_sub(1));

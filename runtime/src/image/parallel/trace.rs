@@ -2,14 +2,16 @@
 
 use core::sync::atomic::{Ordering, fence};
 
-use crate::image::arch;
-use crate::image::sys::SignalsBlocked;
-use crate::image::thread::Thread;
-use crate::layout::parallel::{Record, TraceBlock};
-use crate::layout::process::{CELL_BYTES, Kind, Link};
+use instr_events::MOST_COUNTERS;
 
-/// Five numbers of 64 bits.
-const LONGEST_RECORD: usize = 50;
+use crate::image::launch::Settings;
+use crate::image::thread::Thread;
+use crate::layout::counters::Count;
+use crate::layout::process::{CELL_BYTES, Kind, Link};
+use crate::layout::trace::{Record, TraceBlock};
+
+/// A number of 64 bits takes up to 10 bytes.
+const LONGEST_RECORD: usize = 10 * (2 + Record::MOST_NUMBERS);
 
 #[derive(Default)]
 pub struct Writer {
@@ -18,36 +20,48 @@ pub struct Writer {
     /// The time of the last record, or 0.
     last: u64,
     pub is_cut: bool,
+    /// How much of each counter the records hold.
+    counted: [i64; MOST_COUNTERS],
 }
 
 impl Thread {
-    pub fn trace_send(&mut self, peer: u32, tag: u32, bytes: u64) {
-        let _signals = SignalsBlocked::new();
-        self.trace(Record::Send, arch::ticks(), &[peer.into(), tag.into(), bytes]);
+    /// Records a call's start or end, after what has been counted up to it. Signals must be blocked.
+    pub(super) fn trace_probe(&mut self, record: Record, numbers: &[u64]) {
+        let (now, Settings { trace, .. }) = (self.parallel.now, &self.process.launch.settings);
+        for counter in (0..self.process.launch.events.counters.len()).filter(|_| *trace) {
+            let cell = self.tree.find(self.tree.thread, Kind::Count.key(counter as u32));
+            let total = cell.map_or(0, |cell| self.tree.cells.at::<Count>(cell).count);
+            let more = total - self.parallel.trace.counted[counter];
+            if more > 0 && self.trace(Record::Count, now, &[counter as u64, more as u64]).is_some() {
+                self.parallel.trace.counted[counter] = total;
+            }
+        }
+        self.trace(record, now, numbers);
     }
 
-    pub fn trace_receive(&mut self, peer: u32, tag: u32, bytes: u64, posted: u64) {
-        let (_signals, now) = (SignalsBlocked::new(), arch::ticks());
-        self.trace(Record::Receive, now, &[peer.into(), tag.into(), bytes, now.saturating_sub(posted)]);
-    }
-
-    /// Signals must be blocked.
+    /// A time before that of the last record stands for that one. Signals must be blocked.
     pub(super) fn trace(&mut self, record: Record, now: u64, numbers: &[u64]) -> Option<()> {
         if self.parallel.trace.is_cut || !self.parallel.phase.is_recorded() {
             return None;
         }
-        let block = self.block_with_room(now)?;
         let before = self.parallel.trace.last.max(self.cell().started);
-        self.parallel.trace.last = now.max(before);
+        let (now, kind) = (now.max(before), record as u64);
+        let block = self.block_with_room(now)?;
+        self.parallel.trace.last = now;
         let mut end = block.used as usize;
-        for mut number in [now.saturating_sub(before) << 2 | record as u64].into_iter().chain(numbers.iter().copied()) {
+        let mut put = |mut number: u64| {
             while number >= 0x80 {
                 block.records[end] = number as u8 | 0x80;
                 (number, end) = (number >> 7, end + 1);
             }
             block.records[end] = number as u8;
             end += 1;
+        };
+        put((now - before) << 2 | kind.min(Record::LONG));
+        if kind >= Record::LONG {
+            put(kind);
         }
+        numbers.iter().copied().for_each(put);
         fence(Ordering::Release);
         block.used = end as u32;
         Some(())

@@ -14,9 +14,9 @@ pub type Status = [u64; 4];
 pub struct Abi {
     pub handle_bytes: usize,
     pub world: Handle,
+    pub no_communicator: Handle,
     byte: Handle,
     pub proc_null: i32,
-    pub any_source: i32,
     pub root: i32,
     pub status_ignore: usize,
     pub in_place: usize,
@@ -31,9 +31,9 @@ pub struct Abi {
 const STANDARD: Abi = Abi {
     handle_bytes: 8,
     world: 0x101,
+    no_communicator: 0x100,
     byte: 0x247,
     proc_null: -3,
-    any_source: -1,
     root: -4,
     status_ignore: 0,
     in_place: 1,
@@ -49,9 +49,9 @@ const OPEN_MPI: Abi = Abi { proc_null: -2, status_bytes: 24, topologies: [1, 2],
 const MPICH: Abi = Abi {
     handle_bytes: 4,
     world: 0x4400_0000,
+    no_communicator: 0x0400_0000,
     byte: 0x4c00_010d,
     proc_null: -1,
-    any_source: -2,
     root: -3,
     status_ignore: 1,
     in_place: usize::MAX,
@@ -102,7 +102,7 @@ impl Library {
         let abi = if objects.clone().any(|library| library.object.file_name().starts_with(b"libmpi_abi.")) {
             STANDARD
         } else if let Some(world) = find("ompi_mpi_comm_world") {
-            Abi { world, byte: find("ompi_mpi_byte")?, ..OPEN_MPI }
+            Abi { world, no_communicator: find("ompi_mpi_comm_null")?, byte: find("ompi_mpi_byte")?, ..OPEN_MPI }
         } else {
             // `MPI_DUP_FN` stands for this function, which makes it part of that ABI.
             find("MPIR_Dup_fn").map(|_| MPICH)?

@@ -3,17 +3,19 @@
 //! The library is asked about a call's handles only after the call has succeeded, so errors stay the program's.
 
 mod collectives;
+mod communicators;
 mod library;
 mod polls;
 mod requests;
 mod table;
+mod tracing;
 
 use core::cell::UnsafeCell;
 use core::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
 use self::library::{Handle, Library, Question, Status};
 pub use self::polls::{Poll, untimed as untimed_poll};
-use self::requests::{Pending, Receive, Request, Source};
+use self::requests::{Pending, Request};
 use self::table::{Kind, Role};
 pub use self::table::{Signature, action};
 use super::ledger::Flow;
@@ -35,6 +37,9 @@ pub struct Shared {
     has_cancelled: AtomicBool,
     has_polled: AtomicBool,
     polls_may_go_untimed: AtomicBool,
+    /// These two are used only in a traced run.
+    traced: tracing::Requests,
+    communicators: communicators::Communicators,
 }
 
 impl Shared {
@@ -57,7 +62,6 @@ impl Shared {
 #[derive(Clone, Copy)]
 struct Send {
     peer: Option<u32>,
-    tag: i32,
     bytes: u64,
 }
 
@@ -78,26 +82,41 @@ pub fn observe(signature: &Signature, gate: &Gate, call: &mut Call, thread: &mut
     if signature.polls {
         observer.prepare_untimed_polls();
     }
-    match signature.kind {
-        Kind::Transfer => observer.transfer(),
-        Kind::Complete => observer.complete(),
-        Kind::FreeRequest => observer.free_request(),
-        Kind::FreeGroup => {
-            // Before, because another thread may get the handle at once; after, because callbacks may use it.
-            shared.ranks.with(|ranks| ranks.clear());
-            observer.forward();
-            shared.ranks.with(|ranks| ranks.clear());
-            None
-        }
-        kind => observer.forward().and_then(|()| observer.record(kind)),
+    if observer.thread.process.launch.settings.trace {
+        observer.trace()
+    } else {
+        observer.tally()
     };
 }
 
 impl Observer<'_> {
+    /// Makes the call, and adds up what it moved. Returns `None` if it fails.
+    #[inline]
+    fn tally(&mut self) -> Option<()> {
+        match self.signature.kind {
+            Kind::Transfer => self.transfer(),
+            Kind::Complete => self.complete(),
+            Kind::FreeRequest => self.free_request(),
+            Kind::FreeGroup => {
+                // Before, because another thread may get the handle at once; after, because callbacks may use it.
+                self.shared.ranks.with(|ranks| ranks.clear());
+                self.forward();
+                self.shared.ranks.with(|ranks| ranks.clear());
+                None
+            }
+            kind => self.forward().and_then(|()| self.record(kind)),
+        };
+        self.succeeded()
+    }
+
+    fn succeeded(&self) -> Option<()> {
+        (self.call.result as i32 == 0).then_some(())
+    }
+
     /// Makes the call. Returns `None` if it fails.
     fn forward(&mut self) -> Option<()> {
         self.call_library();
-        (self.call.result as i32 == 0).then_some(())
+        self.succeeded()
     }
 
     fn argument(&self, role: Role) -> Option<usize> {
@@ -132,15 +151,14 @@ impl Observer<'_> {
         let mut own_status = Status::default();
         let status = self.status_or(&raw mut own_status as usize);
         let matched = self.handle_in(Role::Message, 0).and_then(|message| self.take_match(message));
-        let posted = self.thread.cell().last;
         self.forward()?;
         if let Some(send) = self.send() {
             self.record_send(send);
         }
-        let receive = matched.or_else(|| Some(Receive { source: self.source(status.is_none())?, posted }))?;
+        matched.or_else(|| self.source().map(drop))?;
         match status {
-            Some(status) => self.record_receive(receive, status),
-            None => self.remember(Role::Request, Pending::Receive(receive)),
+            Some(status) => self.record_receive(status),
+            None => self.remember(Role::Request, Pending::Receive),
         }
     }
 
@@ -158,12 +176,12 @@ impl Observer<'_> {
         match kind {
             Kind::Prepare => {
                 let sends = self.send().map(Pending::PersistentSend);
-                let pending = sends.or_else(|| Some(Pending::PersistentReceive(self.source(true)?, None)))?;
+                let pending =
+                    sends.or_else(|| self.source().map(|_| Pending::PersistentReceive { is_active: false }))?;
                 self.remember(Role::Request, pending)
             }
             Kind::Match if self.int_in(Role::Flag, 0) != Some(0) => {
-                let receive = Receive { source: self.source(true)?, posted: self.thread.cell().last };
-                self.remember(Role::Message, Pending::Receive(receive))
+                self.source().and_then(|_| self.remember(Role::Message, Pending::Receive))
             }
             Kind::Start => self.start(),
             Kind::Cancel => {
@@ -171,7 +189,7 @@ impl Observer<'_> {
                 Some(())
             }
             Kind::Put | Kind::Get => {
-                let Send { peer, bytes, .. } = self.send()?;
+                let Send { peer, bytes } = self.send()?;
                 self.record_message(if kind == Kind::Put { Flow::Out } else { Flow::In }, peer, bytes)
             }
             Kind::Collective(how) => {
@@ -182,27 +200,24 @@ impl Observer<'_> {
         }
     }
 
-    /// What the call sends, or moves to or from a window.
+    /// To which rank the call sends, or from or to whose window it moves data, and how many bytes.
     #[inline]
-    fn send(&mut self) -> Option<Send> {
+    fn outgoing(&self) -> Option<(i32, u64)> {
         let destination = self.int(Role::Destination).filter(|&rank| rank != self.library.abi.proc_null)?;
         let count = self.count(Role::Count).unwrap_or(1) * self.int(Role::Partitions).unwrap_or(1) as u64;
-        let bytes = self.library.bytes(count, self.handle(Role::Type)?);
-        let group = self.handle(Role::Communicator).or(self.handle(Role::Window))?;
-        Some(Send { peer: self.world_rank(group, destination), tag: self.int(Role::Tag).unwrap_or(0), bytes })
+        Some((destination, self.library.bytes(count, self.handle(Role::Type)?)))
     }
 
-    /// How to tell the sender of what the call receives. By the time of a `later` status the communicator may be gone.
-    fn source(&mut self, later: bool) -> Option<Source> {
-        let rank = self.int(Role::Source).filter(|&rank| rank != self.library.abi.proc_null)?;
-        let communicator = self.handle(Role::Communicator)?;
-        Some(match () {
-            // Only a trace names the sender at this end.
-            () if !self.thread.process.launch.settings.trace => Source::Known(None),
-            () if rank != self.library.abi.any_source => Source::Known(self.world_rank(communicator, rank)),
-            () if later && communicator != self.library.abi.world => Source::InGroup(self.library.peers(communicator)),
-            () => Source::InCommunicator(communicator),
-        })
+    #[inline]
+    fn send(&mut self) -> Option<Send> {
+        let (destination, bytes) = self.outgoing()?;
+        let group = self.handle(Role::Communicator).or(self.handle(Role::Window))?;
+        Some(Send { peer: self.world_rank(group, destination), bytes })
+    }
+
+    /// The rank or wildcard that the call receives from, if it receives anything.
+    fn source(&self) -> Option<i32> {
+        self.int(Role::Source).filter(|&rank| rank != self.library.abi.proc_null)
     }
 
     #[inline]
@@ -252,26 +267,17 @@ impl Observer<'_> {
     }
 
     #[inline]
-    fn record_send(&mut self, Send { peer, tag, bytes }: Send) {
+    fn record_send(&mut self, Send { peer, bytes }: Send) {
         self.record_message(Flow::Out, peer, bytes);
-        if let Some(peer) = peer.filter(|_| self.thread.process.launch.settings.trace) {
-            self.thread.trace_send(peer, tag as u32, bytes);
-        }
     }
 
-    fn record_receive(&mut self, Receive { source, posted }: Receive, status: usize) -> Option<()> {
+    fn record_receive(&mut self, status: usize) -> Option<()> {
         if self.shared.has_cancelled.load(Ordering::Relaxed) && self.library.about(Question::Cancelled, status) != 0 {
             return None;
         }
         // SAFETY: The receive has completed with this status.
-        let (rank, tag, bytes) = unsafe { self.library.received(status) };
+        let (.., bytes) = unsafe { self.library.received(status) };
         self.thread.tally_message(Flow::In, bytes);
-        let peer = match source {
-            Source::Known(peer) => peer,
-            Source::InCommunicator(communicator) => self.world_rank(communicator, rank),
-            Source::InGroup(group) => self.own_rank().and_then(|_| self.library.world_rank(group, rank)),
-        };
-        self.thread.trace_receive(peer?, tag as u32, bytes, posted);
         Some(())
     }
 }

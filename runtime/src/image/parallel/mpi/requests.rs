@@ -6,28 +6,12 @@ use super::{Observer, Send};
 use crate::layout::parallel::Quantity;
 use crate::layout::process::gap;
 
-/// How to tell the world rank that a message came from.
-#[derive(Clone, Copy)]
-pub enum Source {
-    Known(Option<u32>),
-    /// By the status, whose rank is one of this communicator.
-    InCommunicator(Handle),
-    /// The same for a group, which is the runtime's to free.
-    InGroup(Handle),
-}
-
-#[derive(Clone, Copy)]
-pub struct Receive {
-    pub source: Source,
-    /// When, in ticks. Receives are matched in this order, whichever completes first.
-    pub posted: u64,
-}
-
 #[derive(Clone, Copy)]
 pub enum Pending {
-    Receive(Receive),
-    /// With the time at which it was started, while it is active.
-    PersistentReceive(Source, Option<u64>),
+    Receive,
+    PersistentReceive {
+        is_active: bool,
+    },
     PersistentSend(Send),
     /// A persistent one, with its bytes.
     Collective(u64),
@@ -56,24 +40,21 @@ impl Observer<'_> {
         None
     }
 
-    pub(super) fn take_match(&self, message: Handle) -> Option<Receive> {
-        match self.shared.requests.with(|requests| requests.remove((message, 0)))?.pending {
-            Pending::Receive(receive) => Some(receive),
-            _ => None,
-        }
+    pub(super) fn take_match(&self, message: Handle) -> Option<()> {
+        self.shared.requests.with(|requests| requests.remove((message, 0))).map(drop)
     }
 
-    fn request_count(&self) -> usize {
+    pub(super) fn request_count(&self) -> usize {
         self.int(Role::Count).map_or(1, |count| count.max(0) as usize)
     }
 
     pub(super) fn start(&mut self) -> Option<()> {
         for index in 0..self.request_count() {
-            let (handle, now) = (self.handle_in(Role::Request, index)?, self.thread.cell().last);
+            let handle = self.handle_in(Role::Request, index)?;
             let pending = self.shared.requests.with(|requests| {
                 let pending = &mut requests.get((handle, 0))?.pending;
-                if let Pending::PersistentReceive(_, started) = pending {
-                    *started = Some(now + index as u64);
+                if let Pending::PersistentReceive { is_active } = pending {
+                    *is_active = true;
                 }
                 Some(*pending)
             });
@@ -87,21 +68,10 @@ impl Observer<'_> {
     }
 
     pub(super) fn free_request(&mut self) -> Option<()> {
-        let handle = self.handle_in(Role::Request, 0);
-        if let Some(request) =
-            handle.and_then(|handle| self.shared.requests.with(|requests| requests.remove((handle, 0))))
-        {
-            self.release(request.pending);
+        if let Some(handle) = self.handle_in(Role::Request, 0) {
+            self.shared.requests.with(|requests| requests.remove((handle, 0)));
         }
         self.forward()
-    }
-
-    fn release(&self, pending: Pending) {
-        if let Pending::Receive(Receive { source: Source::InGroup(group), .. })
-        | Pending::PersistentReceive(Source::InGroup(group), _) = pending
-        {
-            self.library.free_group(group);
-        }
     }
 
     pub(super) fn complete(&mut self) -> Option<()> {
@@ -118,7 +88,7 @@ impl Observer<'_> {
                 let handle = self.request_before(index);
                 let known = handle.and_then(|handle| Some((handle, *requests.get((handle, 0))?)));
                 let receives = |(_, request): &(_, Request)| {
-                    matches!(request.pending, Pending::Receive(_) | Pending::PersistentReceive(_, Some(_)))
+                    matches!(request.pending, Pending::Receive | Pending::PersistentReceive { is_active: true })
                 };
                 let known = known.filter(receives);
                 any |= known.is_some();
@@ -150,37 +120,36 @@ impl Observer<'_> {
             }
             return None;
         }
-        let completed = match self.int_in(Role::Completed, 0) {
-            _ if self.int_in(Role::Flag, 0) == Some(0) => 0,
-            Some(some) => some.max(0) as usize,
-            None if self.signature.place(Role::Index).is_some() => 1,
-            None => awaited.len(),
-        };
-        for nth in 0..completed {
-            // `MPI_UNDEFINED` is negative, so it indexes nothing.
-            let index = self.int_in(Role::Index, nth).map_or(nth, |index| index as usize);
-            let Some(&Some((handle, request))) = awaited.get(index) else { continue };
-            let receive = match request.pending {
-                Pending::Receive(receive) => receive,
-                Pending::PersistentReceive(source, Some(posted)) => Receive { source, posted },
-                _ => continue,
-            };
-            self.record_receive(receive, statuses + nth * self.library.abi.status_bytes);
+        for nth in 0..self.completed_count() {
+            let Some(&Some((handle, request))) = awaited.get(self.completed_index(nth)) else { continue };
+            self.record_receive(statuses + nth * self.library.abi.status_bytes);
             self.retire(handle, request);
         }
         Some(())
     }
 
+    /// How many requests a call that has succeeded has completed.
+    pub(super) fn completed_count(&self) -> usize {
+        match self.int_in(Role::Completed, 0) {
+            _ if self.int_in(Role::Flag, 0) == Some(0) => 0,
+            Some(some) => some.max(0) as usize,
+            None if self.signature.place(Role::Index).is_some() => 1,
+            None => self.request_count(),
+        }
+    }
+
+    /// The index of one of those. `MPI_UNDEFINED` is negative, so it indexes nothing.
+    pub(super) fn completed_index(&self, nth: usize) -> usize {
+        self.int_in(Role::Index, nth).map_or(nth, |index| index as usize)
+    }
+
     fn retire(&self, handle: Handle, request: Request) {
         self.shared.requests.with(|requests| {
             match &mut requests.get((handle, 0)).filter(|now| now.made == request.made)?.pending {
-                Pending::PersistentReceive(_, started) => *started = None,
+                Pending::PersistentReceive { is_active } => *is_active = false,
                 _ => _ = requests.remove((handle, 0)),
             }
             Some(())
         });
-        if let Pending::Receive(_) = request.pending {
-            self.release(request.pending);
-        }
     }
 }

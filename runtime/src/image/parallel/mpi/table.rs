@@ -1,6 +1,7 @@
 //! The MPI calls that move data or change what a handle means, and what their arguments are.
 
 use super::super::Action;
+use crate::layout::trace::Operation;
 
 /// What a call does with the arguments that it has.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -18,6 +19,8 @@ pub enum Kind {
     Look,
     Cancel,
     FreeRequest,
+    /// Makes a communicator. It has a [`Role::Communicator`] only if all members of that one make the call.
+    MakeCommunicator,
     /// Frees a communicator or a window, whose handle may then be used for another.
     FreeGroup,
     Put,
@@ -30,6 +33,7 @@ pub enum Kind {
 /// Who contributes to a collective operation, and how many times its count.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Contribution {
+    Nothing,
     Once,
     RootOnce,
     /// One part for each rank that it sends to.
@@ -60,8 +64,12 @@ pub enum Role {
     Destination = b'd' as isize,
     Tag = b'g' as isize,
     Source = b'o' as isize,
+    /// The tag that a receive asks for.
+    SourceTag = b'h' as isize,
     Root = b'e' as isize,
     Communicator = b'c' as isize,
+    /// Where the program keeps the communicator that is made or freed.
+    CommunicatorVariable = b'j' as isize,
     Window = b'w' as isize,
     Message = b'm' as isize,
     Request = b'r' as isize,
@@ -79,21 +87,22 @@ const CALLS: &[(&str, Kind, &str)] = {
     use Contribution::*;
     use Kind::*;
     &[
-        ("Send Bsend Ssend Rsend Isend Ibsend Issend Irsend", Transfer, "_ntdgc"),
+        ("Send Bsend Ssend Rsend", Transfer, "_ntdgc"),
+        ("Isend Ibsend Issend Irsend", Transfer, "_ntdgcr"),
         ("Recv", Transfer, "___o_cs"),
-        ("Irecv", Transfer, "___o_cr"),
+        ("Irecv", Transfer, "___ohcr"),
         ("Sendrecv", Transfer, "_ntdg___o_cs"),
-        ("Isendrecv", Transfer, "_ntdg___o_cr"),
+        ("Isendrecv", Transfer, "_ntdg___ohcr"),
         ("Sendrecv_replace", Transfer, "_ntdgo_cs"),
-        ("Isendrecv_replace", Transfer, "_ntdgo_cr"),
+        ("Isendrecv_replace", Transfer, "_ntdgohcr"),
         ("Mrecv", Transfer, "___ms"),
         ("Imrecv", Transfer, "___mr"),
-        ("Mprobe", Match, "o_cm"),
-        ("Improbe", Match, "o_cfm"),
+        ("Mprobe", Match, "ohcm"),
+        ("Improbe", Match, "ohcfm"),
         ("Send_init Bsend_init Ssend_init Rsend_init", Prepare, "_ntdgcr"),
-        ("Recv_init", Prepare, "___o_cr"),
+        ("Recv_init", Prepare, "___ohcr"),
         ("Psend_init", Prepare, "_pntdgc_r"),
-        ("Precv_init", Prepare, "____o_c_r"),
+        ("Precv_init", Prepare, "____ohc_r"),
         ("Start", Start, "r"),
         ("Startall", Start, "nr"),
         ("Wait", Complete, "rs"),
@@ -107,13 +116,26 @@ const CALLS: &[(&str, Kind, &str)] = {
         ("Request_get_status Win_test", Look, "_f"),
         ("Cancel", Cancel, "r"),
         ("Request_free", FreeRequest, "r"),
-        ("Comm_free Comm_disconnect Win_free", FreeGroup, ""),
+        ("Comm_dup Comm_idup", MakeCommunicator, "cj"),
+        ("Comm_dup_with_info Comm_idup_with_info Comm_create Cart_sub Intercomm_merge", MakeCommunicator, "c_j"),
+        ("Comm_split", MakeCommunicator, "c__j"),
+        ("Comm_split_type", MakeCommunicator, "c___j"),
+        ("Cart_create Graph_create", MakeCommunicator, "c____j"),
+        ("Dist_graph_create", MakeCommunicator, "c_______j"),
+        ("Dist_graph_create_adjacent", MakeCommunicator, "c________j"),
+        ("Comm_create_group", MakeCommunicator, "___j"),
+        ("Comm_create_from_group", MakeCommunicator, "____j"),
+        ("Intercomm_create", MakeCommunicator, "_____j"),
+        ("Intercomm_create_from_groups", MakeCommunicator, "_______j"),
+        ("Comm_free Comm_disconnect", FreeGroup, "j"),
+        ("Win_free", FreeGroup, ""),
         ("Put Rput", Put, "_ntd___w"),
         ("Accumulate Raccumulate", Put, "_ntd____w"),
         ("Compare_and_swap", Put, "___td_w"),
         ("Get Rget", Get, "_ntd___w"),
         ("Get_accumulate Rget_accumulate", Get, "____ntd____w"),
         ("Fetch_and_op", Get, "__td__w"),
+        ("Barrier", Collective(Nothing), "c"),
         ("Bcast", Collective(RootOnce), "_ntec"),
         ("Reduce", Collective(Once), "__nt_ec"),
         ("Allreduce Scan Exscan", Collective(Once), "__nt_c"),
@@ -121,8 +143,8 @@ const CALLS: &[(&str, Kind, &str)] = {
         ("Gatherv", Collective(Once), "unt_x_bec"),
         ("Allgather", Collective(Once), "unt_abc"),
         ("Allgatherv", Collective(Once), "unt_x_bc"),
-        ("Scatter", Collective(RootToEach), "_nt___ec"),
-        ("Scatterv", Collective(RootToEach), "_v_t___ec"),
+        ("Scatter", Collective(RootToEach), "_nt_abec"),
+        ("Scatterv", Collective(RootToEach), "_v_t_abec"),
         ("Alltoall", Collective(ToEach), "unt_abc"),
         ("Alltoallv", Collective(ToEach), "uv_t_x_bc"),
         ("Alltoallw", Collective(ToEach), "uv_y_x_zc"),
@@ -140,6 +162,7 @@ const CALLS: &[(&str, Kind, &str)] = {
 #[derive(Clone, Copy)]
 pub struct Signature {
     pub kind: Kind,
+    pub operation: Option<Operation>,
     /// Counts of elements have 64 bits.
     pub large_counts: bool,
     /// It returns at once, and says whether it found anything.
@@ -161,7 +184,7 @@ impl Signature {
             _ => None,
         };
         let nonblocking =
-            || collective(name.strip_prefix(['I', 'i'])?).map(|(how, at)| (Kind::Collective(how), at, ""));
+            || collective(name.strip_prefix(['I', 'i'])?).map(|(how, at)| (Kind::Collective(how), at, "r"));
         let persistent =
             || collective(name.strip_suffix("_init")?).map(|(how, at)| (Kind::PrepareCollective(how), at, "_r"));
         let (kind, letters, more) =
@@ -170,9 +193,12 @@ impl Signature {
         for (letter, place) in letters.bytes().chain(more.bytes()).zip(1..).filter(|&(letter, _)| letter != b'_') {
             places[usize::from(letter - b'a')] = place;
         }
+        let blocking = name.strip_prefix(['I', 'i']).or(name.strip_suffix("_init")).unwrap_or(name);
+        let operation = Operation::ALL.iter().copied().find(|it| it.name().eq_ignore_ascii_case(blocking));
         let is_test = name.get(..4).is_some_and(|start| start.eq_ignore_ascii_case("test"));
         Some(Self {
             kind,
+            operation,
             polls: is_test || kind == Kind::Look,
             large_counts: large_counts || letters.contains('p'),
             places,
