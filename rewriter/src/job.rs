@@ -17,15 +17,16 @@ use crate::{Error, Listing, Module, Outcome, Progress, Request, Selection, outpu
 /// Says what a rewrite of `input` would do with each function.
 pub fn list(input: &Path, selection: &Selection, debug_file: Option<&Path>) -> Result<Listing, Error> {
     let file = open(input)?;
-    let binary = parse(&file, debug_file)?;
+    let parsed = Input::parse(ROOT, &file, debug_file)?;
     let matcher = selection.filter.matcher();
     let options = plan::Options {
-        module_name: &module_name(&file, &binary),
+        module_name: &module_name(&file, &parsed.binary),
         matcher: &matcher,
         min_size: selection.min_size,
+        space: parsed.free_space(),
         defined_in_rewritten_libraries: &FxHashSet::default(),
     };
-    let functions = plan::survey(&binary, &options).map_err(|cause| Error::unrewritable(input, cause))?;
+    let functions = plan::survey(&parsed.binary, &options).map_err(|cause| Error::unrewritable(input, cause))?;
     Ok(Listing { functions, unmatched_patterns: matcher.unmatched() })
 }
 
@@ -95,6 +96,10 @@ impl<'a> Input<'a> {
     fn is_program(&self) -> bool {
         self.binary.kind != Kind::Library
     }
+
+    fn free_space(&self) -> output::FreeSpace {
+        output::FreeSpace::of(&self.headers, self.is_program())
+    }
 }
 
 /// One attempt at writing a fixed set of inputs.
@@ -132,18 +137,24 @@ impl Job<'_> {
             module_name,
             matcher: &self.matcher,
             min_size: self.selection.min_size,
+            space: input.free_space(),
             defined_in_rewritten_libraries: &self.exports_of_others(input),
         };
-        let planned = plan::instrument(&input.binary, &options, output::first_free_address(&input.headers));
-        let (additions, functions) = planned.map_err(|cause| Error::unrewritable(path, cause))?;
-        let image = output::assemble(&input.headers, input.is_program(), &additions, &self.copies.linking(input.index));
+        let planned = plan::instrument(&input.binary, &options);
+        let (mut additions, functions) = planned.map_err(|cause| Error::unrewritable(path, cause))?;
+        let rebased =
+            output::rebase(&input.headers, &mut additions).map_err(|cause| Error::unrewritable(path, cause))?;
+        let rebased = rebased.as_deref().map(Headers::parse).transpose();
+        let rebased = rebased.map_err(|cause| Error::unrewritable(path, cause))?;
+        let headers = rebased.as_ref().unwrap_or(&input.headers);
+        let image = output::assemble(headers, input.is_program(), &additions, &self.copies.linking(input.index));
         let image = image.map_err(|cause| Error::unrewritable(path, cause))?;
 
         let output = self.output_path(input);
         let staged = self.staging.create(&output, input.file.mode, |file| image.write_to(file));
         let staged = staged.and_then(|staged| MappedFile::open(&staged));
         let staged = staged.map_err(|cause| Error::Write { path: output.clone(), cause })?;
-        output::verify(&input.file.bytes, &staged.bytes).map_err(|cause| Error::unrewritable(path, cause))?;
+        output::verify(headers.bytes, &staged.bytes).map_err(|cause| Error::unrewritable(path, cause))?;
 
         let mut warnings = Vec::new();
         if !image.survives_strip {

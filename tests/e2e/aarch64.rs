@@ -5,6 +5,7 @@ use instr_testkit::{Report, Run, Sandbox};
 tests![
     branch_targets_are_enforced,
     branch_targets_are_enforced_beyond_a_branchs_reach,
+    scratch_registers_survive_beyond_a_branchs_reach,
     code_is_larger_than_a_branchs_reach,
     pages_have_any_size,
     vectors_have_any_length,
@@ -12,6 +13,9 @@ tests![
     a_tls_descriptor_keeps_the_scratch_registers,
     outlined_functions_are_counted,
 ];
+
+/// So the copies must go above the static data, and be reached through veneers.
+const NO_ROOM_BELOW: &str = "-Wl,-Ttext-segment=0x20000";
 
 /// Runs `app` and `app.inst` in the same way, and gives the profile if they agree.
 fn same_behaviour(sandbox: &Sandbox, run: impl Fn(&str) -> Run) -> Report {
@@ -47,6 +51,17 @@ fn branch_targets_are_enforced(sandbox: &Sandbox) {
 
 fn branch_targets_are_enforced_beyond_a_branchs_reach(sandbox: &Sandbox) {
     guarded(sandbox, &["-DFAR"]);
+    guarded(sandbox, &["-DFAR", "-no-pie", NO_ROOM_BELOW]);
+}
+
+fn scratch_registers_survive_beyond_a_branchs_reach(sandbox: &Sandbox) {
+    sandbox.compile("elf_output/ballast.c", "ballast.o", &["-c", "-DBYTES=300000000"]);
+    sandbox.compile_and_rewrite("programs/live_scratch.c", &["ballast.o"]);
+    assert_eq!(calls(&same_behaviour(sandbox, |program| sandbox.program(program)), ["holder", "inner"]), [10_000; 2]);
+
+    sandbox.compile("programs/live_scratch.c", "app", &["-O2", "-no-pie", NO_ROOM_BELOW, "ballast.o"]);
+    assert!(sandbox.rewrite("app", "app.inst", &[])[0].skipped.iter().any(|skipped| skipped.name == "holder"));
+    assert_eq!(calls(&same_behaviour(sandbox, |program| sandbox.program(program)), ["by_table"]), [10_000]);
 }
 
 fn code_is_larger_than_a_branchs_reach(sandbox: &Sandbox) {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 
-use instr_testkit::{Sandbox, fixture};
+use instr_testkit::{Arch, Sandbox, fixture, function_addresses};
 
 tests![
     sound_after_gnu_ld,
@@ -12,6 +12,10 @@ tests![
     sound_after_lld,
     sound_after_mold,
     a_large_bss_does_not_pad_the_file,
+    sound_with_huge_static_data,
+    huge_fortran_arrays_are_measured,
+    a_library_with_huge_static_data_is_measured,
+    too_little_room_below_huge_static_data_asks_for_a_filter,
     sound_with_little_room_for_headers,
     headers_with_no_room_go_last,
     a_file_with_no_section_table_runs,
@@ -63,7 +67,7 @@ fn assert_sound(sandbox: &Sandbox, linker_flag: &str, builds: &[&str]) {
         assert!(field(sandbox, "-h", "app.inst", "Start of program headers:").starts_with("64 "), "{build}");
         assert!(!readelf(sandbox, "-l", "app.inst").contains("RWE"), "{build}");
 
-        for strip in ["strip", "eu-strip", "llvm-strip"] {
+        for strip in [&sandbox.arch.tool("strip"), "eu-strip", "llvm-strip"] {
             // llvm-strip refuses GNU ld's static programs as they are.
             if sandbox.tool(strip).args(["app", "-o", "plain"]).run().status == 0 {
                 let output = format!("app.{strip}");
@@ -85,7 +89,9 @@ fn sound_after_gnu_ld(sandbox: &Sandbox) {
 }
 
 fn sound_after_gold(sandbox: &Sandbox) {
-    assert_sound(sandbox, "-fuse-ld=gold", &["-pie", "-no-pie", "-static"]);
+    // On aarch64, a static program from gold cannot unwind its own stack.
+    let builds = if sandbox.arch == Arch::X86_64 { &["-pie", "-no-pie", "-static"][..] } else { &["-pie", "-no-pie"] };
+    assert_sound(sandbox, "-fuse-ld=gold", builds);
 }
 
 fn sound_after_lld(sandbox: &Sandbox) {
@@ -102,6 +108,48 @@ fn a_large_bss_does_not_pad_the_file(sandbox: &Sandbox) {
         assert!(fs::metadata(sandbox.path("app.inst")).unwrap().len() < 20_000_000, "{kind}");
         assert_runs_and_records(sandbox, "app.inst");
     }
+}
+
+fn compile_ballast(sandbox: &Sandbox) {
+    sandbox.compile("elf_output/ballast.c", "ballast.o", &["-c", sandbox.arch.huge_data_flag()]);
+}
+
+fn sound_with_huge_static_data(sandbox: &Sandbox) {
+    compile_ballast(sandbox);
+    let packed = "-pie -fuse-ld=lld -Wl,-z,pack-relative-relocs";
+    assert_sound(sandbox, "ballast.o", &["-pie -g", "-no-pie", "-Wl,-z,max-page-size=0x200000", packed]);
+    assert!(fs::metadata(sandbox.path("app.inst")).unwrap().len() < 20_000_000);
+
+    sandbox.tool("llvm-strip").args(["--strip-sections", "app"]).succeeds();
+    sandbox.rewrite("app", "app.inst", &[]);
+    sandbox.program("app.inst").run().expect_same_as(&sandbox.program("app").succeeds());
+}
+
+fn huge_fortran_arrays_are_measured(sandbox: &Sandbox) {
+    let usual = sandbox.arch.huge_data_flag();
+    for flags in [[usual, "-fPIE", "-pie"], [usual, "-fno-PIE", "-no-pie"], ["-mcmodel=large", "-fno-PIE", "-no-pie"]] {
+        sandbox.compile_and_rewrite("elf_output/huge_arrays.f90", &[&flags[..], &["-O1", "-fno-inline"]].concat());
+        sandbox.program("app.inst").run().expect_same_as(&sandbox.program("app").succeeds());
+        let report = sandbox.report(".");
+        assert_eq!(report.calls("work_"), 100, "{flags:?}");
+        assert_eq!(report.function("work_").address, Some(function_addresses(&sandbox.path("app"))["work_"]));
+    }
+}
+
+fn a_library_with_huge_static_data_is_measured(sandbox: &Sandbox) {
+    compile_ballast(sandbox);
+    sandbox.compile(SOURCE, "libapp.so", &["-O2", "-shared", "-fPIC", "-Wl,-soname,libapp.so", "ballast.o"]);
+    sandbox.tool(sandbox.arch.tool("gcc")).args(["libapp.so", "-Wl,-rpath,$ORIGIN", "-o", "app"]).succeeds();
+    sandbox.rewrite("app", "app.inst", &["--lib", "libapp*"]);
+    assert_runs_and_records(sandbox, "app.inst");
+}
+
+fn too_little_room_below_huge_static_data_asks_for_a_filter(sandbox: &Sandbox) {
+    compile_ballast(sandbox);
+    sandbox.compile(SOURCE, "app", &["-O2", "-no-pie", "-Wl,-Ttext-segment=0x20000", "ballast.o"]);
+    let refusal = sandbox.instr(&["rewrite", "app", "-o", "app.inst"]).run().expect_status(1);
+    assert!(refusal.stderr.contains("measure fewer functions"), "{refusal}");
+    assert!(!sandbox.path("app.inst").exists());
 }
 
 fn unmovable_first() -> String {
@@ -160,8 +208,8 @@ fn appended_data_stays_in_place_and_last(sandbox: &Sandbox) {
 
 fn the_build_id_changes_and_the_debug_link_goes(sandbox: &Sandbox) {
     sandbox.compile(SOURCE, "app", &["-g", "-Wl,--build-id"]);
-    sandbox.tool("objcopy").args(["--only-keep-debug", "app", "app.debug"]).succeeds();
-    sandbox.tool("objcopy").args(["--add-gnu-debuglink=app.debug", "app"]).succeeds();
+    sandbox.tool(sandbox.arch.tool("objcopy")).args(["--only-keep-debug", "app", "app.debug"]).succeeds();
+    sandbox.tool(sandbox.arch.tool("objcopy")).args(["--add-gnu-debuglink=app.debug", "app"]).succeeds();
     sandbox.rewrite("app", "all", &[]);
     sandbox.rewrite("app", "some", &["--exclude", "work"]);
     let ids = BTreeSet::from(["app", "all", "some"].map(|file| field(sandbox, "-n", file, "Build ID:")));

@@ -128,7 +128,10 @@ fn a_full_dynamic_section_grows_and_survives_strip(sandbox: &Sandbox) {
     let original = chain(sandbox, &["-fuse-ld=lld"]);
     sandbox.rewrite("app", "app.inst", &["--lib", "libmiddle*", "--lib", "libleaf*"]);
     sandbox.program("app.inst").run().expect_same_as(&original);
-    sandbox.tool("strip").args(["app.inst", "app.inst.libs/libmiddle.so", "app.inst.libs/libleaf.so"]).succeeds();
+    sandbox
+        .tool(sandbox.arch.tool("strip"))
+        .args(["app.inst", "app.inst.libs/libmiddle.so", "app.inst.libs/libleaf.so"])
+        .succeeds();
     sandbox.program("app.inst").run().expect_same_as(&original);
     assert_leaf_was_measured(sandbox);
 }

@@ -20,7 +20,7 @@
 //! | `arch: x86_64` | only this target |
 //! | `cc: gcc` | no Clang build (implied for Fortran) |
 //! | `link: dynamic` | no static builds |
-//! | `link: all` | also with gold, lld and mold, as a static PIE, and with packed relocations |
+//! | `link: all` | also with gold, lld and mold, as a static PIE, with packed relocations, and with 3 GiB of static data |
 //! | `exit: -9` | the exit status, negative for a signal (default 0) |
 //! | `calls: f=3 g=10` | entries to each ELF symbol, over all threads and processes |
 //! | `imports: qsort=3` | calls to each import; not checked in static builds |
@@ -88,12 +88,6 @@ const ON_EVERY_TARGET: &[(&str, Tests)] = &[
 
 /// The tests of those modules that cannot run under emulation.
 const NOT_EMULATED: &[&str] = &[
-    // The cross compilers lack these linkers, and the host's tools cannot edit their files.
-    "a_full_dynamic_section_grows_and_survives_strip",
-    "sound_after_gold",
-    "sound_after_lld",
-    "sound_after_mold",
-    "the_build_id_changes_and_the_debug_link_goes",
     // It counts on the note segments of x86-64's start files.
     "sound_with_little_room_for_headers",
     // The emulator does not follow an `exec`.

@@ -56,6 +56,12 @@ impl<'a> Headers<'a> {
         if self.file.machine == elf::EM_AARCH64 { 0x1_0000 } else { 0x1000 }
     }
 
+    /// The most that a segment asks of the address at which the file is loaded.
+    pub fn alignment(&self) -> u64 {
+        let asked = self.loads().map(|load| load.alignment);
+        asked.filter(|&bytes| bytes.is_power_of_two() && bytes < ADDRESS_LIMIT).fold(self.page_size(), u64::max)
+    }
+
     pub fn loads(&self) -> impl Iterator<Item = &ProgramHeader> {
         self.segments.iter().filter(|segment| segment.is_load())
     }

@@ -7,6 +7,9 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 const _: () = assert!(cfg!(target_endian = "little"), "records are read and written in the host's byte order");
 
+pub const DT_RELRSZ: u32 = 35;
+pub const DT_RELR: u32 = 36;
+
 #[derive(Debug, Clone, Copy, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub struct FileHeader {
@@ -116,6 +119,16 @@ pub struct Relocation {
 /// The whole records in `bytes`, which need no alignment.
 pub fn records<T: FromBytes>(bytes: &[u8]) -> impl Iterator<Item = T> {
     bytes.chunks_exact(size_of::<T>()).filter_map(|record| T::read_from_bytes(record).ok())
+}
+
+/// Expands `DT_RELR`: an even word is an address, and an odd one a bitmap of the 63 words that come next.
+pub fn packed_places(table: &[u8]) -> impl Iterator<Item = u64> {
+    let mut next = 0u64;
+    records(table).flat_map(move |word: u64| {
+        let (first, bitmap, count) = if word & 1 == 0 { (word, 1, 1) } else { (next, word >> 1, 63) };
+        next = first.wrapping_add(8 * count);
+        (0..count).filter(move |bit| bitmap >> bit & 1 != 0).map(move |bit| first.wrapping_add(8 * bit))
+    })
 }
 
 /// The string that starts at `offset` of a string table, without its terminator.

@@ -3,18 +3,16 @@
 use std::ops::Range;
 
 use instr_runtime::Machine;
+use object::LittleEndian as LE;
 use object::elf::{self, Rela64};
 use object::read::elf::{SectionHeader, Sym};
-use object::{LittleEndian as LE, U64};
 use rustc_hash::FxHashMap;
 
 use super::InputError;
 use super::dynamic::Dynamic;
 use super::elf::{Elf, array_of, string_at};
 use super::image::{Image, range_holding};
-
-const DT_RELRSZ: u32 = 35;
-const DT_RELR: u32 = 36;
+use crate::headers::{DT_RELR, DT_RELRSZ, packed_places};
 
 /// A word of the global offset table that the loader fills with a symbol's address.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -124,15 +122,4 @@ fn tables<'a>(file: &Elf<'a>, image: &Image<'a>, dynamic: &Dynamic<'a>) -> Resul
         return Ok(std::array::from_fn(|_| loaded.next().unwrap_or_default()));
     }
     Ok([dynamic.table(image, elf::DT_RELA, elf::DT_RELASZ)?, dynamic.table(image, elf::DT_JMPREL, elf::DT_PLTRELSZ)?])
-}
-
-/// Expands `DT_RELR`: an even word is an address, and an odd one a bitmap of the 63 words that come next.
-fn packed_places(table: &[u8]) -> impl Iterator<Item = u64> {
-    let mut next = 0u64;
-    array_of::<U64<LE>>(table).iter().flat_map(move |word| {
-        let word = word.get(LE);
-        let (first, bitmap, count) = if word & 1 == 0 { (word, 1, 1) } else { (next, word >> 1, 63) };
-        next = first.wrapping_add(8 * count);
-        (0..count).filter(move |bit| bitmap >> bit & 1 != 0).map(move |bit| first.wrapping_add(8 * bit))
-    })
 }

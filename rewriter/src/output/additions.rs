@@ -3,7 +3,7 @@
 /// Everything that makes a file a measured one. Addresses are as stated in the file.
 #[derive(Debug, Default)]
 pub struct Additions {
-    /// By ascending address, from `first_free_address` up. A change of access starts a new page.
+    /// By ascending address, in the `FreeSpace`; an address below zero wraps. A change of access starts a new page.
     /// A section takes over the name of the original's, and `.eh_frame_hdr` also its segment.
     pub sections: Vec<Section>,
     /// Bytes that replace the original's code at an address.
@@ -16,6 +16,19 @@ pub struct Additions {
     pub init: Option<u64>,
     /// The new `DT_FINI`.
     pub fini: Option<u64>,
+}
+
+impl Additions {
+    /// Follows the file to addresses that are this much higher.
+    pub(super) fn raise(&mut self, rise: u64) {
+        let sections = self.sections.iter_mut().map(|section| &mut section.address);
+        let patches = self.patches.iter_mut().map(|(address, _)| address);
+        let symbols = self.symbols.iter_mut().map(|symbol| &mut symbol.address);
+        let entries = [&mut self.entry, &mut self.init, &mut self.fini].into_iter().flatten();
+        for address in sections.chain(patches).chain(symbols).chain(entries) {
+            *address = address.wrapping_add(rise);
+        }
+    }
 }
 
 /// New bytes to load.

@@ -1,9 +1,10 @@
-//! Writes the measured copy: the original's bytes, nearly unchanged, and new segments above them.
+//! Writes the measured copy: the original's bytes, nearly unchanged, and new segments above or below them.
 
 mod additions;
 mod build_id;
 mod dynamic;
 mod image;
+mod rebase;
 mod room;
 mod sections;
 mod segments;
@@ -12,10 +13,12 @@ mod verify;
 mod writer;
 
 pub use additions::{Access, Additions, Section, Symbol};
+pub use rebase::rebase;
+pub use room::FreeSpace;
 pub use verify::verify;
 pub use writer::assemble;
 
-use crate::headers::{Headers, Malformed};
+use crate::headers::Malformed;
 
 /// Why an output could not be laid out.
 #[derive(Debug, thiserror::Error)]
@@ -30,9 +33,4 @@ pub enum OutputError {
     Misplaced { address: u64 },
     #[error("the output failed its check ({0}); unless the input is damaged, please report this bug in instr")]
     Unsound(String),
-}
-
-/// The lowest address for additions: above every segment, and on a boundary of the architecture's largest page.
-pub fn first_free_address(original: &Headers) -> u64 {
-    segments::Segments::of(original).free_page()
 }

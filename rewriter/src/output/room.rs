@@ -1,4 +1,4 @@
-//! Finds room for a longer program header table.
+//! Finds room for the additions, and for a longer program header table.
 //!
 //! The table should follow the ELF header. Kernels before 5.18 tell a program that it is at the first segment's
 //! address plus its file offset, and GNU `strip` puts it back there whatever else is in the way.
@@ -7,13 +7,11 @@ use std::ops::Range;
 
 use object::elf;
 
-use crate::headers::{FileHeader, Headers, ProgramHeader, SectionHeader};
+use super::segments::Segments;
+use crate::headers::{DT_RELR, DT_RELRSZ, FileHeader, Headers, ProgramHeader, SectionHeader};
 
 /// Where the table starts when it follows the ELF header.
 pub const TABLE_OFFSET: u64 = size_of::<FileHeader>() as u64;
-
-const DT_RELRSZ: u32 = 35;
-const DT_RELR: u32 = 36;
 
 /// The dynamic entries that point at tables which only the loader reads, with the entries that give their sizes.
 pub const LOADER_TABLES: [(u32, Option<u32>); 11] = [
@@ -36,6 +34,37 @@ const LOWEST_ADDRESS: u64 = 0x1_0000;
 /// No loader table needs more alignment than this, so a gap of this size holds something else.
 const PADDING_LIMIT: u64 = 16;
 
+/// Where additions can go. All of it is on boundaries of the architecture's largest page.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct FreeSpace {
+    /// The lowest address above every segment.
+    pub above: u64,
+    /// The highest address below every segment.
+    pub below: u64,
+    /// How many bytes fit below that. Where they reach past zero, the file is [rebased](super::rebase).
+    pub bytes_below: u64,
+}
+
+impl FreeSpace {
+    pub fn of(original: &Headers, is_program: bool) -> Self {
+        let (page, base) = (original.page_size(), base_address(original));
+        let below = base - base % page;
+        let bytes_below = match original.file.kind {
+            // One page is for the headers.
+            elf::ET_EXEC => below.saturating_sub(LOWEST_ADDRESS + page),
+            // A static program that relocates itself takes its ELF header to be at address zero.
+            _ if is_program && original.interpreter().is_none() => 0,
+            _ => u64::MAX,
+        };
+        Self { above: Segments::of(original).free_page(), below, bytes_below }
+    }
+}
+
+/// The address at which the file's first byte loads, or would.
+pub fn base_address(original: &Headers) -> u64 {
+    original.loads().next().map_or(0, |first| first.address.saturating_sub(first.offset))
+}
+
 /// Where the table goes, best first.
 pub enum Room {
     /// After the ELF header, once the bytes at these file offsets have moved away.
@@ -45,6 +74,9 @@ pub enum Room {
     Prepended(u64),
     /// In a segment of its own at the end.
     Appended,
+    /// After a new ELF header, in a page of its own. With additions, which leave no other choice, that makes this
+    /// many bytes that go before the file and load below it.
+    BeforeAdditions(u64),
 }
 
 impl Room {
@@ -111,7 +143,8 @@ fn movable_tables(original: &Headers) -> Vec<Range<u64>> {
     described.map(ProgramHeader::file_range).chain(loader_tables).collect()
 }
 
-fn unstated_size(original: &Headers, address: u64) -> Option<u64> {
+/// The size of a loader table that no dynamic entry gives.
+pub fn unstated_size(original: &Headers, address: u64) -> Option<u64> {
     if original.sections.is_empty() {
         // Every linker puts these tables side by side, with one of a stated size last.
         let starts = LOADER_TABLES.iter().filter_map(|&(tag, _)| original.dynamic_value(tag));

@@ -1,4 +1,4 @@
-//! The program header table of the output: the original's segments, and new ones above them.
+//! The program header table of the output: the original's segments, and new ones above or below them.
 
 use std::borrow::Cow;
 use std::ops::Range;
@@ -67,20 +67,41 @@ impl Segments {
 
     /// Starts the first segment `size` bytes earlier in memory, for bytes that go before the whole original file.
     pub fn grow_downwards(&mut self, size: u64) {
-        let first = self.table.iter().position(ProgramHeader::is_load);
-        for (index, segment) in self.table.iter_mut().enumerate() {
-            if segment.is_load() {
-                // Offsets and addresses now agree only modulo the page, and at fixed addresses nothing more matters.
+        self.shift_in_file(size);
+        if let Some(first) = self.table.iter_mut().find(|segment| segment.is_load()) {
+            (first.offset, first.address) = (0, first.address - size);
+            first.physical_address = first.address;
+            first.file_size += size;
+            first.memory_size += size;
+        }
+    }
+
+    /// Lets the original start `size` bytes later in the file.
+    pub fn shift_in_file(&mut self, size: u64) {
+        for segment in self.table.iter_mut().filter(|segment| segment.is_load() || segment.offset != 0) {
+            segment.offset += size;
+            // Offsets and addresses may now agree only modulo the page, and at fixed addresses nothing more matters.
+            if segment.is_load() && !size.is_multiple_of(segment.alignment) {
                 segment.alignment = segment.alignment.min(self.page_size);
             }
-            if Some(index) == first {
-                segment.address -= size;
-                segment.physical_address = segment.address;
-                segment.file_size += size;
-                segment.memory_size += size;
-            } else if segment.offset != 0 {
-                segment.offset += size;
+        }
+    }
+
+    /// Loads a part of the file below the original and above all that was loaded there before.
+    pub fn load_below(&mut self, place: Place, access: Access) {
+        let is_above = |segment: &ProgramHeader| segment.is_load() && segment.address >= place.address;
+        let index = self.table.iter().position(is_above).unwrap_or(self.table.len());
+        let mut segment = self.new_segment(place, access);
+        // The loader aligns the whole file as its first segment asks.
+        if place.offset == 0 {
+            segment.alignment = self.table.get(index).map_or(0, |first| first.alignment).max(self.page_size);
+        }
+        match self.table[..index].last_mut() {
+            Some(before) if before.is_load() && before.flags == segment.flags && before.offset != 0 => {
+                before.file_size = place.address + place.size - before.address;
+                before.memory_size = before.file_size;
             }
+            _ => self.table.insert(index, segment),
         }
     }
 
@@ -161,17 +182,21 @@ impl Segments {
 
     /// Loaders take the extent of the image from the first and the last loadable segment, so these stay in order.
     fn start(&mut self, address: u64, offset: u64, access: Access) -> usize {
+        let index = self.table.iter().rposition(ProgramHeader::is_load).map_or(0, |last| last + 1);
+        self.table.insert(index, self.new_segment(Place { address, offset, size: 0 }, access));
+        self.open = Some((index, access));
+        index
+    }
+
+    fn new_segment(&self, place: Place, access: Access) -> ProgramHeader {
         let flags = match access {
             Access::ReadWrite => elf::PF_R | elf::PF_W,
             Access::Execute => elf::PF_R | elf::PF_X,
             Access::Read => elf::PF_R,
         };
         let mut segment = ProgramHeader { kind: elf::PT_LOAD, flags, alignment: self.page_size, ..Default::default() };
-        set_place(&mut segment, Place { address, offset, size: 0 });
-        let index = self.table.iter().rposition(ProgramHeader::is_load).map_or(0, |last| last + 1);
-        self.table.insert(index, segment);
-        self.open = Some((index, access));
-        index
+        set_place(&mut segment, place);
+        segment
     }
 
     fn extend<'a>(&mut self, index: usize, image: &mut Image<'a>, address: u64, bytes: Cow<'a, [u8]>) -> Place {

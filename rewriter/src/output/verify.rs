@@ -36,12 +36,15 @@ fn loads(bytes: &[u8]) -> goblin::error::Result<Vec<ProgramHeader>> {
 }
 
 fn check_segments(old: &[ProgramHeader], new: &[ProgramHeader], file_size: u64) -> Result<(), OutputError> {
-    require(new.len() >= old.len(), "a segment is missing")?;
-    for (old, new) in old.iter().zip(new) {
+    let lowest = old.first().map_or(0, |first| first.vm_range().start);
+    let below = new.iter().take_while(|segment| segment.vm_range().end <= lowest && segment.p_memsz > 0).count();
+    let kept = below..below + old.len();
+    require(new.len() >= kept.end, "a segment is missing")?;
+    for (old, new) in old.iter().zip(&new[below..]) {
         let is_kept = new.p_flags == old.p_flags && new.vm_range().end == old.vm_range().end;
         require(is_kept, "a segment of the original changed")?;
     }
-    for (index, segment) in new.iter().enumerate().skip(old.len()) {
+    for (index, segment) in new.iter().enumerate().filter(|(index, _)| !kept.contains(index)) {
         let is_in_order = new[..index].iter().all(|earlier| earlier.vm_range().end <= segment.vm_range().start);
         require(is_in_order, "segments overlap")?;
         require(segment.file_range().end as u64 <= file_size, "a segment ends after the file")?;

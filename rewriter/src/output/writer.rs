@@ -10,7 +10,7 @@ use super::image::Image;
 use super::room::{self, Room, TABLE_OFFSET};
 use super::sections::Sections;
 use super::segments::{Move, Place, Segments};
-use super::{Access, Additions, OutputError, build_id, symbols};
+use super::{Access, Additions, OutputError, Section, build_id, symbols};
 use crate::headers::{DynamicEntry, FileHeader, Headers, Linking, SectionHeader, indices};
 
 const UNWIND_INDEX: &str = ".eh_frame_hdr";
@@ -46,6 +46,13 @@ pub fn assemble<'a>(
 
 /// Decides where the program headers go, and gives some of them up if only then they fit at the start.
 fn make_room(original: &Headers, segments: &mut Segments, additions: &Additions, dynamic: Option<&Dynamic>) -> Room {
+    let base = room::base_address(original);
+    if let Some(lowest) = additions.sections.first().filter(|section| section.address < base) {
+        // Offsets and addresses stay congruent, as far as there are addresses.
+        let alignment = if original.file.kind == elf::ET_DYN { original.alignment() } else { original.page_size() };
+        let size = (base - lowest.address + original.page_size()).next_multiple_of(alignment);
+        return Room::BeforeAdditions(size.min(base));
+    }
     let mut loads: Vec<Access> = additions.sections.iter().map(|section| section.access).collect();
     loads.push(Access::Read);
     loads.extend(dynamic.filter(|dynamic| !dynamic.fits()).map(|_| Access::ReadWrite));
@@ -97,12 +104,16 @@ struct Writer<'a, 'h> {
 
 impl<'a, 'h> Writer<'a, 'h> {
     fn start(original: &'h Headers<'a>, mut segments: Segments, room: &Room, loaded: Vec<u8>) -> Self {
-        let mut shift = 0;
-        if let Room::Prepended(size) = *room {
-            segments.grow_downwards(size);
-            shift = size;
+        let shift = if let Room::Prepended(size) | Room::BeforeAdditions(size) = *room { size } else { 0 };
+        let base = room::base_address(original) - shift;
+        match room {
+            Room::Prepended(_) => segments.grow_downwards(shift),
+            Room::BeforeAdditions(_) => {
+                segments.shift_in_file(shift);
+                segments.load_below(Place { address: base, offset: 0, size: original.page_size() }, Access::Read);
+            }
+            Room::Vacated(_) | Room::Appended => {}
         }
-        let base = original.loads().next().map_or(0, |first| first.address.saturating_sub(first.offset)) - shift;
 
         let (kept, trailer) = unloaded_parts(original, loaded.len() as u64);
         let mut image = Image::default();
@@ -113,13 +124,24 @@ impl<'a, 'h> Writer<'a, 'h> {
 
     fn add_sections(&mut self, additions: &'a Additions) -> Result<(), OutputError> {
         for section in additions.sections.iter().filter(|section| !section.bytes.is_empty()) {
-            let place = self.segments.load_at(&mut self.image, section.address, section.access, &section.bytes)?;
+            let place = if section.address < self.base + self.shift {
+                self.load_below(section)
+            } else {
+                self.segments.load_at(&mut self.image, section.address, section.access, &section.bytes)?
+            };
             self.sections.add_loaded(section.name, section.access, place);
             if section.name == UNWIND_INDEX {
                 self.segments.point_or_add(elf::PT_GNU_EH_FRAME, align_of::<u32>() as u64, place);
             }
         }
         Ok(())
+    }
+
+    fn load_below(&mut self, Section { address, access, bytes, .. }: &'a Section) -> Place {
+        let place = Place { address: *address, offset: address - self.base, size: bytes.len() as u64 };
+        self.segments.load_below(place, *access);
+        self.image.put(place.offset, bytes);
+        place
     }
 
     /// Loads the tables that were at `offset` of the first segment after everything else.
@@ -171,6 +193,10 @@ impl<'a, 'h> Writer<'a, 'h> {
         let (place, unused_end) = match room {
             Room::Vacated(range) => (after_header, range.end),
             Room::Prepended(size) => (after_header, size + room::old_table_end(self.original)),
+            Room::BeforeAdditions(size) => {
+                self.sections.cover_after_headers(self.base, *size..size + room::old_table_end(self.original));
+                (after_header, self.original.page_size())
+            }
             // Only the kernel mistakes the offset for a distance in memory, and it does not load libraries.
             Room::Appended => (self.segments.load_own_table(&mut self.image, is_program.then_some(self.base)), 0),
         };

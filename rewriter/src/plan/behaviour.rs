@@ -55,6 +55,21 @@ impl Module<'_> {
         self.spread(seen, false, |edge| edge.kind != EdgeKind::Address)
     }
 
+    /// For each function: a veneer on the way to it or from it would destroy a value.
+    pub fn cannot_take_veneers(&self) -> Vec<bool> {
+        let keeps = self.keeps_flags();
+        let callee = |call: &Site| self.functions.of_piece[self.pieces.place(call.target)?.piece];
+        let holds_over = |site: &Site| {
+            site.flags_needed_after && site.kind == Kind::Call && callee(site).is_some_and(|callee| keeps[callee])
+        };
+        let functions = self.functions.list.iter().zip(&keeps);
+        functions
+            .map(|(function, &keeps)| {
+                keeps || function.any_scan(&self.pieces, |scan| scan.sites.iter().any(holds_over))
+            })
+            .collect()
+    }
+
     fn seen_to_return_flags(&self) -> Vec<bool> {
         let Module { pieces, functions, .. } = self;
         let mut seen: Vec<_> =

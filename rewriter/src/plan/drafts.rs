@@ -100,7 +100,8 @@ impl Drafts {
         self.tables.par_iter().zip(parts).try_for_each(|(&(translation, _), table)| {
             let (piece, copy) = (translation.number as usize, self.copy(translation.number as usize));
             let scan = &plan.module.pieces.list[piece].scan;
-            let distance = i32::try_from(copy.end() - translation.address).map_err(|_| OutOfReach)?
+            let distance = i32::try_from(copy.end().wrapping_sub(translation.address) as i64)
+                .map_err(|_| OutOfReach)?
                 - copy.draft.bytes.len() as i32;
             let mut shifts = &copy.draft.shifts[..];
             for (offset, entry) in (0..).step_by(step as usize).zip(table.as_chunks_mut().0) {

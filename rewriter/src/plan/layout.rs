@@ -1,4 +1,6 @@
 //! Lays the additions out: the runtime's data and code, the stubs and copies, then the read-only tables.
+//!
+//! They go above the file. If its static data puts that out of the code's reach, they go below it.
 
 use instr_runtime::MARK;
 use instr_runtime::layout::module::{Descriptor, Table};
@@ -15,20 +17,51 @@ use super::tables::Regions;
 use super::{Plan, PlanError};
 use crate::input::Kind as FileKind;
 use crate::output::{Access, Additions, Section, Symbol};
-use crate::unwind::{self, Extra, Move};
+use crate::unwind::{self, Extra, Move, UnwindError};
 
-pub fn build(plan: &Plan, module_name: &str, at: u64) -> Result<Additions, PlanError> {
+pub fn build(plan: &Plan, module_name: &str) -> Result<Additions, PlanError> {
+    let space = plan.module.space;
+    let (router, catalog) = rayon::join(|| Router::new(plan), || Catalog::new(plan, module_name));
+    let build = |at, tables_at| build_at(plan, &router, &catalog, at, tables_at);
+    if !plan.module.belongs_below() {
+        match build(space.above, None) {
+            Err(PlanError::OutOfReach | PlanError::Unwind(UnwindError::OutOfReach(_))) => {}
+            above => return above,
+        }
+    }
+    // No instruction refers to the runtime's tables, so they can stay above. The size of the rest is the same
+    // wherever it goes, and a trial on top of the original tells it.
+    let trial = build(space.below, Some(space.above))?;
+    let ends = trial.sections.iter().filter(|section| section.address < space.above);
+    let end = ends.map(|section| section.address + section.bytes.len() as u64).fold(space.below, u64::max);
+    // A byte to spare, so that no end wraps to address zero.
+    let needed = (end + 1 - space.below).next_multiple_of(plan.module.isa.image().page_bytes);
+    drop(trial);
+    if needed > space.bytes_below {
+        return Err(PlanError::NoRoom { needed, free: space.bytes_below });
+    }
+    build(space.below.wrapping_sub(needed), Some(space.above))
+}
+
+/// The additions from `at` on. With `tables_at`, the runtime's tables go there, and the rest is below the original.
+fn build_at(
+    plan: &Plan,
+    router: &Router,
+    catalog: &Catalog,
+    at: u64,
+    tables_at: Option<u64>,
+) -> Result<Additions, PlanError> {
     let image = plan.module.isa.image();
     let (runtime_code, descriptor) = (at + image.data.len() as u64, at + image.descriptor);
-    let (router, catalog) = rayon::join(|| Router::new(plan), || Catalog::new(plan, module_name));
-    let mut drafts = Drafts::generate(plan, &router, at, (runtime_code + image.code.len() as u64).next_multiple_of(64));
+    let mut drafts = Drafts::generate(plan, router, at, (runtime_code + image.code.len() as u64).next_multiple_of(64));
 
     let address = drafts.end.next_multiple_of(image.page_bytes);
     let translations = drafts.translation_tables(plan, address)?;
-    let mut tables =
-        Tables { bytes: Vec::new(), address: address + translations.len().next_multiple_of(8) as u64, descriptor };
+    let after_translations = address + translations.len().next_multiple_of(8) as u64;
+    let mut tables = Tables { bytes: Vec::new(), address: tables_at.unwrap_or(after_translations), descriptor };
+    let is_below = tables_at.is_some();
     let (text, regions) =
-        rayon::join(|| drafts.link(plan), || regions(plan, &router, &drafts, runtime_code, descriptor));
+        rayon::join(|| drafts.link(plan), || regions(plan, router, &drafts, runtime_code, descriptor, is_below));
     let regions = regions?;
     let description = Descriptor {
         mark: MARK,
@@ -42,9 +75,10 @@ pub fn build(plan: &Plan, module_name: &str, at: u64) -> Result<Additions, PlanE
     };
     let mut data = image.data.to_vec();
     data[image.descriptor as usize..][..size_of::<Descriptor>()].copy_from_slice(description.as_bytes());
-    let unwinding = unwind_tables(plan, &drafts, at, tables.address + tables.bytes.len() as u64)?;
+    let after_tables = after_translations + if is_below { 0 } else { tables.bytes.len() as u64 };
+    let unwinding = unwind_tables(plan, &drafts, at, after_tables)?;
 
-    let sections = [
+    let mut sections = [
         (".instr.data", Access::ReadWrite, (at, data)),
         (".instr.runtime", Access::Execute, (runtime_code, image.code.to_vec())),
         (".instr.text", Access::Execute, (drafts.start, text?)),
@@ -54,6 +88,7 @@ pub fn build(plan: &Plan, module_name: &str, at: u64) -> Result<Additions, PlanE
         (".eh_frame", Access::Read, unwinding.eh_frame),
         (".gcc_except_table", Access::Read, unwinding.except_table),
     ];
+    sections.sort_by_key(|(_, _, (address, _))| *address as i64);
     let sections =
         sections.into_iter().map(|(name, access, (address, bytes))| Section { name, address, access, bytes });
     let is_static = plan.module.binary.kind == FileKind::StaticProgram;
@@ -62,7 +97,7 @@ pub fn build(plan: &Plan, module_name: &str, at: u64) -> Result<Additions, PlanE
     Ok(Additions {
         sections: sections.filter(|section| !section.bytes.is_empty()).collect(),
         patches: plan.patches.encode(&plan.module, |piece| drafts.copy(piece).entry())?,
-        symbols: [runtime].into_iter().chain(symbols(plan, &router, &drafts)).collect(),
+        symbols: [runtime].into_iter().chain(symbols(plan, router, &drafts)).collect(),
         entry: is_static.then_some(start),
         init: (!is_static).then_some(start),
         fini: (!is_static).then_some(finaliser),
@@ -78,7 +113,7 @@ struct Tables {
 impl Tables {
     fn add<T: IntoBytes + Immutable>(&mut self, elements: &[T]) -> Table {
         self.bytes.resize(self.bytes.len().next_multiple_of(align_of::<T>()), 0);
-        let start = (self.address + self.bytes.len() as u64 - self.descriptor) as i64;
+        let start = (self.address + self.bytes.len() as u64).wrapping_sub(self.descriptor) as i64;
         self.bytes.extend_from_slice(elements.as_bytes());
         Table { start, length: elements.len() as u64 }
     }
@@ -94,6 +129,7 @@ fn regions(
     drafts: &Drafts,
     runtime_code: u64,
     descriptor: u64,
+    is_below: bool,
 ) -> Result<Regions, OutOfReach> {
     let module = &plan.module;
     let number = |piece: usize| match plan.selection.choices[module.functions.of_piece[piece]?] {
@@ -101,10 +137,13 @@ fn regions(
         _ => None,
     };
     let mut regions = Regions::new(descriptor, module.isa.call_push());
-    for (index, piece) in module.pieces.disjoint().iter().enumerate() {
-        if number(index).is_none() && !piece.unexplained {
-            regions.add_original(piece)?;
-        }
+    let add_originals = |regions: &mut Regions| {
+        let pieces = module.pieces.disjoint().iter().enumerate();
+        let mut unmeasured = pieces.filter(|(index, piece)| number(*index).is_none() && !piece.unexplained);
+        unmeasured.try_for_each(|(_, piece)| regions.add_original(piece))
+    };
+    if !is_below {
+        add_originals(&mut regions)?;
     }
     regions.add_runtime(runtime_code, module.isa.image().code.len())?;
     for (stub, placed) in router.stubs.iter().zip(&drafts.stubs) {
@@ -112,6 +151,9 @@ fn regions(
     }
     for (piece, copy) in copies(drafts) {
         regions.add_copy(&module.pieces.list[piece], &copy.draft, copy.address, number(piece))?;
+    }
+    if is_below {
+        add_originals(&mut regions)?;
     }
     Ok(regions)
 }

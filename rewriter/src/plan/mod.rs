@@ -33,7 +33,7 @@ use self::patches::Patches;
 use self::pieces::Pieces;
 use self::selection::{Choice, Selection};
 use crate::input::{Binary, Machine};
-use crate::output::Additions;
+use crate::output::{Additions, FreeSpace};
 use crate::unwind::{Unwind, UnwindError};
 use crate::{FunctionStatus, Verdict};
 
@@ -43,6 +43,7 @@ pub struct Options<'a> {
     pub module_name: &'a str,
     pub matcher: &'a Matcher<'a>,
     pub min_size: u64,
+    pub space: FreeSpace,
     /// These are measured where they are defined, so they are not measured as imports too.
     pub defined_in_rewritten_libraries: &'a FxHashSet<String>,
 }
@@ -58,10 +59,17 @@ pub enum PlanError {
     )]
     NoRuntime(Machine),
     #[error(
-        "its code and static data span more than a jump can reach (2 GiB), so there is no place for the probes; \
-         rewrite the libraries that it uses instead"
+        "its code, and the data that this refers to directly, leave no place within a jump's reach (2 GiB) for the \
+         probes; rewrite the libraries that it uses instead"
     )]
     OutOfReach,
+    #[error(
+        "its static data fills the 2 GiB above its code, and the probes need {} KiB where {} KiB are free below it; \
+         measure fewer functions (--include, --filter), or link it dynamically with -pie",
+        needed / 1024,
+        free / 1024
+    )]
+    NoRoom { needed: u64, free: u64 },
     #[error("it has more than {MAX_FUNCTIONS} functions to measure; exclude some with a filter or --min-size")]
     TooManyFunctions,
 }
@@ -79,6 +87,7 @@ struct Module<'a> {
     unwind: Unwind<'a>,
     pieces: Pieces<'a>,
     functions: Functions,
+    space: FreeSpace,
 }
 
 /// What will be done to it.
@@ -94,13 +103,13 @@ pub fn survey(binary: &Binary, options: &Options) -> Result<Vec<FunctionStatus>,
     Ok(Plan::new(binary, options)?.into_statuses())
 }
 
-/// Builds the additions, from address `at` on.
-pub fn instrument(binary: &Binary, options: &Options, at: u64) -> Result<(Additions, Vec<FunctionStatus>), PlanError> {
+/// Builds the additions.
+pub fn instrument(binary: &Binary, options: &Options) -> Result<(Additions, Vec<FunctionStatus>), PlanError> {
     let plan = Plan::new(binary, options)?;
     if plan.selection.measured.len() + plan.imports.list.len() > MAX_FUNCTIONS as usize {
         return Err(PlanError::TooManyFunctions);
     }
-    let additions = layout::build(&plan, options.module_name, at)?;
+    let additions = layout::build(&plan, options.module_name)?;
     Ok((additions, plan.into_statuses()))
 }
 
@@ -111,13 +120,13 @@ impl<'a> Module<'a> {
         let unwind = Unwind::parse(binary)?;
         let pieces = discovery::find_pieces(binary, &unwind, &*isa);
         let functions = Functions::group(binary, &unwind, &pieces, &*isa);
-        Ok(Self { binary, isa, unwind, pieces, functions })
+        Ok(Self { binary, isa, unwind, pieces, functions, space: FreeSpace::default() })
     }
 }
 
 impl<'a> Plan<'a> {
     fn new(binary: &'a Binary<'a>, options: &Options) -> Result<Self, PlanError> {
-        let module = Module::new(binary)?;
+        let module = Module { space: options.space, ..Module::new(binary)? };
         let selection = Selection::new(&module, options);
         let (imports, patches) =
             rayon::join(|| Imports::find(&module, &selection, options), || Patches::place(&module, &selection));

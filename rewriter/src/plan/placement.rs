@@ -30,19 +30,36 @@ impl Placed {
     }
 }
 
+/// Generous estimates.
+const RUNTIME_BYTES: u64 = 1 << 20;
+const BYTES_PER_PIECE: u64 = 128;
+const BYTES_PER_SITE: u64 = 40;
+/// Of the copies with their jump and unwind tables, for each byte of a copy.
+const BYTES_WITH_TABLES: u64 = 3;
+
 impl Module<'_> {
     /// Whether the generated code may end further from the original than a branch reaches.
     pub fn needs_veneers(&self) -> bool {
-        /// Generous estimates.
-        const RUNTIME_BYTES: u64 = 1 << 20;
-        const BYTES_PER_PIECE: u64 = 128;
-        const BYTES_PER_SITE: u64 = 40;
-        self.isa.branch_reach().is_some_and(|reach| {
-            let scans = self.pieces.list.iter().map(|piece| &piece.scan);
-            let copies =
-                scans.map(|scan| u64::from(scan.length) + BYTES_PER_PIECE + BYTES_PER_SITE * scan.sites.len() as u64);
-            self.binary.image.span().saturating_add(RUNTIME_BYTES + copies.sum::<u64>()) > reach
-        })
+        self.is_too_far_above() && !self.belongs_below()
+    }
+
+    /// Whether branches reach generated code below the original, but not above it.
+    pub fn belongs_below(&self) -> bool {
+        self.is_too_far_above() && {
+            let added = RUNTIME_BYTES + BYTES_WITH_TABLES * self.bytes_of_copies();
+            let code = self.binary.code.last().map_or(0, |last| last.end.saturating_sub(self.space.below));
+            added <= self.space.bytes_below && Some(added + code) <= self.isa.branch_reach()
+        }
+    }
+
+    fn is_too_far_above(&self) -> bool {
+        let span = || self.binary.image.span().saturating_add(RUNTIME_BYTES + self.bytes_of_copies());
+        self.isa.branch_reach().is_some_and(|reach| span() > reach)
+    }
+
+    fn bytes_of_copies(&self) -> u64 {
+        let scans = self.pieces.list.iter().map(|piece| &piece.scan);
+        scans.map(|scan| u64::from(scan.length) + BYTES_PER_PIECE + BYTES_PER_SITE * scan.sites.len() as u64).sum()
     }
 }
 

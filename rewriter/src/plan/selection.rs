@@ -60,7 +60,7 @@ impl Selection {
         let labels: Vec<Label> = labelled.map(|(function, source)| label(module, options, function, source)).collect();
 
         let untouchable = module.binary.untouchable();
-        let pinned = if module.needs_veneers() { module.keeps_flags() } else { vec![false; functions.len()] };
+        let pinned = if module.needs_veneers() { module.cannot_take_veneers() } else { vec![false; functions.len()] };
         let judge = |((function, label), pinned): ((&Function, &Label), bool)| {
             let start = pieces.list[function.head].start();
             let named = untouchable.iter().find(|(range, _)| range.contains(&start)).map(|&(_, reason)| reason);

@@ -48,7 +48,8 @@ pub(super) fn write(address: u64, eh_frame: u64, mut index: Vec<(u64, u64)>) -> 
             .map(i32::to_le_bytes)
             .map_err(|_| UnwindError::OutOfReach(target))
     };
-    index.par_sort();
+    // Additions below a file at address zero have addresses that wrap.
+    index.par_sort_by_key(|&(code, record)| (code as i64, record));
     let mut bytes = Vec::with_capacity(size(index.len()) as usize);
     bytes.extend([VERSION, RELATIVE_32.0, gimli::DW_EH_PE_udata4.0, TABLE_ENCODING.0]);
     bytes.extend(distance(eh_frame, address + 4)?);

@@ -19,25 +19,37 @@ pub enum Build {
     Mold,
     StaticPie,
     PackedRelocations,
+    HugeData,
+    HugeDataFixed,
 }
 
 impl Build {
     const USUAL: [Self; 6] = [Self::Pie, Self::Unoptimised, Self::Static, Self::Hardened, Self::Clang, Self::Stripped];
-    const OTHER_LINKS: [Self; 5] = [Self::Gold, Self::Lld, Self::Mold, Self::StaticPie, Self::PackedRelocations];
+    const OTHER_LINKS: [Self; 7] = [
+        Self::Gold,
+        Self::Lld,
+        Self::Mold,
+        Self::StaticPie,
+        Self::PackedRelocations,
+        Self::HugeData,
+        Self::HugeDataFixed,
+    ];
 
     /// The builds that `source` has for `arch`.
     pub fn all_of(source: &Path, directives: &Directives, arch: Arch) -> Vec<Self> {
         if directives.arch.as_ref().is_some_and(|only| only != arch.name()) {
             return Vec::new();
         }
-        // The cross compilers come with neither Rust's library nor the other linkers.
+        // Cargo's own compiler need not have Rust's library for another architecture.
         let native = arch == Arch::HOST;
         let applies = |build: &Self| match (build, extension(source)) {
             (_, "rs") => native && build.rustc_flags().is_some(),
+            // GNU ld 2.40 packs relocations for x86 only.
+            (Self::PackedRelocations, _) => arch == Arch::X86_64,
             (Self::Clang, language) => language != "f90" && !directives.gcc_only,
             _ => !(build.is_static() && directives.dynamic_only),
         };
-        let other_links = Self::OTHER_LINKS.into_iter().filter(|_| directives.every_link && native);
+        let other_links = Self::OTHER_LINKS.into_iter().filter(|_| directives.every_link);
         Self::USUAL.into_iter().chain(other_links).filter(applies).collect()
     }
 
@@ -54,6 +66,8 @@ impl Build {
             Self::Mold => "mold",
             Self::StaticPie => "static_pie",
             Self::PackedRelocations => "packed_relocations",
+            Self::HugeData => "huge_data",
+            Self::HugeDataFixed => "huge_data_fixed",
         }
     }
 
@@ -70,8 +84,12 @@ impl Build {
         }
         let compiler_flags = if self == Self::Clang { &directives.clang_flags } else { &directives.gcc_flags };
         let declared = directives.flags.iter().chain(compiler_flags).map(String::as_str);
-        let flags: Vec<_> =
+        let mut flags: Vec<_> =
             self.flags(sandbox.arch).iter().copied().chain(declared).chain(["-pthread", "-lm"]).collect();
+        if matches!(self, Self::HugeData | Self::HugeDataFixed) {
+            sandbox.compile("elf_output/ballast.c", "ballast.o", &["-c", sandbox.arch.huge_data_flag()]);
+            flags.push("ballast.o");
+        }
         if self == Self::Clang {
             let compiler = if language == "cpp" { "clang++-19" } else { "clang-19" };
             sandbox.compile_with(
@@ -87,7 +105,8 @@ impl Build {
 
     fn flags(self, arch: Arch) -> &'static [&'static str] {
         match (self, arch) {
-            (Self::Pie | Self::Stripped, _) => &["-O2", "-fPIE", "-pie"],
+            (Self::Pie | Self::Stripped | Self::HugeData, _) => &["-O2", "-fPIE", "-pie"],
+            (Self::HugeDataFixed, _) => &["-O2", "-fno-PIE", "-no-pie"],
             (Self::Unoptimised, _) => &["-O0", "-fno-PIE", "-no-pie"],
             (Self::Static, _) => &["-O2", "-static"],
             (Self::Hardened, Arch::X86_64) => &["-O2", "-fPIE", "-pie", "-fcf-protection=full"],

@@ -31,6 +31,14 @@ impl Arch {
         if self == Self::HOST { name.to_owned() } else { format!("{}-{name}", self.triple()) }
     }
 
+    /// The compiler's flag for static data of over 2 GiB. On aarch64, the usual model has room for 4 GiB.
+    pub fn huge_data_flag(self) -> &'static str {
+        match self {
+            Self::X86_64 => "-mcmodel=medium",
+            Self::Aarch64 => "-mcmodel=small",
+        }
+    }
+
     /// The words that precede a program's path in order to run it; none on the host.
     pub fn launcher(self) -> Vec<String> {
         if self == Self::HOST {

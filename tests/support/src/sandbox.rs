@@ -132,7 +132,16 @@ impl Sandbox {
             Some("f90") => "gfortran",
             _ => "gcc",
         };
-        self.compile_with(&self.arch.tool(compiler), source, output, flags);
+        self.compile_with(&self.arch.tool(compiler), source, output, &[flags, self.linker_folder(flags)].concat());
+    }
+
+    /// lld and mold link for any target, but a cross compiler finds them only in a folder that it is given.
+    fn linker_folder(&self, flags: &[&str]) -> &'static [&'static str] {
+        let chosen = flags.iter().find_map(|flag| flag.strip_prefix("-fuse-ld="));
+        let Some(linker @ ("lld" | "mold")) = chosen.filter(|_| self.arch != Arch::HOST) else { return &[] };
+        self.make_folder("linkers");
+        self.tool("ln").args(["-sf", &format!("/usr/bin/ld.{linker}"), "linkers"]).succeeds();
+        &["-Blinkers"]
     }
 
     /// Builds a file under `fixtures/` with a compiler of the caller's choice.

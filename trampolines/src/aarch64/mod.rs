@@ -96,7 +96,7 @@ impl Isa for Aarch64 {
 
     fn patch(&self, from: u64, to: u64, room: u64) -> Result<Vec<u8>, OutOfReach> {
         let jump = self.draft(|code| {
-            if room < FAR_JUMP.bytes || from.abs_diff(to) <= BRANCH.reach {
+            if room < FAR_JUMP.bytes || (to.wrapping_sub(from) as i64).unsigned_abs() <= BRANCH.reach {
                 code.jump(Target::Original(to));
             } else {
                 code.address(Register::X16, Target::Original(to));
