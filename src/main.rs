@@ -6,6 +6,7 @@ mod output;
 mod reporting;
 mod rewriting;
 mod select;
+mod sources;
 
 use std::process::ExitCode;
 

@@ -12,21 +12,28 @@ use crate::Profile;
 /// No processor package draws more, so a shorter run cannot have wrapped its energy counter twice.
 const MOST_WATTS: f64 = 500.0;
 
-/// How the machine treated a process. `None` is a figure that was not recorded.
+/// How the machine treated a process. Figures that were not recorded are 0 or `None`.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct Conditions {
-    /// Of the time in which its first thread could have run, the share that it spent waiting for a processor.
-    pub contention: Option<f64>,
+    /// How long its first thread ran.
+    pub running_ns: u64,
+    /// How long that thread waited for a processor.
+    pub queued_ns: u64,
     /// What all the processors of its host used while it ran, as RAPL counts it.
     pub host_joules: Option<f64>,
 }
 
 impl Conditions {
+    /// The share of a stretch of the run that the first thread is likely to have spent waiting for a processor.
+    pub fn contention(&self, stretch_ns: f64) -> f64 {
+        self.queued_ns as f64 / (self.running_ns as f64 + self.queued_ns as f64).max(stretch_ns).max(1.0)
+    }
+
     pub(crate) fn read(recorded: &layout::Conditions, wall_ns: u64) -> Self {
-        let runnable_ns = recorded.running_ns as f64 + recorded.queued_ns as f64;
         let is_unambiguous = wall_ns as f64 / 1e9 * MOST_WATTS < recorded.energy_range_uj as f64 / 1e6;
         Self {
-            contention: (runnable_ns > 0.0).then(|| recorded.queued_ns as f64 / runnable_ns),
+            running_ns: recorded.running_ns,
+            queued_ns: recorded.queued_ns,
             host_joules: (recorded.energy_uj > 0 && is_unambiguous).then(|| recorded.energy_uj as f64 / 1e6),
         }
     }
@@ -79,7 +86,7 @@ mod tests {
         let recorded =
             layout::Conditions { running_ns: 3, queued_ns: 1, energy_uj: 5_000_000, energy_range_uj: 1_000_000_000 };
         let short = Conditions::read(&recorded, 1_000_000_000);
-        assert_eq!(short, Conditions { contention: Some(0.25), host_joules: Some(5.0) });
+        assert_eq!((short.host_joules, short.contention(2.0), short.contention(10.0)), (Some(5.0), 0.25, 0.1));
         assert_eq!(Conditions::read(&recorded, 3_000_000_000).host_joules, None);
     }
 }

@@ -15,6 +15,8 @@ pub struct Call {
     pub address: u64,
     /// The address of the next instruction.
     pub end: u64,
+    /// It is a tail call.
+    pub is_jump: bool,
     /// The address of the callee, if it is in the same file.
     pub target: Option<u64>,
     /// The symbol that the loader binds for the call, if there is one.

@@ -1,5 +1,6 @@
 //! The subcommands, a file each.
 
+mod analyze;
 mod compare;
 mod completions;
 mod diff;
@@ -20,6 +21,7 @@ pub enum Command {
     Rewrite(rewrite::Args),
     List(list::Args),
     Report(report::Args),
+    Analyze(analyze::Args),
     Export(export::Args),
     Diff(diff::Args),
     Score(score::Args),
@@ -35,6 +37,7 @@ impl Command {
             Self::Rewrite(args) => rewrite::run(&args),
             Self::List(args) => list::run(&args),
             Self::Report(args) => report::run(&args),
+            Self::Analyze(args) => analyze::run(&args),
             Self::Export(args) => export::run(&args),
             Self::Diff(args) => diff::run(&args),
             Self::Score(args) => score::run(&args),

@@ -109,7 +109,8 @@ fn verdict(score: &Score) -> String {
 
 fn filter_file(score: &Score) -> String {
     let header = format!("# Written by `instr score` for a predicted slowdown of {}.", fine_percent(score.slowdown));
-    format!("{header}\n# {}\n", verdict(score)) + &score.rules.iter().flat_map(|rule| [rule, "\n"]).collect::<String>()
+    let rules: String = score.rules.iter().flat_map(|rule| [rule, "\n"]).collect();
+    format!("{header}\n# {}\n{rules}", verdict(score))
 }
 
 fn record<'a>(scored: &Scored<'a>) -> Record<'a> {

@@ -37,5 +37,6 @@ fn call(module: &Module, start: u64, base: u64, site: &Site) -> Option<Call> {
         None => (None, None),
     };
     let (address, end) = (base + u64::from(site.offset), base + u64::from(site.end()));
-    (site.calls() || target.is_some() || symbol.is_some()).then_some(Call { address, end, target, symbol })
+    let is_jump = !site.calls();
+    (!is_jump || target.is_some() || symbol.is_some()).then_some(Call { address, end, is_jump, target, symbol })
 }

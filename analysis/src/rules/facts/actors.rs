@@ -1,0 +1,55 @@
+//! Finds the function that decides how much work a call path does.
+//!
+//! A kernel that several functions use, or one that is called for each element, does what it is asked to. Whoever
+//! wants less of it, or wants it spread evenly, has to change its caller.
+
+use rustc_hash::FxHashMap;
+
+use super::roles::Role;
+use super::tree::{ROOT, Tree};
+
+/// A shorter call handles one element of someone else's loop.
+const ELEMENT_NS: f64 = 2_000.0;
+/// A caller with less of a function's time does not make it a shared one.
+const LEAST_CALLER_SHARE: f64 = 0.03;
+
+/// For each node, whether it only does what its caller asks.
+pub fn helpers(tree: &Tree) -> Vec<bool> {
+    let work = |node: usize| tree.nodes[node].total(|share| share.work_ns);
+    let caller = |node: usize| tree.owner(tree.nodes[node].parent);
+    let mut by_caller: FxHashMap<_, FxHashMap<_, f64>> = FxHashMap::default();
+    for node in (1..tree.nodes.len()).filter(|&node| tree.nodes[node].role == Role::Own) {
+        *by_caller.entry(tree.id(node)).or_default().entry(caller(node).map(|it| tree.id(it))).or_default() +=
+            work(node);
+    }
+    let is_shared = |callers: &FxHashMap<_, f64>| {
+        let least = LEAST_CALLER_SHARE * callers.values().sum::<f64>();
+        callers.iter().filter(|&(caller, &work): &(&Option<_>, _)| caller.is_some() && work >= least).count() > 1
+    };
+    let shared: FxHashMap<_, bool> =
+        by_caller.iter().map(|(&function, callers)| (function, is_shared(callers))).collect();
+    let is_helper = |index: usize| {
+        let node = &tree.nodes[index];
+        let Some(caller) = caller(index) else { return false };
+        if node.role != Role::Own || node.communicates || node.uses_openmp {
+            return false;
+        }
+        let is_element = work(index) < ELEMENT_NS * node.total(|share| share.calls);
+        let is_delay = node.is_paced() && work(index) > 0.9 * work(caller) && !tree.nodes[caller].communicates;
+        match (shared[&tree.id(index)], is_main(tree, caller)) {
+            (shared, true) => shared && node.is_paced(),
+            (shared, false) => shared || is_element || is_delay,
+        }
+    };
+    (0..tree.nodes.len()).map(|node| node != ROOT && is_helper(node)).collect()
+}
+
+pub fn is_main(tree: &Tree, node: usize) -> bool {
+    matches!(tree.name(node), "main" | "MAIN__")
+}
+
+/// The function or OpenMP region that answers for a node's time.
+pub fn actor(tree: &Tree, helpers: &[bool], node: usize) -> Option<usize> {
+    let decides = |node: usize| tree.is_region(node) || !helpers.get(node).is_some_and(|&is_helper| is_helper);
+    tree.upwards(node).find(|&node| tree.nodes[node].role == Role::Own && decides(node))
+}

@@ -1,0 +1,73 @@
+//! What scripts know about a run. `docs/rules.md` describes every field.
+
+mod actors;
+mod efficiency;
+mod functions;
+mod imbalance;
+mod roles;
+mod team;
+mod tree;
+
+use instr_profile::Profile;
+use serde::Serialize;
+
+pub use self::efficiency::Efficiency;
+use self::functions::FunctionFacts;
+use self::imbalance::{Imbalance, Search};
+use self::team::{Team, slowest};
+use self::tree::{ROOT, Tree};
+
+/// A little under the 5% that is promised, because savings are estimates.
+const WORTHWHILE_SHARE: f64 = 0.04;
+/// Starting processes and one lost time slice make differences of this size.
+const LEAST_SAVING_NS: f64 = 10e6;
+
+/// The constant `run`.
+#[derive(Debug, Serialize)]
+pub struct Run {
+    pub ranks: usize,
+    /// The most in one process.
+    pub threads: usize,
+    pub span_ns: u64,
+    /// The least saving that deserves a finding.
+    pub worth_ns: u64,
+    pub traced: bool,
+    /// The greatest share of its time for which a rank waited for a processor.
+    pub contention: f64,
+    /// The sum over processes, as far as it was recorded.
+    pub peak_rss_bytes: u64,
+    pub events: Vec<String>,
+    pub efficiency: Option<Efficiency>,
+    pub functions: Vec<FunctionFacts>,
+    pub imbalances: Vec<Imbalance>,
+}
+
+impl Run {
+    pub fn new(profile: &Profile) -> Self {
+        let mut tree = Tree::new(profile);
+        let events = functions::counted(&tree);
+        let functions = functions::functions(&mut tree, &events);
+        let (ranks, span_ns) = Team::of_ranks(&tree);
+        let worth_ns = (WORTHWHILE_SHARE * span_ns).max(LEAST_SAVING_NS);
+        let (workers, helpers) = (ranks.without_coordinator(&tree), actors::helpers(&tree));
+        // Only the busiest rank's threads can hold up the run.
+        let busiest = ranks.members.get(slowest(&ranks.work(&tree, ROOT)));
+        let regions = busiest.map(|&lead| Team::of_regions(&tree, lead)).unwrap_or_default();
+        let search = Search { tree: &tree, helpers: &helpers, worth_ns, caused: None };
+        let imbalances = [&workers].into_iter().chain(&regions).flat_map(|it| search.imbalances(it, &it.waits(&tree)));
+        let processes = || profile.processes.iter();
+        Self {
+            ranks: ranks.members.len(),
+            threads: processes().map(|process| process.threads.len()).max().unwrap_or(0),
+            span_ns: span_ns as u64,
+            worth_ns: worth_ns as u64,
+            traced: !profile.timelines.is_empty(),
+            contention: ranks.contention(),
+            peak_rss_bytes: processes().filter_map(|it| it.memory.peak_rss_bytes).fold(0, u64::saturating_add),
+            events,
+            efficiency: Efficiency::of(&tree, &ranks, &regions, span_ns),
+            functions,
+            imbalances: imbalances.collect(),
+        }
+    }
+}

@@ -1,0 +1,193 @@
+//! Ranks or threads that share work and wait for each other, and how far their times can be trusted.
+
+use rustc_hash::FxHashMap;
+use serde::Serialize;
+
+use super::roles::{Exchange, Role};
+use super::tree::{ROOT, Share, Tree};
+
+/// Generous costs of a call that does not wait. Only what takes longer on every member counts as waiting.
+const CALL_NS: f64 = 20_000.0;
+const BYTE_NS: f64 = 2.0;
+/// What a call loses, on top of that, to a member that is waiting for a processor.
+const TIME_SLICE_NS: f64 = 8e6;
+
+/// What a team is made of.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Over {
+    /// The ranks of a job.
+    Ranks,
+    /// The threads of an OpenMP region.
+    Threads,
+}
+
+#[derive(Clone, Copy)]
+pub struct Member {
+    /// An index into the tree's threads.
+    pub thread: usize,
+    /// Its rank, or its number in its process.
+    pub number: u32,
+    /// The share of its time for which it had to wait for a processor.
+    pub contention: f64,
+}
+
+#[derive(Clone)]
+pub struct Team {
+    pub over: Over,
+    pub members: Vec<Member>,
+    /// The node under which they work together.
+    pub root: usize,
+}
+
+/// A call in which members wait, and how long each does.
+pub struct Wait {
+    pub node: usize,
+    pub times: Vec<f64>,
+}
+
+impl Team {
+    /// The leading thread of each rank, and the longest time that any spent between the start and the end of MPI.
+    pub fn of_ranks(tree: &Tree) -> (Self, f64) {
+        let mut outside = vec![0.0; tree.threads.len()];
+        let edges =
+            tree.nodes.iter().filter(|it| matches!(it.role, Role::Start | Role::Communication(Exchange::Finish)));
+        edges.flat_map(|node| &node.shares).for_each(|share| outside[share.thread] += share.self_ns as f64);
+        let process = |thread: usize| &tree.profile.processes[tree.threads[thread].0];
+        let is_first = |thread: usize| thread == 0 || tree.threads[thread - 1].0 != tree.threads[thread].0;
+        let claim = |&thread: &usize| (outside[thread] > 0.0, is_first(thread), tree.threads[thread].1.time_ns);
+        let threads: Vec<usize> = (0..tree.threads.len()).collect();
+        let has_ranks = tree.profile.processes.iter().any(|process| process.rank.is_some());
+        let ranks = threads.chunk_by(|&one, &other| process(one).rank == process(other).rank);
+        let leads = ranks.filter_map(|threads| threads.iter().copied().max_by_key(claim));
+        let leads: Vec<usize> = leads.filter(|&thread| process(thread).rank.is_some() == has_ranks).collect();
+        let span_ns = most(leads.iter().map(|&thread| tree.threads[thread].1.time_ns as f64 - outside[thread]));
+        let member = |&thread: &usize| {
+            let contention = process(thread).conditions.contention(span_ns).min(0.75);
+            Member { thread, number: process(thread).rank.unwrap_or(0), contention }
+        };
+        (Self { over: Over::Ranks, members: leads.iter().map(member).collect(), root: ROOT }, span_ns)
+    }
+
+    /// Leaves out the one rank, if there is one, that only hands out work and collects results. It waits by design.
+    pub fn without_coordinator(&self, tree: &Tree) -> Self {
+        let (work, mut team) = (self.work(tree, ROOT), self.clone());
+        let least = 0.15 * mean(&work);
+        if let [idle] = (0..work.len()).filter(|&member| work[member] < least).collect::<Vec<_>>()[..] {
+            let (rank, messages) = (self.members[idle].number, &tree.profile.messages);
+            let peers = |end: fn(&instr_profile::Traffic) -> u32| messages.iter().filter(|it| end(it) == rank).count();
+            if peers(|pair| pair.from).min(peers(|pair| pair.to)) >= (work.len() / 2).max(2) {
+                team.members.remove(idle);
+            }
+        }
+        team
+    }
+
+    /// A team for each call path on which a rank's leading thread opens OpenMP regions.
+    pub fn of_regions(tree: &Tree, lead: Member) -> Vec<Self> {
+        let process = tree.threads[lead.thread].0;
+        let first = tree.threads.partition_point(|&(other, _)| other < process);
+        let is_opener = |node: &usize| tree.nodes[*node].role == Role::Opener;
+        let outermost =
+            (0..tree.nodes.len()).filter(|node| is_opener(node) && tree.upwards(*node).filter(is_opener).count() == 1);
+        let team = |root: usize| {
+            let threads = tree.nodes[root].shares.iter().map(|share| share.thread);
+            let threads = threads.filter(|&thread| tree.threads[thread].0 == process);
+            let members = threads.map(|thread| Member { thread, number: (thread - first) as u32, ..lead }).collect();
+            Self { over: Over::Threads, members, root }
+        };
+        outermost.map(team).filter(|team| team.members.len() > 1).collect()
+    }
+
+    /// The members that took part in nearly every run of a region. Teams may change their size.
+    pub fn regulars(&self, tree: &Tree, region: usize) -> Self {
+        let calls = self.values(tree, region, |share| share.calls);
+        let least = 0.9 * most(calls.iter().copied());
+        let regulars = self.members.iter().zip(calls).filter(|&(_, calls)| calls >= least);
+        Self { members: regulars.map(|(&member, _)| member).collect(), ..*self }
+    }
+
+    pub fn values(&self, tree: &Tree, node: usize, value: impl Fn(&Share) -> u64) -> Vec<f64> {
+        self.members.iter().map(|member| value(&tree.nodes[node].share(member.thread)) as f64).collect()
+    }
+
+    /// What each member did in and under a node, other than wait for the team.
+    pub fn work(&self, tree: &Tree, node: usize) -> Vec<f64> {
+        self.values(tree, node, |share| match self.over {
+            Over::Ranks => share.work_ns.saturating_add(share.openmp_ns),
+            Over::Threads => share.work_ns,
+        })
+    }
+
+    /// Whether members can wait for each other in or under a node.
+    pub fn meets_in(&self, tree: &Tree, node: usize) -> bool {
+        if self.over == Over::Ranks { tree.nodes[node].communicates } else { tree.nodes[node].uses_openmp }
+    }
+
+    pub fn contention(&self) -> f64 {
+        most(self.members.iter().map(|member| member.contention))
+    }
+
+    /// Whether the times of equal work could hardly differ as much as these do.
+    pub fn is_uneven(&self, times: &[f64], is_paced: bool) -> bool {
+        let unevenness = |times: &[f64]| gain(times) / most(times.iter().copied()).max(1.0);
+        let running: Vec<f64> =
+            times.iter().zip(&self.members).map(|(time, it)| time * (1.0 - it.contention)).collect();
+        // Only a process's first thread says how long it waited for a processor, so threads need a wider margin.
+        let margin = if self.over == Over::Threads && !is_paced { 0.5 } else { 0.2 };
+        unevenness(times) >= 0.05 + margin * self.contention() && (is_paced || unevenness(&running) >= 0.05)
+    }
+
+    /// The most waiting that chance differences from step to step cause, for this much work on each member.
+    pub fn jitter_ns(&self, work_ns: f64, is_paced: bool) -> f64 {
+        work_ns * (0.15 + if is_paced { 0.5 } else { 2.0 } * self.contention())
+    }
+
+    /// Estimates the waiting in each call from the profile alone.
+    pub fn waits(&self, tree: &Tree) -> Vec<Wait> {
+        let mut sent: FxHashMap<u32, f64> = FxHashMap::default();
+        tree.profile.messages.iter().for_each(|pair| *sent.entry(pair.from).or_default() += pair.bytes as f64);
+        let (most_sent, call_ns) = (most(sent.into_values()), CALL_NS + TIME_SLICE_NS * self.contention());
+        let wait = |node: usize| {
+            let peak = |value: fn(&Share) -> u64| most(self.values(tree, node, value));
+            let moved = match (self.over, tree.nodes[node].role) {
+                (Over::Threads, Role::Opener | Role::OpenMp) => 0.0,
+                (Over::Ranks, Role::Communication(exchange)) => match exchange {
+                    Exchange::Collective => peak(|share| share.bytes) * self.members.len().min(8) as f64,
+                    Exchange::Receive => peak(|share| share.bytes) + most_sent,
+                    Exchange::Send => peak(|share| share.bytes),
+                    Exchange::Finish | Exchange::Other => f64::INFINITY,
+                },
+                _ => return None,
+            };
+            let times = self.values(tree, node, |share| share.self_ns);
+            let modelled = peak(|share| share.calls) * call_ns + moved * BYTE_NS;
+            let cost = times.iter().copied().filter(|&time| time > 0.0).fold(modelled, f64::min);
+            Some(Wait { node, times: times.iter().map(|time| (time - cost).max(0.0)).collect() })
+        };
+        tree.subtree(self.root).filter_map(wait).collect()
+    }
+}
+
+pub fn most(values: impl IntoIterator<Item = f64>) -> f64 {
+    values.into_iter().fold(0.0, f64::max)
+}
+
+pub fn mean(values: &[f64]) -> f64 {
+    values.iter().sum::<f64>() / values.len().max(1) as f64
+}
+
+/// What spreading these times evenly would take off the longest.
+pub fn gain(times: &[f64]) -> f64 {
+    most(times.iter().copied()) - mean(times)
+}
+
+/// The item with the greatest value.
+pub fn best<T>(items: impl IntoIterator<Item = T>, value: impl Fn(&T) -> f64) -> Option<T> {
+    items.into_iter().map(|item| (value(&item), item)).max_by(|one, other| one.0.total_cmp(&other.0)).map(|it| it.1)
+}
+
+/// The place of the greatest value.
+pub fn slowest(times: &[f64]) -> usize {
+    best(0..times.len(), |&member| times[member]).unwrap_or(0)
+}
