@@ -49,7 +49,10 @@ pub fn handle(event: &Event) {
     attach::publish();
     process.header().tick_scale = process.calibration.refine(arrived);
 
-    let modules = process.modules.read((attach::tables(), attach::first_function()));
+    if thread.tree.is_large() {
+        thread.code_cache.enable();
+    }
+    let modules = process.modules.read((attach::tables(), attach::first_function()), &mut thread.code_cache);
     let Some(()) = thread.arrive(&modules, arrived) else { return arch::set_thread_word(0) };
     thread.end_unseen_throw(event);
     let elapsed = thread.stop_clock(arrived);

@@ -3,6 +3,7 @@
 use core::cell::Cell;
 use core::sync::atomic::{AtomicU32, AtomicUsize, Ordering};
 
+use super::code_cache::CodeCache;
 use super::store::Store;
 use super::sys;
 use crate::MARK;
@@ -81,12 +82,13 @@ pub struct Modules {
     count: AtomicUsize,
     /// Threads that may be reading a module's tables.
     readers: AtomicU32,
+    unloads: AtomicU32,
 }
 
 impl Modules {
     pub fn new() -> sys::Result<Self> {
         let list = sys::allocate(MAX_MODULES * size_of::<Module>())? as *mut Module;
-        Ok(Self { list, count: AtomicUsize::new(0), readers: AtomicU32::new(0) })
+        Ok(Self { list, count: AtomicUsize::new(0), readers: AtomicU32::new(0), unloads: AtomicU32::new(0) })
     }
 
     fn all(&self) -> &[Module] {
@@ -141,6 +143,7 @@ impl Modules {
         for module in self.all() {
             let _ = module.descriptor.compare_exchange(tables.0, 0, Ordering::SeqCst, Ordering::Relaxed);
         }
+        self.unloads.fetch_add(1, Ordering::SeqCst);
         // Readers take microseconds. The bound is for one that a debugger stopped or that died in a fault.
         const PATIENCE: usize = 100_000;
         let busy = (0..PATIENCE).take_while(|_| self.readers.load(Ordering::SeqCst) != 0);
@@ -157,9 +160,10 @@ impl Modules {
     }
 
     /// Keeps the loaded modules' tables readable, for a thread that is running in the module `own`.
-    pub fn read(&self, own: (Tables, u32)) -> Loaded<'_> {
+    pub fn read(&self, own: (Tables, u32), cache: &mut CodeCache) -> Loaded<'_> {
         self.readers.fetch_add(1, Ordering::SeqCst);
-        Loaded { modules: self, own }
+        cache.follow_unloads(self.unloads.load(Ordering::SeqCst));
+        Loaded { modules: self, own, cache: *cache }
     }
 }
 
@@ -167,6 +171,7 @@ pub struct Loaded<'a> {
     modules: &'a Modules,
     /// The running module and its first function. Its code can run after its finaliser, as the process exits.
     own: (Tables, u32),
+    cache: CodeCache,
 }
 
 /// What the tables say about an address in code.
@@ -176,7 +181,7 @@ pub struct Code {
     pub function: Option<u32>,
     pub traits: Traits,
     pub in_runtime: bool,
-    pub row: Option<&'static Row>,
+    pub row: Option<Row>,
 }
 
 impl Loaded<'_> {
@@ -188,6 +193,10 @@ impl Loaded<'_> {
     }
 
     pub fn code_at(&self, address: usize) -> Option<Code> {
+        self.cache.get_or_find(address, || self.search(address))
+    }
+
+    fn search(&self, address: usize) -> Option<Code> {
         self.tables().find_map(|(tables, module)| {
             let (region, rows, offset) = tables.region(address)?;
             let traits = traits_of(tables, module, region.function);
@@ -197,7 +206,7 @@ impl Loaded<'_> {
                     .map(|_| module.first_function + region.function),
                 traits: traits.unwrap_or_default(),
                 in_runtime: region.function == Region::RUNTIME,
-                row: rows[..rows.partition_point(|row| row.offset <= offset)].last(),
+                row: rows[..rows.partition_point(|row| row.offset <= offset)].last().copied(),
             })
         })
     }

@@ -5,6 +5,7 @@
 use core::sync::atomic::{AtomicU64, Ordering};
 
 use super::arch;
+use super::code_cache::CodeCache;
 use super::counters::Counting;
 use super::frames::{Frame, Frames};
 use super::parallel;
@@ -46,6 +47,7 @@ pub struct Thread {
     pub sampler: Sampler,
     pub counting: Counting,
     pub throttle: Throttle,
+    pub code_cache: CodeCache,
     pub process: &'static Process,
     pub parallel: parallel::Private,
     /// Where the main thread's stack and this thread's own can be.
@@ -103,6 +105,7 @@ impl Threads {
                 sampler: Sampler::OFF,
                 counting: Counting::default(),
                 throttle: Throttle::default(),
+                code_cache: CodeCache::default(),
                 process,
                 parallel: parallel::Private::default(),
                 stacks: [0..0, 0..0],

@@ -10,6 +10,8 @@ use crate::layout::process::{CELL_BYTES, Function, Kind, Link, Node};
 pub const HASH_FACTOR: u32 = 0x9e37_79b1;
 pub const HASH_SHIFT: u32 = 6;
 
+/// From this many cells on, the thread runs enough code for the tables about it to fall out of the caches.
+const LARGE: u32 = 16_000;
 /// Past this many nodes, only functions with few calls get new paths, so that a late phase keeps its outline.
 const CROWDED: u32 = 300_000;
 /// Past this many, no function does.
@@ -119,6 +121,10 @@ impl Tree {
             self.overflow = self.add_root(Kind::Overflow)?;
         }
         self.find(self.overflow, key).or_else(|| self.add_node(self.overflow, key, function, None))
+    }
+
+    pub fn is_large(&self) -> bool {
+        self.count >= LARGE
     }
 
     pub fn is_full(&self) -> bool {

@@ -126,7 +126,7 @@ impl<S: Stack> Iterator for Walk<'_, S> {
         if !plausible || self.unmeasured_in_a_row > MOST_UNMEASURED {
             return None;
         }
-        self.at = self.caller(position, row, callers);
+        self.at = self.caller(position, &row, callers);
         self.callee = Some(code.function);
         Some(Activation { function: code.function, traits: code.traits, stack_pointer: callers - CALL_PUSH })
     }
