@@ -12,6 +12,10 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
+/// A large rewrite spends a fifth of its time in the C library's allocator, and in the page faults that it causes.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Measure every function of a program that you cannot recompile
 #[derive(Parser)]
 #[command(name = "instr", version, max_term_width = 120, after_help = EXAMPLES)]

@@ -26,6 +26,8 @@ pub struct Body<'a> {
     pub shadow_stack: bool,
     /// The parts of the function in which an indirect jump may land.
     pub translations: &'a [Translation],
+    /// Those of its jumps that try a twin of their table first.
+    pub switches: &'a [Switch],
     /// The sorted offsets at which exceptions land.
     pub landing_pads: &'a [u32],
 }
@@ -66,6 +68,31 @@ pub struct Translation {
     pub length: u32,
 }
 
+/// An indirect jump that takes its target from a constant table. The twin, [`Target::Cases`], leads to the copies.
+#[derive(Debug, Clone, Copy)]
+pub struct Switch {
+    /// The offset of the instruction that reads the table.
+    pub start: u32,
+    /// The jump.
+    pub jump: Site,
+    /// The table's address.
+    pub table: u64,
+    /// Its entries are distances of 32 bits from that address, and not addresses.
+    pub relative: bool,
+    /// How many entries the twin has.
+    pub cases: u32,
+    /// How many the table has, by the comparison that guards the jump, if the code leaves no doubt of the table.
+    pub bound: Option<u32>,
+}
+
+impl Switch {
+    /// The twin has all the entries, so the jump needs no other translation. If it were to get past the twin after
+    /// all, it would go on in the original.
+    pub fn is_complete(&self) -> bool {
+        self.bound.is_some_and(|bound| bound <= self.cases)
+    }
+}
+
 /// What becomes of a call or a jump.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Route {
@@ -89,6 +116,9 @@ pub fn copy(isa: &dyn Isa, body: &Body, routes: &Routes) -> Draft {
     let mut long: Vec<bool> = routes.sites.iter().map(|route| !is_local(route)).collect();
     let marks = marks(body);
     let mut draft = Draft::default();
+    draft.bytes.reserve(body.code.bytes.len() * 3 / 2 + Draft::LINE as usize);
+    draft.links.reserve(routes.sites.len() + 8);
+    draft.shifts.reserve(routes.sites.len());
     loop {
         let branches = emit(isa, body, routes, &marks, &long, &mut draft);
         let mut all_reach = true;
@@ -102,7 +132,7 @@ pub fn copy(isa: &dyn Isa, body: &Body, routes: &Routes) -> Draft {
             }
         }
         if all_reach {
-            return draft;
+            return draft.finished(isa, body.number);
         }
     }
 }
@@ -113,6 +143,8 @@ enum Mark {
     SamePlace,
     Align,
     LandingPad,
+    /// With its index.
+    Switch(usize),
 }
 
 /// The speed of a numerical kernel's loops depends on where they lie in cache lines, so its copy keeps that wherever
@@ -138,6 +170,7 @@ fn marks(body: &Body) -> Vec<(u32, Mark)> {
     };
     let alignments = body.scan.sites.iter().filter_map(candidate).filter(aligned).map(|offset| (offset, Mark::Align));
     let mut marks: Vec<_> = alignments.chain(body.landing_pads.iter().map(|&pad| (pad, Mark::LandingPad))).collect();
+    marks.extend(body.switches.iter().enumerate().map(|(index, switch)| (switch.start, Mark::Switch(index))));
     if is_numerical(body) {
         marks.extend([0].into_iter().chain(body.scan.block_starts()).map(|offset| (offset, Mark::SamePlace)));
     }
@@ -182,6 +215,12 @@ impl Cursor<'_> {
                     self.out.shifts.push((self.done, self.out.position()));
                     self.isa.resume_probe(self.out);
                 }
+                Mark::Switch(index) => {
+                    if self.out.shifts.last().is_none_or(|&(from, _)| from != self.done) {
+                        self.out.shifts.push((self.done, self.out.position()));
+                    }
+                    self.isa.switch(self.out, self.body, &self.body.switches[index]);
+                }
             }
         }
         self.copy_plain(offset);
@@ -219,6 +258,7 @@ fn emit(
     out.links.clear();
     out.extensible.clear();
     out.shifts.clear();
+    out.rare_jumps.clear();
     if let Some(entry) = &body.entry {
         isa.entry_probe(out, entry, body.code);
     }

@@ -19,6 +19,8 @@ pub enum Target {
     Inside(u32, u32),
     /// A copy's table from original offsets to copied instructions.
     Table(u32),
+    /// The twin of the table at an original address, for the function that a copy is part of.
+    Cases(u32, u64),
     /// A stub's entry.
     Stub(u32),
     /// A veneer, which leads on to what a branch cannot reach.
@@ -61,8 +63,10 @@ pub struct Draft {
     /// Where a call pushes nothing, the return address is then on top of the stack.
     pub stack_growth: Vec<(u32, u32)>,
     pub(crate) links: Vec<Link>,
-    /// The indices of the links that belong to calls and jumps which may need a veneer.
+    /// The offsets of the calls and jumps that may need a veneer.
     pub(crate) extensible: Vec<u32>,
+    /// Translations of indirect jumps that others of the same bytes and kind can share, with their offsets.
+    pub(crate) rare_jumps: Vec<((Vec<u8>, bool), u32)>,
 }
 
 impl Draft {
@@ -96,10 +100,22 @@ impl Draft {
         to + (original - from)
     }
 
+    /// Links the branches within the copy of this number, and gives back the memory that is then spare.
+    pub(crate) fn finished(mut self, isa: &dyn Isa, number: u32) -> Self {
+        let mut links = std::mem::take(&mut self.links);
+        links.retain(|link| {
+            let (Origin::Offset(from), Target::Inside(piece, offset)) = (link.from, link.to) else { return true };
+            piece != number || {
+                let (to, field) = (self.offset_of(offset), link.field.start as usize..link.field.end as usize);
+                isa.link(&mut self.bytes[field], from.into(), to.into()).is_err()
+            }
+        });
+        Self { bytes: self.bytes.to_vec(), shifts: self.shifts.to_vec(), links: links.to_vec(), ..self }
+    }
+
     /// Lets the calls and jumps that may not reach their targets aim elsewhere.
     pub fn redirect_branches(&mut self, mut instead_of: impl FnMut(Target) -> Target) {
-        for &index in &self.extensible {
-            let link = &mut self.links[index as usize];
+        for link in self.links.iter_mut().filter(|link| self.extensible.binary_search(&link.field.start).is_ok()) {
             link.to = instead_of(link.to);
         }
     }

@@ -10,7 +10,7 @@ mod draft;
 mod scan;
 mod x86_64;
 
-pub use copy::{Body, Entry, Route, Routes, Shortcut, Translation, copy};
+pub use copy::{Body, Entry, Route, Routes, Shortcut, Switch, Translation, copy};
 pub use draft::{Draft, OutOfReach, Target};
 use instr_runtime::{Hooks, Image, Machine};
 pub use scan::{Facts, Kind, Scan, Site};
@@ -131,6 +131,14 @@ pub trait Isa: Sync {
 
     /// Why the indirect jump at `site` cannot be translated, if it cannot.
     fn objection_to_jump(&self, body: &Body, site: &Site) -> Option<&'static str>;
+
+    /// The table that the indirect jump at `site` seems to read, if reading a twin of it would be quicker.
+    fn recognise_switch(&self, _body: &Body, _site: &Site) -> Option<Switch> {
+        None
+    }
+
+    /// Emits code that makes a recognised jump through its table's twin, or else falls out with nothing changed.
+    fn switch(&self, _out: &mut Draft, _body: &Body, _switch: &Switch) {}
 
     /// Builds a stub.
     fn stub(&self, stub: &Stub) -> Draft;

@@ -131,6 +131,7 @@ impl Scan {
     }
 
     /// Whether an instruction starts at the offset.
+    #[inline]
     pub fn starts_at(&self, offset: u64) -> bool {
         self.starts.get((offset / 64) as usize).is_some_and(|word| word >> (offset % 64) & 1 != 0)
     }

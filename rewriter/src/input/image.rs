@@ -80,6 +80,11 @@ impl<'a> Image<'a> {
         self.load_at(address).map(|load| &load.bytes[(address - load.memory.start) as usize..])
     }
 
+    /// The same, if the program cannot write to them.
+    pub fn constant_bytes_from(&self, address: u64) -> Option<&'a [u8]> {
+        self.bytes_from(address).filter(|_| self.load_at(address).is_some_and(|load| !load.writable))
+    }
+
     pub(super) fn bytes_at(&self, address: u64, size: u64) -> Option<&'a [u8]> {
         self.bytes_from(address)?.get(..usize::try_from(size).ok()?)
     }

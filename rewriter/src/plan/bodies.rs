@@ -26,6 +26,7 @@ impl Module<'_> {
             scratch_in_use: function.parts(pieces).fold(0, |all, piece| all | piece.scan.facts.scratch_in_use),
             shadow_stack: self.binary.shadow_stack,
             translations: &[],
+            switches: &[],
             landing_pads: &[],
         };
         if piece.scan.has(Kind::JumpIndirect) {

@@ -247,6 +247,8 @@ impl<'a> Finder<'a, '_> {
         let mut rows = unwind_entry.and_then(|entry| self.unwind.rows(entry).ok()).unwrap_or_default();
         rows.truncate(rows.partition_point(|row| row.address < code.address + u64::from(scan.length)));
         rows.drain(..rows.partition_point(|row| row.address <= code.address).saturating_sub(1));
+        // A large program has millions of both.
+        (scan.sites, rows) = (scan.sites.to_vec(), rows.to_vec());
         let symbol = self.binary.symbols.binary_search_by_key(&code.address, |symbol| symbol.address).ok();
         Piece { code, scan, symbol, unwind_entry, rows, host: None, unexplained: false, edges: Vec::new() }
     }

@@ -7,6 +7,7 @@ use super::Plan;
 use super::pieces::Place;
 use super::placement::{Placed, Placement};
 use super::routes::Router;
+use super::switches::{Cases, Switches};
 use crate::input::Kind as FileKind;
 
 /// The stubs come first, then the copies in the order of their originals.
@@ -18,6 +19,8 @@ pub struct Drafts {
     veneers: Vec<Placed>,
     /// The pieces that need a table for indirect jumps, in order, each with the table's address.
     tables: Vec<(Translation, u64)>,
+    /// The tables that get twins, each with its function and the twin's address, in order of both.
+    twins: Vec<(usize, Cases, u64)>,
     landing_pads: Vec<u64>,
     runtime: u64,
     pub start: u64,
@@ -32,6 +35,8 @@ impl Drafts {
         let translations: Vec<Vec<Translation>> = functions
             .map(|(function, choice)| if choice.is_copied() { module.translations(function) } else { Vec::new() })
             .collect();
+        let functions = module.functions.list.par_iter().zip(&translations);
+        let switches: Vec<Switches> = functions.map(|(function, parts)| module.switches(function, parts)).collect();
         let copied = (0..module.pieces.list.len()).into_par_iter().filter(|&piece| plan.is_copied(piece));
         let entries = copied.filter_map(|piece| module.pieces.list[piece].unwind_entry);
         let mut landing_pads: Vec<u64> =
@@ -45,8 +50,8 @@ impl Drafts {
             let pads = landing_pads[landing_pads.partition_point(|&pad| pad < piece.start())..].iter();
             let pads = pads.take_while(|&pad| piece.range().contains(pad)).map(|pad| pad - piece.start());
             let pads: Vec<u32> = pads.filter(|&pad| piece.scan.starts_at(pad)).map(|pad| pad as u32).collect();
-            let body =
-                Body { translations: &translations[function], landing_pads: &pads, ..router.body(function, index) };
+            let (translations, switches) = (&translations[function], &switches[function].of_piece(index));
+            let body = Body { translations, switches, landing_pads: &pads, ..router.body(function, index) };
             Some(trampolines::copy(isa, &body, &router.routes(index)))
         };
         let copies: Vec<Option<Draft>> = (0..module.pieces.list.len()).into_par_iter().map(copy).collect();
@@ -54,9 +59,12 @@ impl Drafts {
         stubs.extend(wrappers(plan, router, stubs.len() as u32));
 
         let Placement { stubs, copies, veneers, end } = Placement::new(module, stubs, copies, start);
-        let mut tables: Vec<_> = translations.into_iter().flatten().map(|translation| (translation, 0)).collect();
+        let needed = translations.into_iter().zip(&switches).filter(|(_, switches)| !switches.are_complete);
+        let mut tables: Vec<_> = needed.flat_map(|(parts, _)| parts).map(|translation| (translation, 0)).collect();
         tables.sort_unstable_by_key(|(translation, _)| translation.number);
-        Self { stubs, copies, veneers, tables, landing_pads, runtime, start, end }
+        let twins = |(function, own): (_, Switches)| own.tables.into_iter().map(move |cases| (function, cases, 0));
+        let twins = switches.into_iter().enumerate().flat_map(twins).collect();
+        Self { stubs, copies, veneers, tables, twins, landing_pads, runtime, start, end }
     }
 
     /// The wrappers of the module's start and of its finaliser.
@@ -118,7 +126,23 @@ impl Drafts {
             }
             Ok(())
         })?;
+        self.add_twins(&mut bytes, address)?;
         Ok(bytes)
+    }
+
+    fn add_twins(&mut self, bytes: &mut Vec<u8>, address: u64) -> Result<(), OutOfReach> {
+        for index in 0..self.twins.len() {
+            let cases = &self.twins[index].1;
+            let start = bytes.len().next_multiple_of(cases.entry_bytes());
+            bytes.resize(start, 0);
+            for copy in cases.targets.iter().map(|&place| self.inside(place)) {
+                let entry = if cases.relative { copy.wrapping_sub(cases.table) } else { copy };
+                i32::try_from(entry as i64).map_err(|_| OutOfReach)?;
+                bytes.extend_from_slice(&entry.to_le_bytes()[..cases.entry_bytes()]);
+            }
+            self.twins[index].2 = address + start as u64;
+        }
+        Ok(())
     }
 
     /// The finished code, from `start` to `end`. The translation tables must have their addresses.
@@ -130,6 +154,10 @@ impl Drafts {
             Target::Shortcut(piece) => self.copy(piece as usize).first_entry(),
             Target::Inside(piece, offset) => self.inside(Place { piece: piece as usize, offset }),
             Target::Table(piece) => self.tables[self.tables.partition_point(|(table, _)| table.number < piece)].1,
+            Target::Cases(piece, table) => {
+                let wanted = (plan.module.functions.of_piece[piece as usize], table);
+                self.twins[self.twins.partition_point(|(function, cases, _)| (Some(*function), cases.table) < wanted)].2
+            }
             Target::Veneer(veneer) => self.veneers[veneer as usize].entry(),
             Target::Stub(stub) => self.stubs[stub as usize].entry(),
         };

@@ -137,6 +137,9 @@ fn regions(
         _ => None,
     };
     let mut regions = Regions::new(descriptor, module.isa.call_push());
+    regions
+        .rows
+        .reserve(module.pieces.list.iter().map(|piece| piece.rows.len() + 1).sum::<usize>() + 3 * drafts.stubs.len());
     let add_originals = |regions: &mut Regions| {
         let pieces = module.pieces.disjoint().iter().enumerate();
         let mut unmeasured = pieces.filter(|(index, piece)| number(*index).is_none() && !piece.unexplained);

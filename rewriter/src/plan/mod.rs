@@ -18,6 +18,7 @@ mod pieces;
 mod placement;
 mod routes;
 mod selection;
+mod switches;
 mod tables;
 mod traits;
 

@@ -71,7 +71,7 @@ impl<'a> Piece<'a> {
         self.rows
             .iter()
             .rfind(|row| row.address <= address)
-            .is_none_or(|row| row.return_address == Saved::Undefined || row.cfa == Cfa::StackPointer(call_push as i64))
+            .is_none_or(|row| row.return_address == Saved::Undefined || row.cfa == Cfa::StackPointer(call_push as i32))
     }
 
     /// The addresses that it calls, jumps to or takes.

@@ -127,7 +127,7 @@ impl Veneers<'_, '_> {
             Target::Entry(piece) | Target::Shortcut(piece) | Target::Inside(piece, _) => self.of_copy[piece as usize],
             Target::Stub(stub) => self.of_stub[stub as usize],
             Target::Runtime(_) => 0,
-            Target::Table(_) | Target::Veneer(_) => from,
+            Target::Table(_) | Target::Cases(..) | Target::Veneer(_) => from,
         };
         if goal.abs_diff(from) <= 1 { to } else { self.veneer(if goal < from { from - 1 } else { from + 1 }, to) }
     }

@@ -72,7 +72,7 @@ impl Regions {
 }
 
 fn compact(row: &unwind::Row) -> Option<Row> {
-    let distance = |distance: i64| u32::try_from(i32::try_from(distance).ok()?).ok();
+    let distance = |distance: i32| u32::try_from(distance).ok();
     let slot = |saved| match saved {
         Saved::AtCfa(offset) => u16::try_from(offset.checked_neg()?).ok(),
         _ => Some(0),

@@ -48,9 +48,8 @@ const CALLABLE: &str = "strstr strtod qsort qsort_r bsearch pthread_mutex_* pthr
     GOMP_critical_* GOMP_sections_end* GOMP_taskwait __kmpc_barrier MPI_Barrier MPI_Wait* MPI_Send MPI_Ssend \
     MPI_Bcast MPI_Allreduce MPI_Finalize MPI_Init fftw_execute* fftwf_execute*";
 
-fn is_in(list: &str, symbol: &str) -> bool {
-    list.split(' ')
-        .any(|pattern| pattern.strip_suffix('*').map_or(pattern == symbol, |start| symbol.starts_with(start)))
+fn matches(pattern: &str, symbol: &str) -> bool {
+    pattern.strip_suffix('*').map_or(pattern == symbol, |start| symbol.starts_with(start))
 }
 
 /// The lists, split once for the many names of a module.
@@ -76,12 +75,12 @@ impl Knowledge {
         let matching = self
             .0
             .iter()
-            .filter(|(pattern, _)| pattern.as_bytes().first() == symbol.as_bytes().first() && is_in(pattern, symbol));
+            .filter(|(pattern, _)| pattern.as_bytes().first() == symbol.as_bytes().first() && matches(pattern, symbol));
         matching.fold(Traits::default(), |all, &(_, traits)| all | traits)
     }
 }
 
 /// Whether a jump to the import can become a call.
 pub fn is_callable(symbol: &str) -> bool {
-    is_in(SIMPLE, symbol) || is_in(CALLABLE, symbol)
+    SIMPLE.split(' ').chain(CALLABLE.split(' ')).any(|pattern| matches(pattern, symbol))
 }

@@ -66,7 +66,8 @@ fn next<'a>(rest: &mut Cursor<'a>, cie: &Cie) -> Result<Instruction<'a>> {
     use Instruction::{CfaExpression, DefineCfa, Restore, Rule, RuleExpression};
     let advance = |units: u64| Instruction::Advance { bytes: units.saturating_mul(cie.code_alignment) };
     let scaled = |units: i64| units.wrapping_mul(cie.data_alignment);
-    let at_cfa = |register, units| Rule { register, saved: Saved::AtCfa(scaled(units)) };
+    let at_cfa =
+        |register, units| Rule { register, saved: i32::try_from(scaled(units)).map_or(Saved::Other, Saved::AtCfa) };
     let byte = rest.byte()?;
     let operand = u64::from(byte & INLINE_OPERAND);
     Ok(match DwCfa(if byte > INLINE_OPERAND { byte & !INLINE_OPERAND } else { byte }) {

@@ -9,10 +9,10 @@ use super::records::{Cie, Fde};
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Cfa {
     /// The stack pointer plus an offset.
-    StackPointer(i64),
+    StackPointer(i32),
     /// The frame pointer plus an offset.
-    FramePointer(i64),
-    /// From another register, or by an expression.
+    FramePointer(i32),
+    /// From another register, by an expression, or at an offset of over 2 GiB.
     Other,
 }
 
@@ -22,7 +22,7 @@ pub enum Saved {
     /// Still in that register.
     InRegister,
     /// In memory, at an offset from the canonical frame address.
-    AtCfa(i64),
+    AtCfa(i32),
     /// Nowhere. For the return address, this marks the outermost frame.
     Undefined,
     /// In another register, or given by an expression.
@@ -52,9 +52,9 @@ struct State {
 
 impl State {
     fn row(&self, address: u64, abi: &Abi) -> Row {
-        let cfa = match self.cfa_register {
-            Some(register) if register == abi.stack_pointer.into() => Cfa::StackPointer(self.cfa_offset),
-            Some(register) if register == abi.frame_pointer.into() => Cfa::FramePointer(self.cfa_offset),
+        let cfa = match self.cfa_register.zip(self.cfa_offset.try_into().ok()) {
+            Some((register, offset)) if register == abi.stack_pointer.into() => Cfa::StackPointer(offset),
+            Some((register, offset)) if register == abi.frame_pointer.into() => Cfa::FramePointer(offset),
             _ => Cfa::Other,
         };
         Row { address, cfa, frame_pointer: self.frame_pointer, return_address: self.return_address }

@@ -87,16 +87,16 @@ fn original_tables(binary: &Binary) -> Tables {
 
 fn simplified(address: u64, (cfa, registers): &Rules, abi: &Abi) -> Row {
     let saved = |number: u8| match registers.iter().find(|(register, _)| register.0 == number.into()) {
-        Some((_, RegisterRule::Offset(offset))) => Saved::AtCfa(*offset),
+        Some((_, RegisterRule::Offset(offset))) => Saved::AtCfa(*offset as i32),
         Some(_) => Saved::Other,
         None => Saved::InRegister,
     };
     let cfa = match *cfa {
         CfaRule::RegisterAndOffset { register, offset } if register.0 == abi.stack_pointer.into() => {
-            Cfa::StackPointer(offset)
+            Cfa::StackPointer(offset as i32)
         }
         CfaRule::RegisterAndOffset { register, offset } if register.0 == abi.frame_pointer.into() => {
-            Cfa::FramePointer(offset)
+            Cfa::FramePointer(offset as i32)
         }
         _ => Cfa::Other,
     };
@@ -259,7 +259,7 @@ fn stubs_and_foreign_code_join_the_index() {
         let at_entry = simplified(0, &rules_at(&before, binary.machine, main), unwind.abi);
         for (offset, growth) in [(0, 0), (4, 160), (11, 160), (12, 0)] {
             let row = simplified(0, &rules_at(&after, binary.machine, 3 * FAR + offset), unwind.abi);
-            let cfa = Cfa::StackPointer(i64::from(unwind.abi.pushed_by_call) + growth);
+            let cfa = Cfa::StackPointer(i32::from(unwind.abi.pushed_by_call) + growth);
             // A stub grows the stack to make a call, so it keeps the link register at the bottom.
             let saves_link = unwind.abi.pushed_by_call == 0 && growth > 0;
             let return_address = if saves_link { Saved::AtCfa(-growth) } else { at_entry.return_address };

@@ -75,7 +75,7 @@ impl Assembler<'_> {
 
     /// A branch, which a veneer may extend.
     fn extensible(&mut self, word: Word, to: Target) {
-        self.out.extensible.push(self.out.links.len() as u32);
+        self.out.extensible.push(self.out.position());
         self.relative(word, to);
     }
 

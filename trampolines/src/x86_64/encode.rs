@@ -146,6 +146,16 @@ impl Assembler<'_> {
         self.out.push(&[0xc0 | register.low() << 3 | other.low()]);
     }
 
+    pub fn compare_with_number(&mut self, register: Register, number: u32) {
+        match i8::try_from(number) {
+            Ok(small) => self.out.push(&[0x48 | register.high(), 0x83, 0xf8 | register.low(), small as u8]),
+            Err(_) => {
+                self.out.push(&[0x48 | register.high(), 0x81, 0xf8 | register.low()]);
+                self.out.push(&number.to_le_bytes());
+            }
+        }
+    }
+
     pub fn with_target(&mut self, operation: Operation, register: Register, target: Target) {
         self.prefix_and_opcode(operation, register, Register::RAX);
         self.relative(&[register.low() << 3 | 5], 4, target);

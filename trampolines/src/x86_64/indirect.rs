@@ -7,26 +7,28 @@ use super::decode::decoder;
 use super::encode::{Assembler, Condition, Operation, Register};
 use super::liveness::only_sets_flags;
 use crate::draft::{Link, Origin};
-use crate::{Body, Code, Site, Target, Translation};
+use crate::{Body, Code, Site, Switch, Target, Translation};
 
-const RED_ZONE: i32 = 128;
+pub const RED_ZONE: i32 = 128;
 /// Three saved registers and the translated target.
 const SLOT_BYTES: u32 = 32;
 const NOTRACK: u8 = 0x3e;
 
 /// What the jump and the instructions before it say.
-struct Jump<'a> {
-    bytes: &'a [u8],
-    instruction: Instruction,
+pub struct Jump<'a> {
+    pub bytes: &'a [u8],
+    pub instruction: Instruction,
+    /// Some of what runs straight into it, latest first.
+    pub block: Vec<Instruction>,
     /// The target is in this register, which a compiler computed from a table for this jump alone.
     disposable: Option<Register>,
-    keep_flags: bool,
+    pub keep_flags: bool,
     /// The function uses the part of the red zone in which registers would be saved.
-    crowded: bool,
+    pub crowded: bool,
 }
 
 impl<'a> Jump<'a> {
-    fn read(body: &Body<'a>, site: &Site) -> Self {
+    pub fn read(body: &Body<'a>, site: &Site) -> Self {
         let at = |offset: u32| {
             let bytes = &body.code.bytes[offset as usize..];
             decoder(Code { address: body.code.address + u64::from(offset), bytes }).decode()
@@ -51,6 +53,7 @@ impl<'a> Jump<'a> {
             disposable: sum.map(|_| Register::of(target)),
             keep_flags: !flags_are_junk && (body.jumps_carry_flags || flags_from.is_some_and(only_sets_flags)),
             crowded: body.red_zone > RED_ZONE as u32 - SLOT_BYTES,
+            block,
         }
     }
 
@@ -73,6 +76,19 @@ pub fn objection(body: &Body, site: &Site) -> Option<&'static str> {
 impl Assembler<'_> {
     pub fn indirect_jump(&mut self, body: &Body, site: &Site) {
         let jump = Jump::read(body, site);
+        let switch = body.switches.iter().find(|switch| switch.jump == *site);
+        if switch.is_some_and(Switch::is_complete) {
+            return self.original_jump(&jump);
+        }
+        // Behind a twin of its table a jump is rarely reached, and an interpreter has hundreds that are all alike.
+        if switch.is_some() {
+            let form = (jump.bytes.to_vec(), jump.is_quick());
+            if let Some(&(_, earlier)) = self.out.rare_jumps.iter().find(|(known, _)| *known == form) {
+                self.out.push(&[0xe9]);
+                return self.out.push(&earlier.wrapping_sub(self.out.position() + 4).to_le_bytes());
+            }
+            self.out.rare_jumps.push((form, self.out.position()));
+        }
         for translation in body.translations {
             match jump.disposable {
                 Some(target) if jump.is_quick() => self.translate_in_place(&jump, target, translation),
@@ -104,18 +120,26 @@ impl Assembler<'_> {
     fn look_up(&mut self, target: Register, base: Register, translation: &Translation, inside: impl Fn(&mut Self)) {
         self.with_target(Operation::Address, base, Target::Original(translation.address));
         self.with_register(Operation::Subtract, target, base);
-        self.out.push(&[0x48 | target.high(), 0x81, 0xf8 | target.low()]); // cmp target, length
-        self.out.push(&translation.length.to_le_bytes());
+        self.compare_with_number(target, translation.length);
         let outside = self.jump_ahead(Some(Condition::ABOVE_OR_EQUAL));
-        // movsxd target, [base + 4 * target + table - original]
-        let prefix = 0x48 | target.high() << 2 | target.high() << 1 | base.high();
-        self.out.push(&[prefix, 0x63, 0x84 | target.low() << 3, 0x80 | target.low() << 3 | base.low(), 0, 0, 0, 0]);
-        let (end, to) = (self.out.position(), Target::Table(translation.number));
-        self.out.links.push(Link { field: end - 4..end, from: Origin::Original(translation.address), to });
+        self.load_distance(target, base, target, translation.address, Target::Table(translation.number));
         self.with_register(Operation::Add, target, base);
         inside(self);
         self.land(outside);
         self.with_register(Operation::Add, target, base);
+    }
+
+    /// `movsxd into, [table + 4 * index]`, where `base` holds the original address `origin`.
+    pub fn load_distance(&mut self, into: Register, base: Register, index: Register, origin: u64, table: Target) {
+        let prefix = 0x48 | into.high() << 2 | index.high() << 1 | base.high();
+        self.out.push(&[prefix, 0x63, 0x84 | into.low() << 3, 0x80 | index.low() << 3 | base.low(), 0, 0, 0, 0]);
+        let end = self.out.position();
+        self.out.links.push(Link { field: end - 4..end, from: Origin::Original(origin), to: table });
+    }
+
+    pub fn jump_through_stack(&mut self, jump: &Jump, offset: i8) {
+        self.out.push(jump.notrack());
+        self.out.push(&[0xff, 0x64, 0x24, offset as u8]);
     }
 
     /// Saves registers at the far end of the red zone, which signals spare, making a new one if that is in use.
@@ -167,8 +191,7 @@ impl Assembler<'_> {
                 code.move_stack_pointer(-8);
                 code.out.push(&[0xc2, RED_ZONE as u8, 0]);
             } else {
-                code.out.push(jump.notrack());
-                code.out.push(&[0xff, 0x64, 0x24, -RED_ZONE as u8]);
+                code.jump_through_stack(jump, -RED_ZONE as i8);
             }
         });
         self.out.push(restore_flags);

@@ -5,11 +5,14 @@ mod encode;
 mod indirect;
 mod liveness;
 mod probes;
+mod switches;
 
 use instr_runtime::Image;
 
 use self::encode::Assembler;
-use crate::{Body, Code, Draft, Entry, Isa, JumpForm, Kind, OutOfReach, Route, Scan, Site, Stub, Target, Via, Wrapper};
+use crate::{
+    Body, Code, Draft, Entry, Isa, JumpForm, Kind, OutOfReach, Route, Scan, Site, Stub, Switch, Target, Via, Wrapper,
+};
 
 const RET: u8 = 0xc3;
 const ENDBR64: [u8; 4] = [0xf3, 0x0f, 0x1e, 0xfa];
@@ -114,6 +117,14 @@ impl Isa for X86_64 {
 
     fn objection_to_jump(&self, body: &Body, site: &Site) -> Option<&'static str> {
         indirect::objection(body, site)
+    }
+
+    fn recognise_switch(&self, body: &Body, site: &Site) -> Option<Switch> {
+        switches::recognise(body, site)
+    }
+
+    fn switch(&self, out: &mut Draft, body: &Body, switch: &Switch) {
+        self.on(out).switch(body, switch);
     }
 
     fn stub(&self, stub: &Stub) -> Draft {
