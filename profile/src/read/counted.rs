@@ -8,19 +8,23 @@ use crate::{CallPath, FunctionCost};
 /// The cost is an average over real programs, so it is never allowed to take more than this much of a self time.
 const MOST_TAKEN: f64 = 0.75;
 
-/// In ticks of a clock that runs at about the processor's rate. `bench/run slowdown` compares the resulting
-/// estimates with measurements.
+/// The costs are in cycles of about this length, or in ticks where those are no shorter than half of it. On aarch64
+/// a tick can be far shorter.
+const CYCLE_NS: f64 = 0.35;
+
+/// In ticks. `bench/run slowdown` compares the resulting estimates with measurements.
 pub struct CountedCall {
     in_callee: f64,
     in_caller: f64,
 }
 
 impl CountedCall {
-    pub fn of(thread: &Thread) -> Self {
+    pub fn of(thread: &Thread, tick_ns: f64) -> Self {
+        let cycle = if tick_ns > 0.0 && tick_ns < CYCLE_NS / 2.0 { CYCLE_NS / tick_ns } else { 1.0 };
         match thread.sampling {
             // Both probes call the runtime, and look at the coarse clock halfway through.
-            sampling::TICK => Self { in_callee: 5.0, in_caller: 5.0 },
-            _ => Self { in_callee: 1.5, in_caller: 0.0 },
+            sampling::TICK => Self { in_callee: 5.0 * cycle, in_caller: 5.0 * cycle },
+            _ => Self { in_callee: 1.5 * cycle, in_caller: 0.0 },
         }
     }
 

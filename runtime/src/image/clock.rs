@@ -54,12 +54,9 @@ impl Calibration {
     }
 }
 
-/// What a timed probe adds to the interval around it. The rest of its work hides behind its one clock read.
+/// What a timed probe adds to the interval around it: the middle one of a few timings, since any may be interrupted.
 pub fn probe_ticks() -> u64 {
-    const READS: u64 = 32;
-    let batch = |_| {
-        let start = arch::ticks();
-        (0..READS).fold(start, |_, _| arch::ticks()).saturating_sub(start) / READS
-    };
-    (0..4).map(batch).min().unwrap_or(0)
+    let mut timings = [(); 5].map(|()| arch::time_probe());
+    timings.sort_unstable();
+    timings[timings.len() / 2]
 }

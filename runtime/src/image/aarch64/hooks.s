@@ -73,6 +73,18 @@ instr_\name:
     b instr_save_all
 .endm
 
+// Two fields of the Thread, with one instruction where the compiler has put them side by side.
+.macro load_fields first, first_offset, second, second_offset, bytes=8
+.if \second_offset == \first_offset + \bytes && \first_offset < 64 * \bytes
+    ldp \first, \second, [x0, \first_offset]
+.elseif \first_offset == \second_offset + \bytes && \second_offset < 64 * \bytes
+    ldp \second, \first, [x0, \second_offset]
+.else
+    ldr \first, [x0, \first_offset]
+    ldr \second, [x0, \second_offset]
+.endif
+.endm
+
 .macro load_thread
     mrs x2, tpidr_el0
     ldr x0, [x2, {THREAD_WORD}]
@@ -94,8 +106,7 @@ instr_\name:
 // Samples belong to the innermost timed call, so they are read before that changes. With no word to watch, what
 // was seen is a deadline.
 .macro check_news otherwise
-    ldr x3, [x0, {thread_news}]
-    ldr x16, [x0, {thread_seen}]
+    load_fields x3, {thread_news}, x16, {thread_seen}
     cbnz x3, 8f
     read_clock x3
     cmp x3, x16
@@ -116,11 +127,10 @@ instr_\name:
     b.ne \otherwise
 .endm
 
-// Gives the time since the last probe to node w6. Leaves the thread's cell in x2 and its clock in x3.
+// Gives the time from the last probe up to x3 to node w6. Leaves the thread's cell in x2 and its clock in x3.
 // If a handler's probes got in after the clock was read, they took that time.
 .macro charge
     ldr x2, [x0, {thread_cell}]
-    read_clock x3
     add x16, x2, {cell_last}
     ldumax x3, x16, [x16]
     subs x3, x3, x16
@@ -163,9 +173,7 @@ hook enter
     check_owner .Lenter_slow
     check_news .Lenter_slow
     save_more
-    ldr x5, [x0, {thread_store}]
-    ldr w4, [x0, {thread_top}]
-    ldr w3, [x0, {thread_last_top}]
+    load_fields w4, {thread_top}, w3, {thread_last_top}, 4
     cmp w4, w3
     b.hs .Lenter_give_up
     ldr x3, [x0, {thread_frames}]
@@ -180,45 +188,44 @@ hook enter
     add w3, w2, w3, lsr {HASH_SHIFT}
     ldr w16, [x0, {thread_mask}]
     and w3, w16, w3, lsr 6
-    ldr x7, [x0, {thread_buckets}]
+    load_fields x5, {thread_store}, x7, {thread_buckets}
     ldr w3, [x7, x3, lsl 2]
 .Lenter_next:
-    cbz w3, .Lenter_no_node
+    // The key and the owner are neighbours. The end of a chain leads to the file's header, which matches nothing.
     add x7, x5, x3
-    // The key and the owner are neighbours.
     ldp w16, w3, [x7, {link_key}]
     cmp w16, w1
     ccmp w3, w2, 0, eq
-    ldr w3, [x7, {link_next}]
-    b.ne .Lenter_next
+    b.ne .Lenter_other_node
 
+    // From here to the exit's reading there is as much to do as from there to here, so one cost serves for both.
+    read_clock x3
     // At an unfamiliar distance from the top frame, there may be untimed callers, stale frames or another stack.
     add x1, sp, 64
-    ldr x3, [x4, {frame_sp}]
-    subs x3, x3, x1
+    ldr x2, [x4, {frame_sp}]
+    subs x1, x2, x1
     ldp w2, w16, [x7, {node_least}]
-    sub w3, w3, w2
-    ccmp w16, w3, 0, hs
+    sub w2, w1, w2
+    ccmp w16, w2, 0, hs
     b.lo .Lenter_give_up
     ldr w2, [x7, {node_function}]
     add x2, x5, x2
-    ldr w3, [x2, {function_until_review}]
-    subs w3, w3, 1
+    ldr w16, [x2, {function_until_review}]
+    subs w16, w16, 1
     b.mi .Lenter_give_up
-    str w3, [x2, {function_until_review}]
+    str w16, [x2, {function_until_review}]
     add x16, x7, {node_calls}
-    mov x3, 1
-    stadd x3, [x16]
+    mov x2, 1
+    stadd x2, [x16]
 
     charge
     // The node and the function cell lie in the same order in a Node and in a Frame.
     ldur x7, [x7, {node_target}]
     str w7, [x2, {cell_current}]
     add x5, x5, x7, lsr 32
-    ldr x2, [x4, {frame_sp}]
-    cmp x1, x2
-    b.eq .Lenter_tail_call
+    cbz x1, .Lenter_tail_call
 .Lenter_push:
+    add x1, sp, 64
     // A handler needs a valid frame after it is published, and may have used its place before.
     stp x1, x7, [x4, {FRAME_BYTES} + {frame_sp}]
     add x16, x0, {thread_top}
@@ -244,7 +251,10 @@ hook enter
     str w7, [x4, {frame_node}]
     b .Lenter_done
 
-.Lenter_no_node:
+.Lenter_other_node:
+    ldr w3, [x7, {link_next}]
+    cmp x7, x5
+    b.ne .Lenter_next
     ldr w3, [x0, {thread_overflow}]
     cmp w2, w3
     mov w2, w3
@@ -293,6 +303,7 @@ hook \name
     cmp x1, x3
     b.ne 4f
     ldr w6, [x4, {frame_node}]
+    read_clock x3
     charge
 1:  ldr w6, [x4, {frame_function}]
     tst w6, {SPECIAL}
@@ -379,6 +390,38 @@ end_hook load
 hook unload
     go_slow {UNLOAD}
 end_hook unload
+
+// What calibration.rs times. The probes are those that the rewriter emits.
+.p2align 4
+1:  mov x17, x30
+    bl instr_enter
+    b 2f
+    .word 0
+.globl instr_probed_function
+instr_probed_function:
+    mrs x16, tpidr_el0
+    ldr x16, [x16, {THREAD_WORD}]
+    adrp x17, instr_attachment
+    ldr x17, [x17, {module_base}]
+    adds x16, x16, x17
+    b.cc 1b
+    add x16, x16, 0
+    mov w17, -1
+    ldadd w17, w17, [x16]
+    cmp w17, 0
+    b.le 1b
+2:  mrs x17, tpidr_el0
+    ldr x17, [x17, {THREAD_WORD}]
+    cbz x17, 3f
+    ldr x17, [x17, {EXIT_LIMIT}]
+    cmp sp, x17
+    b.hs 3f
+.globl instr_empty_function
+instr_empty_function:
+    ret
+3:  mov x17, x30
+    bl instr_leave
+    ret
 
 .macro each_general operation
     \operation x0, x1, [x29, -16]

@@ -1,5 +1,6 @@
 //! Registers, encodings and system call numbers of aarch64.
 
+mod calibration;
 mod control_block;
 pub mod gates;
 mod hooks;
@@ -7,6 +8,7 @@ mod processor;
 
 use core::arch::asm;
 
+pub use self::calibration::time_probe;
 pub use self::control_block::*;
 pub use self::processor::{check_processor, page_bytes};
 use super::unwind::Position;

@@ -111,6 +111,13 @@ pub fn ticks() -> u64 {
     unsafe { core::arch::x86_64::_rdtsc() }
 }
 
+/// What one timed probe adds to the interval around it. The rest of its work hides behind its one clock read.
+pub fn time_probe() -> u64 {
+    const READS: u64 = 32;
+    let start = ticks();
+    (0..READS).fold(start, |_, _| ticks()).saturating_sub(start) / READS
+}
+
 fn read_control_block(offset: u32) -> usize {
     let word;
     // SAFETY: The thread has a control block, glibc's or the stand-in, and the offsets used lie inside both.
