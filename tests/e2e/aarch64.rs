@@ -110,7 +110,7 @@ fn a_tls_descriptor_keeps_the_scratch_registers(sandbox: &Sandbox) {
 }
 
 fn outlined_functions_are_counted(sandbox: &Sandbox) {
-    let flags = ["-Oz", "-moutline", "-target", "aarch64-linux-gnu", "-fuse-ld=lld"];
+    let flags = ["-Oz", "-moutline", "-fuse-ld=lld"];
     sandbox.compile_with("clang-19", "programs/jump_tables.c", "app", &flags);
     sandbox.rewrite("app", "app.inst", &[]);
     let report = same_behaviour(sandbox, |program| sandbox.program(program));

@@ -1,10 +1,6 @@
 //! Hardware counters on a whole emulated aarch64 machine, whose PMU counts instructions exactly.
 
-use std::fs::{self, File};
-use std::os::unix::fs::FileExt;
-use std::time::Duration;
-
-use instr_testkit::{Arch, Report, Sandbox, repository};
+use instr_testkit::{Arch, Report, Sandbox};
 
 tests![read_in_user_space, read_by_system_call, multiplexed_in_user_space, multiplexed_by_system_call];
 
@@ -15,43 +11,13 @@ const TOO_MANY: &str = "PAPI_TOT_INS,r8,r23,r24,r3c,stalled-cycles-frontend,stal
 
 /// Returns how many descriptors the runtime held, and the report.
 fn boot(sandbox: &Sandbox, user_access: bool, events: &str) -> (u32, Report) {
-    let compiler = Arch::Aarch64.tool("gcc");
-    sandbox.compile_with(&compiler, "events/init.c", "init", &["-O2", "-static"]);
-    sandbox.compile_with(&compiler, "events/loops.c", "app", &["-O2", "-static", "-pthread"]);
+    sandbox.compile_with(&Arch::Aarch64.tool("gcc"), "events/loops.c", "app", &["-O2", "-static", "-pthread"]);
     sandbox.rewrite("app", "app.inst", &[]);
-    sandbox.tool("sh").args(["-c", "printf 'init\napp.inst\n' | cpio --create --format=newc >root.cpio"]).succeeds();
-    let kernel = sandbox.tool(repository().join("scripts/fetch-kernel")).succeeds().stdout;
-    let settings = format!(
-        "quiet panic=-1 sysctl.kernel.perf_user_access={} INSTR_THROTTLE=off INSTR_EVENTS={events}",
-        u8::from(user_access)
-    );
-    let machine =
-        "-M virt -cpu neoverse-n1 -m 256 -icount shift=0,sleep=off -nic none -nographic -no-reboot -initrd root.cpio";
-    let emulator = sandbox.tool("qemu-system-aarch64").args(machine.split(' ')).time_limit(Duration::from_secs(300));
-    let console = emulator.args(["-kernel", kernel.trim_end(), "-append", &settings]).succeeds().stdout;
-    assert!(console.contains("status 0") && !console.contains("instr: "), "{console}");
-    unpack(sandbox, &console);
+    let access = u8::from(user_access);
+    let settings = format!("sysctl.kernel.perf_user_access={access} INSTR_THROTTLE=off INSTR_EVENTS={events}");
+    let console = sandbox.boot("neoverse-n1", &settings, &["/app.inst"]);
     let descriptors = console.lines().find_map(|line| line.strip_prefix("descriptors ")?.trim().parse().ok());
     (descriptors.expect("the program's line"), sandbox.report("."))
-}
-
-/// Writes the files that `fixtures/events/init.c` printed.
-fn unpack(sandbox: &Sandbox, console: &str) {
-    let mut file = None;
-    for line in console.lines() {
-        match line.split_whitespace().collect::<Vec<_>>()[..] {
-            ["@", size, name] => {
-                fs::create_dir_all(sandbox.path(name).parent().unwrap()).unwrap();
-                file.insert(File::create(sandbox.path(name)).unwrap()).set_len(size.parse().unwrap()).unwrap();
-            }
-            ["=", offset, digits] => {
-                let byte = |at| u8::from_str_radix(&digits[at..at + 2], 16).unwrap();
-                let bytes: Vec<u8> = (0..digits.len()).step_by(2).map(byte).collect();
-                file.as_ref().unwrap().write_all_at(&bytes, offset.parse().unwrap()).unwrap();
-            }
-            _ => {}
-        }
-    }
 }
 
 #[track_caller]

@@ -51,6 +51,7 @@ macro_rules! tests {
 }
 
 mod aarch64;
+mod aarch64_kernel;
 mod accuracy;
 mod bad_input;
 mod call_tree;
@@ -88,10 +89,9 @@ const ON_EVERY_TARGET: &[(&str, Tests)] = &[
 
 /// The tests of those modules that cannot run under emulation.
 const NOT_EMULATED: &[&str] = &[
-    // It counts on the note segments of x86-64's start files.
+    // The start files have too few notes for the case to arise: with no room, the headers go last.
     "sound_with_little_room_for_headers",
-    // The emulator does not follow an `exec`.
-    "a_measured_descendant_joins_the_run",
+    // The emulator makes up the time at which a process started, anew at each `exec`.
     "an_exec_of_a_measured_program_joins_the_run",
     // The emulator's own files exceed the limit.
     "a_file_size_limit_costs_one_line",
@@ -120,7 +120,7 @@ const ON_THE_HOST: &[(&str, Tests)] = &[
 fn main() -> ExitCode {
     instr_testkit::forbid_core_dumps();
     let mut trials = module_trials(Arch::HOST, ON_THE_HOST);
-    trials.extend(module_trials(Arch::Aarch64, &[("architecture", aarch64::TESTS)]));
+    trials.extend(module_trials(Arch::Aarch64, &[("architecture", aarch64::TESTS), ("kernel", aarch64_kernel::TESTS)]));
     for &arch in TARGETS {
         trials.extend(module_trials(arch, ON_EVERY_TARGET));
         trials.extend(programs::trials(arch));

@@ -98,7 +98,9 @@ fn a_measured_descendant_joins_the_run(sandbox: &Sandbox) {
     build(sandbox);
     sandbox.rewrite("app", "other", &[]);
     sandbox.make_folder("elsewhere");
-    sandbox.program("app.inst").args(["shell", "./app.inst && cd elsewhere && ../other && true"]).succeeds();
+    let start = sandbox.arch.launcher().join(" ");
+    let command = format!("{start} ./app.inst && cd elsewhere && {start} ../other && true");
+    sandbox.program("app.inst").args(["shell", &command]).succeeds();
     assert_eq!(steps_by_run(sandbox), [3 * STEPS]);
     assert_eq!(sandbox.entries("elsewhere"), [""; 0]);
 }
@@ -106,7 +108,7 @@ fn a_measured_descendant_joins_the_run(sandbox: &Sandbox) {
 fn an_exec_of_a_measured_program_joins_the_run(sandbox: &Sandbox) {
     build(sandbox);
     sandbox.rewrite("app", "other", &[]);
-    sandbox.program("app.inst").args(["exec", "./other"]).succeeds();
+    sandbox.program("app.inst").arg("exec").args(sandbox.arch.launcher()).arg("./other").succeeds();
     assert_eq!(steps_by_run(sandbox), [STEPS / 2 + STEPS]);
 }
 

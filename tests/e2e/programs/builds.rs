@@ -92,12 +92,7 @@ impl Build {
         }
         if self == Self::Clang {
             let compiler = if language == "cpp" { "clang++-19" } else { "clang-19" };
-            sandbox.compile_with(
-                compiler,
-                source,
-                output,
-                &[&flags[..], &["-target", &sandbox.arch.triple()]].concat(),
-            );
+            sandbox.compile_with(compiler, source, output, &flags);
         } else {
             sandbox.compile(source, output, &flags);
         }

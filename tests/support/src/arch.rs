@@ -44,7 +44,8 @@ impl Arch {
         if self == Self::HOST {
             return Vec::new();
         }
-        let (emulator, libraries) = (format!("qemu-{}", self.name()), format!("/usr/{}", self.triple()));
-        [&emulator, "-cpu", "max", "-L", &libraries].map(str::to_owned).into()
+        // The architecture's own way of signing pointers is slow to emulate.
+        let (emulator, processor) = (format!("qemu-{}", self.name()), "max,pauth-impdef=on");
+        [&emulator, "-cpu", processor, "-L", &self.installed("/")].map(str::to_owned).into()
     }
 }

@@ -39,7 +39,7 @@ impl<'a> Installed<'a> {
     /// Copies the workload's program into the sandbox, and rewrites it and its libraries.
     pub fn new(sandbox: &'a Sandbox, workload: &'a Workload) -> Self {
         let (program_name, source) = match workload.program.rsplit_once('/') {
-            Some((_, name)) => (name, workload.program.to_owned()),
+            Some((_, name)) => (name, sandbox.arch.installed(workload.program)),
             None => {
                 let query = format!("-print-prog-name={}", workload.program);
                 (workload.program, sandbox.tool("gcc").arg(query).succeeds().stdout.trim().to_owned())

@@ -13,10 +13,12 @@
 mod arch;
 mod callgrind;
 mod counts;
+mod cross;
 mod elf;
 mod installed;
 mod invariants;
 mod json;
+mod machine;
 mod mpi;
 mod process;
 mod sandbox;

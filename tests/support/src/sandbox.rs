@@ -132,7 +132,7 @@ impl Sandbox {
             Some("f90") => "gfortran",
             _ => "gcc",
         };
-        self.compile_with(&self.arch.tool(compiler), source, output, &[flags, self.linker_folder(flags)].concat());
+        self.compile_with(compiler, source, output, flags);
     }
 
     /// lld and mold link for any target, but a cross compiler finds them only in a folder that it is given.
@@ -144,15 +144,17 @@ impl Sandbox {
         &["-Blinkers"]
     }
 
-    /// Builds a file under `fixtures/` with a compiler of the caller's choice.
+    /// Builds a file under `fixtures/` with a compiler of the caller's choice, or its like for [`Self::arch`].
     #[track_caller]
     pub fn compile_with(&self, compiler: &str, source: impl AsRef<Path>, output: &str, flags: &[&str]) {
-        self.tool(compiler).arg(fixture(source)).args(flags).args(["-o", output]).succeeds();
+        let (compiler, last_flags) = self.arch.compiler(compiler);
+        let command = self.tool(compiler).arg(fixture(source)).args(flags).args(self.linker_folder(flags));
+        command.args(last_flags).args(["-o", output]).succeeds();
     }
 
     /// Builds a launcher under which `perf_event_open` fails, as it does in many containers, and gives its path.
     pub fn perf_denier(&self) -> String {
-        self.compile_with("gcc", "accuracy/deny_perf.c", "deny_perf", &[]);
+        self.tool("gcc").arg(fixture("accuracy/deny_perf.c")).args(["-o", "deny_perf"]).succeeds();
         self.path("deny_perf").to_string_lossy().into_owned()
     }
 
@@ -163,7 +165,9 @@ impl Sandbox {
         struct Summary {
             modules: Vec<Module>,
         }
-        self.instr(&["rewrite", input, "-o", output]).args(options).json::<Summary>().modules
+        let command = self.instr(&["rewrite", input, "-o", output]).args(options);
+        let libraries = self.arch.library_path().into_iter();
+        libraries.fold(command, |command, path| command.env("LD_LIBRARY_PATH", path)).json::<Summary>().modules
     }
 
     /// Builds a fixture as `app`, with `-O2 -pthread` and then `flags`, and rewrites all of it as `app.inst`.
