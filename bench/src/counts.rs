@@ -11,7 +11,8 @@ pub fn measure(installed: &Installed) -> Vec<Row> {
     let coverage = installed.measured_share();
     let counts = installed.compare_counts();
     assert!(counts.same_results, "the results of {name} changed");
-    for difference in counts.differences.iter().take(SHOWN_DIFFERENCES) {
+    let watched = installed.compare_counts_in_one_run();
+    for difference in watched.differences.iter().chain(&counts.differences).take(SHOWN_DIFFERENCES) {
         eprintln!("{name}: {difference}");
     }
     let equal = counts.compared - counts.differences.len();
@@ -21,5 +22,11 @@ pub fn measure(installed: &Installed) -> Vec<Row> {
         Row::new(format!("Call counts of `{name}` equal to callgrind's"), format!("{equal} of {}", counts.compared))
             .peer(format!("{} more vary between runs of the original", counts.unsteady))
             .target("all", equal > 0 && counts.differences.is_empty()),
+        Row::new(
+            format!("Faults that callgrind sees in the rewritten `{name}`"),
+            watched.differences.len().to_string(),
+        )
+        .peer(format!("{} counts of the program itself", watched.compared))
+        .target("none", watched.compared > 0 && watched.differences.is_empty()),
     ]
 }

@@ -140,8 +140,9 @@ fn wrapper_of_a_rare_long_callee_without_perf(sandbox: &Sandbox) {
 }
 
 fn only_throttled_functions_are_marked_as_estimates(sandbox: &Sandbox) {
-    let (_, throttled) = measure(sandbox, &[], &RARE_CALLEE);
-    assert!(throttled.function("wrapper").estimated);
+    // Its calls come at once. Spread over a run that a loaded machine draws out, they would fit in the budget.
+    let (_, throttled) = measure(sandbox, &[], &SHORT_THEN_SLOW);
+    assert!(throttled.function("work").estimated);
     assert!(!throttled.function("ballast").estimated);
     let (_, exact) = measure(sandbox, &["env", "INSTR_THROTTLE=off"], &RARE_CALLEE);
     assert!(exact.functions.iter().all(|function| !function.estimated), "{exact:#?}");

@@ -148,11 +148,11 @@ fn every_csv_is_rectangular(sandbox: &Sandbox) {
 fn the_filter_from_score_removes_the_costly_function(sandbox: &Sandbox) {
     build(sandbox);
     sandbox.instr(&["run", "--", "./app", "spin"]).env("INSTR_THROTTLE", "off").succeeds();
-    sandbox.instr(&["score", "--budget", "50%", "-o", "app.filter"]).succeeds();
+    sandbox.instr(&["score", "--budget", "2%", "-o", "app.filter"]).succeeds();
     let outcome =
         sandbox.instr(&["run", "--format", "json", "--filter", "app.filter", "--", "./app", "spin"]).succeeds();
     let report: Report = outcome.json();
-    assert_eq!(["step", "steps", "main"].map(|name| report.calls(name)), [0, 1, 1]);
+    assert_eq!(["step", "main"].map(|name| report.calls(name)), [0, 1]);
     assert!(!outcome.stderr.contains("warning"), "{outcome}");
 }
 

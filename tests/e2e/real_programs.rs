@@ -13,6 +13,8 @@ fn verify(sandbox: &Sandbox, workload: &str) {
     assert!(counts.same_results, "the results changed");
     assert!(counts.compared >= 200 && counts.compared > 4 * counts.unsteady, "too little to compare: {counts:#?}");
     assert!(counts.differences.is_empty(), "{counts:#?}");
+    let watched = installed.compare_counts_in_one_run();
+    assert!(watched.compared > 0 && watched.differences.is_empty(), "{watched:#?}");
 }
 
 fn sqlite3_with_its_library(sandbox: &Sandbox) {

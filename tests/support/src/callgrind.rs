@@ -11,6 +11,9 @@ use crate::{Code, Listed};
 /// What the run writes, in its folder.
 pub const OUTPUT: &str = "callgrind.out";
 
+/// Where Valgrind loads a program that can lie anywhere.
+pub const BASE_OF_A_PIE: u64 = 0x10_8000;
+
 /// Precedes the program. Later words may add options.
 pub const LAUNCHER: &[&str] = &[
     "valgrind",
@@ -35,7 +38,15 @@ pub struct Execution {
 impl Execution {
     /// Extracts what ran in `binary` from callgrind's output.
     pub fn parse(output: &str, binary: &Path) -> Self {
-        let wanted = binary.canonicalize().expect("the binary exists");
+        Self::of_object(output, &binary.canonicalize().expect("the binary exists"))
+    }
+
+    /// What ran outside every file's `.text`, by its address in memory.
+    pub fn outside_sections(output: &str) -> Self {
+        Self::of_object(output, Path::new("???"))
+    }
+
+    fn of_object(output: &str, wanted: &Path) -> Self {
         let mut execution = Self::default();
         let mut in_binary = false;
         let mut lines = output.lines();
@@ -55,6 +66,11 @@ impl Execution {
             }
         }
         execution
+    }
+
+    /// How often the instruction at an address ran.
+    pub fn runs(&self, address: u64) -> u64 {
+        self.executed.get(&address).copied().unwrap_or(0)
     }
 
     /// How often `function` was entered.

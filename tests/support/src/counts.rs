@@ -3,7 +3,8 @@
 use std::collections::HashMap;
 
 use crate::callgrind::{self, Execution};
-use crate::{Code, Installed, Module, Report, Size, Variant};
+use crate::elf::function_symbols;
+use crate::{Code, Installed, Listed, Module, Report, Size, Variant};
 
 /// How the counts of a workload's small run compare.
 #[derive(Debug, Default)]
@@ -30,6 +31,42 @@ impl Installed<'_> {
         let mut comparison = CountComparison { same_results: expected == found, ..CountComparison::default() };
         for module in &self.modules {
             self.compare_module(module, &report, &outputs, &mut comparison);
+        }
+        comparison
+    }
+
+    /// Has callgrind watch the rewritten program itself, so that the tools cannot differ for having seen different
+    /// runs. Each of the program's copies must be entered as often as the report says, and in its libraries too
+    /// control must never stray into an original.
+    pub fn compare_counts_in_one_run(&self) -> CountComparison {
+        /// Room for a landing mark and the jump to the copy.
+        const PATCH_BYTES: u64 = 5;
+        let job = self.job(Variant::Measured, Size::Small);
+        job.command(callgrind::LAUNCHER).succeeds();
+        let (output, report) = (job.read(callgrind::OUTPUT), job.report());
+        let mut comparison = CountComparison { same_results: true, ..CountComparison::default() };
+        let program = self.sandbox.path(&self.modules[0].output);
+        let (copies, originals) = (Execution::outside_sections(&output), Code::read(&program));
+        let base = if originals.is_movable() { callgrind::BASE_OF_A_PIE } else { 0 };
+        let mut entries: HashMap<String, Vec<u64>> = HashMap::new();
+        for (name, address) in function_symbols(&program).into_iter().filter(|&(_, at)| originals.at(at).is_none()) {
+            entries.entry(name).or_default().push(copies.runs(base + address));
+        }
+        for function in report.functions.iter().filter(|function| self.modules[0].defines(function)) {
+            let seen = &entries[function.symbol.as_ref().unwrap_or(&function.name)];
+            comparison.compared += 1;
+            if !seen.contains(&function.calls) {
+                comparison.differences.push(format!("{} has {} calls, not {seen:?}", function.name, function.calls));
+            }
+        }
+        for module in &self.modules {
+            let execution = Execution::parse(&output, &self.sandbox.path(&module.output));
+            let listed = self.sandbox.list(&module.input, &[]);
+            let body_ran = |function: &&Listed| {
+                (function.address + PATCH_BYTES..function.address + function.size).any(|at| execution.runs(at) > 0)
+            };
+            let strays = listed.iter().filter(|function| function.measured).filter(body_ran);
+            comparison.differences.extend(strays.map(|function| format!("the original of {} ran", function.name)));
         }
         comparison
     }

@@ -4,10 +4,15 @@ use std::collections::HashMap;
 use std::path::Path;
 
 use object::read::elf::ElfFile64;
-use object::{Endianness, Object, ObjectSection, ObjectSymbol, SymbolKind};
+use object::{Endianness, Object, ObjectKind, ObjectSection, ObjectSymbol, SymbolKind};
 
 /// The address of each function in the symbol table of `binary`, by symbol.
 pub fn function_addresses(binary: &Path) -> HashMap<String, u64> {
+    function_symbols(binary).into_iter().collect()
+}
+
+/// The same as a list, since several may have one name.
+pub(crate) fn function_symbols(binary: &Path) -> Vec<(String, u64)> {
     let bytes = std::fs::read(binary).expect("the binary is readable");
     let file = ElfFile64::<Endianness>::parse(&*bytes).expect("the binary is 64-bit ELF");
     file.symbols()
@@ -20,6 +25,7 @@ pub fn function_addresses(binary: &Path) -> HashMap<String, u64> {
 pub struct Code {
     address: u64,
     file_offset: u64,
+    is_movable: bool,
     bytes: Vec<u8>,
 }
 
@@ -30,7 +36,18 @@ impl Code {
         let file = ElfFile64::<Endianness>::parse(&*bytes).expect("the binary is 64-bit ELF");
         let text = file.section_by_name(".text").expect("the binary has a .text section");
         let (file_offset, _) = text.file_range().expect(".text is in the file");
-        Self { address: text.address(), file_offset, bytes: text.data().expect(".text is readable").to_vec() }
+        let is_movable = file.kind() == ObjectKind::Dynamic;
+        Self {
+            address: text.address(),
+            file_offset,
+            is_movable,
+            bytes: text.data().expect(".text is readable").to_vec(),
+        }
+    }
+
+    /// Whether the file can be loaded at any address.
+    pub fn is_movable(&self) -> bool {
+        self.is_movable
     }
 
     /// The code from `address` on, if that lies in the section.
