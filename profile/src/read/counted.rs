@@ -1,8 +1,9 @@
 //! What a call that is only counted costs. Samples cannot tell that time from the program's, so it is taken out here.
 
-use instr_runtime::layout::process::{Thread, sampling};
+use instr_runtime::layout::process::{SAMPLE_UNIT_NS, sampling};
 use rustc_hash::FxHashMap;
 
+use super::cells::ThreadCells;
 use crate::{CallPath, FunctionCost};
 
 /// The cost is an average over real programs, so it is never allowed to take more than this much of a self time.
@@ -12,6 +13,17 @@ const MOST_TAKEN: f64 = 0.75;
 /// a tick can be far shorter.
 const CYCLE_NS: f64 = 0.35;
 
+/// Code that waits for floating-point results hides its probes, and samples then rarely fall in one.
+fn most_by_samples_ns(thread: &ThreadCells) -> f64 {
+    /// Exit probes cost something too, but samples in them mostly wait for the function's own work.
+    const ALL_PROBES_TO_ENTRIES: f64 = 1.4;
+    /// A short run may have no samples in probes by chance.
+    const BENEFIT_OF_THE_DOUBT: f64 = 2.0;
+    let units = thread.cell.samples_in_probes as f64 + BENEFIT_OF_THE_DOUBT * f64::from(thread.cell.sample_weight);
+    let calls: f64 = thread.functions.iter().map(|function| function.untimed_calls as f64).sum();
+    ALL_PROBES_TO_ENTRIES * units * SAMPLE_UNIT_NS as f64 / calls.max(1.0)
+}
+
 /// In ticks. `bench/run slowdown` compares the resulting estimates with measurements.
 pub struct CountedCall {
     in_callee: f64,
@@ -19,12 +31,12 @@ pub struct CountedCall {
 }
 
 impl CountedCall {
-    pub fn of(thread: &Thread, tick_ns: f64) -> Self {
+    pub fn of(thread: &ThreadCells, tick_ns: f64) -> Self {
         let cycle = if tick_ns > 0.0 && tick_ns < CYCLE_NS / 2.0 { CYCLE_NS / tick_ns } else { 1.0 };
-        match thread.sampling {
+        match thread.cell.sampling {
             // Both probes call the runtime, and look at the coarse clock halfway through.
             sampling::TICK => Self { in_callee: 5.0 * cycle, in_caller: 5.0 * cycle },
-            _ => Self { in_callee: 1.5 * cycle, in_caller: 0.0 },
+            _ => Self { in_callee: f64::min(1.5 * cycle, most_by_samples_ns(thread) / tick_ns), in_caller: 0.0 },
         }
     }
 

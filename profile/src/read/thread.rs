@@ -29,7 +29,7 @@ pub fn read(
     let mut functions = reader.functions(open_ticks);
     let timed_calls: Vec<u64> = paths.iter().map(|path| path.cost.calls).collect();
     reader.place_untimed_calls(&mut paths, &path_of_node);
-    CountedCall::of(&cells.cell, tick_ns).subtract(tick_ns, &timed_calls, &mut paths, &mut functions);
+    CountedCall::of(cells, tick_ns).subtract(tick_ns, &timed_calls, &mut paths, &mut functions);
 
     add_up_inclusive_times(&mut paths);
     let mut in_tree: FxHashMap<FunctionId, Cost> = FxHashMap::default();
@@ -183,7 +183,7 @@ impl Reader<'_> {
         }
         let in_runtime = (thread.last.saturating_sub(thread.started) as f64 - thread.clock as f64).max(0.0);
         let timed_call_ticks = in_runtime / timed.iter().map(|&calls| calls as f64).sum::<f64>().max(1.0);
-        let untimed_call_ticks = CountedCall::of(thread, self.tick_ns).ticks();
+        let untimed_call_ticks = CountedCall::of(self.cells, self.tick_ns).ticks();
 
         let (mut functions, mut places) = (Vec::new(), FxHashMap::default());
         for (index, function) in self.cells.functions.iter().enumerate() {

@@ -19,18 +19,19 @@ impl Regions {
         Self { descriptor, call_push: call_push as u32, regions: Vec::new(), rows: Vec::new() }
     }
 
-    fn start(&mut self, address: u64, size: usize, function: u32) -> Result<(), OutOfReach> {
+    fn start(&mut self, address: u64, size: usize, function: u32, probe: [u32; 2]) -> Result<(), OutOfReach> {
         let start = i32::try_from(address.wrapping_sub(self.descriptor) as i64).map_err(|_| OutOfReach)?;
-        self.regions.push(Region { start, size: size as u32, function, first_row: self.rows.len() as u32 });
+        let (first_row, probe) = (self.rows.len() as u32, probe.map(|offset| offset as u16));
+        self.regions.push(Region { start, size: size as u32, function, first_row, probe });
         Ok(())
     }
 
     pub fn add_runtime(&mut self, address: u64, size: usize) -> Result<(), OutOfReach> {
-        self.start(address, size, Region::RUNTIME)
+        self.start(address, size, Region::RUNTIME, [0; 2])
     }
 
     pub fn add_original(&mut self, piece: &Piece) -> Result<(), OutOfReach> {
-        self.start(piece.start(), piece.scan.length as usize, Region::UNMEASURED)?;
+        self.start(piece.start(), piece.scan.length as usize, Region::UNMEASURED, [0; 2])?;
         self.add_rows(piece, |offset| offset);
         Ok(())
     }
@@ -42,13 +43,19 @@ impl Regions {
         address: u64,
         function: Option<u32>,
     ) -> Result<(), OutOfReach> {
-        self.start(address, draft.bytes.len(), function.unwrap_or(Region::UNMEASURED))?;
+        self.start(
+            address,
+            draft.bytes.len(),
+            function.unwrap_or(Region::UNMEASURED),
+            [draft.entry, draft.offset_of(0)],
+        )?;
         self.add_rows(piece, |offset| draft.offset_of(offset));
         Ok(())
     }
 
     pub fn add_stub(&mut self, draft: &Draft, address: u64, import: Option<u32>) -> Result<(), OutOfReach> {
-        self.start(address, draft.bytes.len(), import.unwrap_or(Region::UNMEASURED))?;
+        let size = draft.bytes.len();
+        self.start(address, size, import.unwrap_or(Region::UNMEASURED), [draft.entry, size as u32])?;
         let push = self.call_push;
         let row = |&(offset, growth): &(u32, u32)| Row {
             offset,

@@ -41,7 +41,9 @@ impl Thread {
     pub fn record_snapshot(&mut self, modules: &Loaded, at: Position, mut snapshot: Snapshot, weight: u32) {
         let under_top = at.stack_pointer..snapshot.addresses.end.min(self.frames.top().stack_pointer);
         let marked = marker::find(&mut snapshot, under_top);
-        match modules.code_at(at.pc - 1) {
+        let code = modules.code_at(at.pc - 1);
+        self.cell().samples_in_probes += if code.is_some_and(|code| code.follows_probe) { weight.into() } else { 0 };
+        match code {
             Some(code) if code.in_runtime => {}
             None if marked.is_some() => {
                 let call = self.call_into_other_code(modules, at, &mut snapshot);

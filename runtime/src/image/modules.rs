@@ -181,6 +181,8 @@ pub struct Code {
     pub function: Option<u32>,
     pub traits: Traits,
     pub in_runtime: bool,
+    /// The instruction before it belongs to an entry probe. A sample names the one after that which took the time.
+    pub follows_probe: bool,
     pub row: Option<Row>,
 }
 
@@ -206,6 +208,7 @@ impl Loaded<'_> {
                     .map(|_| module.first_function + region.function),
                 traits: traits.unwrap_or_default(),
                 in_runtime: region.function == Region::RUNTIME,
+                follows_probe: u32::from(region.probe[0]) < offset && offset <= region.probe[1].into(),
                 row: rows[..rows.partition_point(|row| row.offset <= offset)].last().copied(),
             })
         })

@@ -352,6 +352,8 @@ impl File {
         if (offset + bytes.len()) as u64 > limit(Limit::FileSize) {
             return Err(Errno::TOO_LARGE);
         }
+        // At each page that is not mapped in yet, the kernel would clear what it had prepared and start again.
+        bytes.iter().step_by(4096).for_each(|byte| _ = core::hint::black_box(*byte));
         while !bytes.is_empty() {
             // SAFETY: The kernel reads a live slice.
             let count = unsafe { syscall(call::PWRITE, [self.0, bytes.as_ptr() as usize, bytes.len(), offset]) }?;

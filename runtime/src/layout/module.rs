@@ -42,6 +42,8 @@ shared! {
         pub function: u32,
         /// Its rows run from here to the next region's.
         pub first_row: u32,
+        /// The offsets of its entry probe's first instruction, and of the first one after the probe.
+        pub probe: [u16; 2],
     }
 
     /// How to find the caller, from one offset in a region up to the next row's.

@@ -108,6 +108,8 @@ shared! {
         pub outlived: u32,
         /// What a sample usually weighs, in [`SAMPLE_UNIT_NS`].
         pub sample_weight: u32,
+        /// The time sampled in entry probes, likewise.
+        pub samples_in_probes: u64,
     }
 
     /// A call of the key's function from the owner, which is a node or, for a root, a thread.
@@ -291,7 +293,7 @@ mod tests {
     fn version_1_keeps_its_layout() {
         assert_eq!(VERSION, 1);
         let sizes = [size_of::<Header>(), size_of::<Module>(), size_of::<Thread>(), size_of::<Function>()];
-        assert_eq!(sizes, [440, 24, 56, 112]);
+        assert_eq!(sizes, [440, 24, 64, 112]);
         assert_eq!(
             [offset_of!(Header, tick_scale), offset_of!(Header, host), offset_of!(Header, usage)],
             [64, 80, 408]

@@ -195,6 +195,7 @@ fn build(process: &Process, wanted: &[Wanted], is_permanent: bool) -> Option<&'s
             size: code::CODE_BYTES as u32,
             function: index as u32,
             first_row: 0,
+            probe: [0; 2],
         };
         let traits = wanted.iter().map(|wanted| wanted.action.traits());
         descriptor.id = launch::hash(&[names.as_bytes()]);
