@@ -48,6 +48,7 @@ const USUAL_SECTIONS: &[Section] = &[
     section("commands", Measure::Once(commands::measure), "rewrite, list, report and score on cc1plus"),
     section("exports", Measure::Once(exports::measure), "the web page and the other exports, on the largest runs"),
     section("messages", Measure::Once(parallel::messages), "the cost of one send or receive"),
+    section("heap", Measure::Once(parallel::heap), "what counting its bytes adds to a malloc or a free"),
     section("mpi-slowdown", Measure::Once(parallel::slowdown), "lmp on 2 ranks, with and without a trace"),
     section("many-ranks", Measure::Once(parallel::many_ranks), "a report on 10,000 generated ranks"),
     section("footprint", Measure::Once(footprint::measure), "start-up time and memory"),

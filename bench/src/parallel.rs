@@ -37,6 +37,17 @@ pub fn messages(sandbox: &Sandbox) -> Vec<Row> {
     rows
 }
 
+pub fn heap(sandbox: &Sandbox) -> Vec<Row> {
+    const CALLS: f64 = 16e6;
+    sandbox.compile_and_rewrite("parallel/throttled_heap.cpp", &[]);
+    let [with, without] = ["1", "off"].map(|setting| {
+        let run = |_| sandbox.program("app.inst").env("INSTR_MEMORY", setting).succeeds().cpu.as_secs_f64();
+        median((0..PAIRS).map(run)) * 1e9 / CALLS
+    });
+    let row = Row::new("Added to a `malloc` or a `free` whose bytes are counted", format!("{:.1} ns", with - without));
+    vec![row.peer(format!("{without:.1} ns without"))]
+}
+
 /// Needs two idle cores: ranks that share one with anything else spend their time waiting for each other. The jobs
 /// take turns, and the quickest run of each is the one that met the least noise.
 pub fn slowdown(sandbox: &Sandbox) -> Vec<Row> {

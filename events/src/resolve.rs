@@ -52,12 +52,24 @@ impl Machine<'_> {
         let name = name.to_ascii_lowercase();
         let counter = if let Some(place) = name.strip_prefix("mem:") {
             builtin::watchpoint(place).ok_or("a watchpoint is written mem:ADDRESS[/BYTES][:r|w|rw|x]")?
+        } else if let Some((plain, modifier)) = name.rsplit_once(':') {
+            return self.modified(plain, modifier);
         } else if let Some((pmu, terms)) = name.split_once('/') {
             sysfs::counter(self, pmu, terms.strip_suffix('/').ok_or("a PMU's event is written pmu/term=value,.../")?)?
         } else {
             builtin::counter(self, &name).ok_or_else(|| self.explain_unknown(&name))?
         };
         Ok([(1, counter)].into())
+    }
+
+    /// Of perf's modifiers, `u` asks for what the processor's events count anyway.
+    fn modified(&self, name: &str, modifier: &str) -> Result<Vec<(i64, Counter)>, String> {
+        let terms = self.terms(name)?;
+        let is_in_user_mode = |(_, counter): &(i64, Counter)| matches!(counter, Counter::Perf(requests) if requests.iter().all(|request| !request.in_kernel));
+        if modifier == "u" && terms.iter().all(is_in_user_mode) {
+            return Ok(terms);
+        }
+        Err(format!("it cannot take the modifier :{modifier}; ask for plain {name}"))
     }
 
     fn explain_unknown(&self, name: &str) -> String {

@@ -131,6 +131,8 @@ fn groups_expand_and_events_share_counters() {
 fn a_hybrid_processor_counts_on_each_kind_of_core() {
     let pmus = [("cpu_core/type", "4"), ("cpu_core/cpus", "0-7"), ("cpu_atom/type", "10"), ("cpu_atom/cpus", "8-15")];
     let hybrid = pmus.iter().fold(Simulated::default(), |system, (path, text)| system.with(path, text));
+    assert_eq!(hybrid.codes("Instructions:U"), hybrid.codes("instructions"));
+    hybrid.assert_refuses("cycles:k", "ask for plain cycles");
     assert_eq!(hybrid.codes("PAPI_TOT_INS"), [(1, 0, 4 << 32 | 1), (1, 0, 10 << 32 | 1)]);
 }
 

@@ -56,28 +56,46 @@ impl Sum {
 pub type Shares = [u64; Category::ALL.len()];
 
 /// The category of each of a profile's functions, worked out once.
-pub struct Categories(Vec<Category>);
+pub struct Categories(Vec<(Category, bool)>);
+
+/// Whether the function is the inside of a library that was measured, and runs none of the program's own work.
+fn is_library_through_and_through(function: &crate::Function, category: Category) -> bool {
+    let is_inner = |symbol: &str| symbol.starts_with("__kmp_") && !symbol.starts_with("__kmp_invoke");
+    match category {
+        Category::Compute => false,
+        Category::OpenMp => function.symbol.as_deref().is_some_and(is_inner),
+        _ => function.address.is_some(),
+    }
+}
 
 impl Categories {
     /// Goes by [`Function::category`](crate::Function::category).
     pub fn of(profile: &Profile) -> Self {
-        Self(profile.functions.iter().map(crate::Function::category).collect())
+        let functions = profile.functions.iter().map(|function| (function, function.category()));
+        Self(functions.map(|(function, own)| (own, is_library_through_and_through(function, own))).collect())
+    }
+
+    /// The function's own.
+    pub fn of_function(&self, function: crate::FunctionId) -> Category {
+        self.0[function.0].0
     }
 
     /// What the threads' time went on. An ordinary import under a call of another category, such as the `malloc` of an
-    /// MPI call, is part of that call.
+    /// MPI call, is part of that call. So is all that a measured library calls to carry it out.
     pub fn shares<'a>(&self, profile: &Profile, threads: impl IntoIterator<Item = &'a Thread>) -> Shares {
+        const COMPUTE: (Category, bool) = (Category::Compute, false);
         let (mut shares, mut of_path) = (Shares::default(), Vec::new());
         for thread in threads {
             of_path.clear();
             for path in &thread.paths {
-                let outer = path.parent.map_or(Category::Compute, |parent| of_path[parent]);
-                let is_part =
-                    |id: &crate::FunctionId| outer != Category::Compute && profile.functions[id.0].address.is_none();
-                let category =
-                    path.function.map_or(Category::Compute, |id| if is_part(&id) { outer } else { self.0[id.0] });
-                of_path.push(category);
-                shares[category as usize] = shares[category as usize].saturating_add(path.cost.self_ns);
+                let outer @ (around, is_inside) = path.parent.map_or(COMPUTE, |parent| of_path[parent]);
+                let is_part = |id: crate::FunctionId| {
+                    let is_import = profile.functions[id.0].address.is_none();
+                    (is_import && around != Category::Compute) || (is_inside && self.0[id.0].0 != Category::OpenMp)
+                };
+                let own = path.function.map_or(COMPUTE, |id| if is_part(id) { outer } else { self.0[id.0] });
+                of_path.push(own);
+                shares[own.0 as usize] = shares[own.0 as usize].saturating_add(path.cost.self_ns);
             }
         }
         shares

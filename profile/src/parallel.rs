@@ -51,10 +51,11 @@ impl Function {
             && starts_with_any(&["shmem_", "shmemx_", "pshmem_", "shmalloc", "shfree", "shrealloc", "shmemalign"])
         {
             Category::Shmem
-        } else if starts_with_any(&["GOMP_", "__kmpc_"]) || (is_import && symbol.starts_with("omp_")) {
+        } else if starts_with_any(&["GOMP_", "gomp_", "__kmpc_", "__kmp_"]) || (is_import && symbol.starts_with("omp_"))
+        {
             Category::OpenMp
-        } else if starts_with_any(&["_gfortran_st_", "_gfortran_transfer_"])
-            || (is_import && IO_FUNCTIONS.split_whitespace().any(|name| name == plain))
+        } else if starts_with_any(&["_gfortran_st_", "_gfortran_transfer_", "_IO_"])
+            || IO_FUNCTIONS.split_whitespace().any(|name| name == plain)
         {
             Category::Io
         } else {

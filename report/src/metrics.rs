@@ -29,6 +29,58 @@ fn counted<'a>(totals: &Totals<'a>) -> Vec<(MetricId, &'a Metric)> {
     metrics.filter(|&(id, _)| totals.functions.iter().any(|entry| entry.amounts.get(id).is_some())).collect()
 }
 
+/// The metrics that a run has without being asked, in the tables that they get.
+const UNASKED: [(&str, &[&str]); 2] = [
+    ("messages", &["messages-sent", "bytes-sent", "messages-received", "bytes-received", "collective-bytes"]),
+    ("bytes", &["bytes-allocated", "bytes-freed", "symmetric-bytes", "bytes-read", "bytes-written"]),
+];
+
+/// Metrics that share a table.
+pub(crate) struct Group<'a> {
+    noun: &'static str,
+    metrics: Vec<(MetricId, &'a Metric)>,
+    /// It has the events that the user named, so it shows zeros too.
+    is_asked_for: bool,
+}
+
+impl<'a> Group<'a> {
+    pub fn all(totals: &Totals<'a>) -> Vec<Self> {
+        let mut events = counted(totals);
+        let occurred =
+            |id| totals.functions.iter().any(|entry| entry.amounts.get(id).is_some_and(|it| it.inclusive > 0));
+        let unasked = UNASKED.map(|(noun, names)| {
+            let own = events.extract_if(.., |(_, metric)| names.contains(&&*metric.name));
+            Self { noun, metrics: own.filter(|&(id, _)| occurred(id)).collect(), is_asked_for: false }
+        });
+        let groups = [Self { noun: "counts", metrics: events, is_asked_for: true }].into_iter().chain(unasked);
+        groups.filter(|group| !group.metrics.is_empty()).collect()
+    }
+
+    fn occurs_in(&self, amounts: &Amounts) -> bool {
+        self.metrics.iter().any(|&(id, _)| amounts.get(id).is_some_and(|amount| amount.inclusive > 0))
+    }
+
+    /// Whether a tree shows a path with these amounts.
+    pub fn shows(&self, amounts: &Amounts) -> bool {
+        self.is_asked_for || self.occurs_in(amounts)
+    }
+}
+
+/// How to get the bytes of the heap and of I/O, where a run lacks them.
+pub(crate) fn how_to_record(totals: &Totals) -> Option<String> {
+    let lacks = |name: &str| totals.profile.metrics.iter().all(|metric| metric.name != name);
+    let sentence = match (lacks("bytes-allocated"), lacks("bytes-read")) {
+        (false, false) => return None,
+        (true, false) => "Heap use was not recorded; INSTR_MEMORY=1 adds it.",
+        (false, true) => "The bytes of I/O were not recorded; INSTR_IO=1 adds them.",
+        (true, true) => {
+            "Heap use and the bytes of I/O were not recorded; INSTR_MEMORY=1 and INSTR_IO=1 add them, \
+             unless the program is linked statically."
+        }
+    };
+    Some(sentence.to_owned())
+}
+
 /// A sum that lacks some threads is no exact figure.
 fn amount(amounts: &Amounts, id: MetricId, metric: &Metric) -> Option<Amount> {
     amounts.get(id).map(|amount| Amount { estimated: amount.estimated || metric.missing.is_some(), ..amount })
@@ -45,14 +97,18 @@ pub(crate) fn gaps(totals: &Totals) -> Vec<String> {
     affected.iter().map(|((extent, reason), names)| format!("{} {extent}: {reason}", names.join(", "))).collect()
 }
 
-/// Writes the table of the functions that have the most of any metric, if there are metrics.
+/// Writes, for each group of metrics, the table of the functions that have the most of any.
 pub(crate) fn write_functions(out: &mut dyn Write, report: &Report, width: Option<usize>) -> io::Result<()> {
-    let metrics = counted(report.totals);
+    Group::all(report.totals).iter().try_for_each(|group| write_functions_of(out, report, group, width))
+}
+
+fn write_functions_of(out: &mut dyn Write, report: &Report, group: &Group, width: Option<usize>) -> io::Result<()> {
+    let metrics = &group.metrics;
     let own = |amounts: &Amounts, id| amounts.get(id).map_or(0, |amount| amount.own) as f64;
     let sum = |id| report.totals.functions.iter().map(|entry| own(&entry.amounts, id)).sum::<f64>().max(1.0);
     let sums: Vec<_> = metrics.iter().map(|&(id, _)| (id, sum(id))).collect();
     let mut functions = report.sorted_functions();
-    functions.retain(|entry| entry.amounts.iter().any(|(_, amount)| amount.inclusive > 0));
+    functions.retain(|entry| group.occurs_in(&entry.amounts));
     if report.options.sort.is_none() {
         // The bits of a float that is not negative sort as it does.
         let shares = |amounts: &Amounts| sums.iter().map(|&(id, sum)| (own(amounts, id) / sum).to_bits()).max();
@@ -64,21 +120,19 @@ pub(crate) fn write_functions(out: &mut dyn Write, report: &Report, width: Optio
         cost: entry.cost,
         amounts: &entry.amounts,
     });
-    write_table(out, report, rows, width)
+    write_table(out, report, group, rows, width)
 }
 
 /// In a tree, inclusive values lead; in a list of functions, self values do. The others fill what room is left.
 pub(crate) fn write_table<'a>(
     out: &mut dyn Write,
     report: &Report,
+    group: &Group,
     rows: impl Iterator<Item = Row<'a>>,
     width: Option<usize>,
 ) -> io::Result<()> {
-    let (metrics, is_tree) = (counted(report.totals), report.options.tree);
-    if metrics.is_empty() {
-        return Ok(());
-    }
-    let ratios = Ratio::all(&report.totals.profile.metrics);
+    let (Group { noun, metrics, is_asked_for }, is_tree) = (group, report.options.tree);
+    let ratios = if *is_asked_for { Ratio::all(&report.totals.profile.metrics) } else { Vec::new() };
     let (lead, other) = if is_tree { ("Inclusive", "self") } else { ("Self", "incl.") };
     let columns =
         metrics.iter().flat_map(|(_, metric)| [Column::number(metric.name.clone()), Column::number(other).optional(0)]);
@@ -91,7 +145,7 @@ pub(crate) fn write_table<'a>(
     };
     for Row { indent, name, cost, amounts } in rows {
         let mut cells = Vec::new();
-        for &(id, metric) in &metrics {
+        for &(id, metric) in metrics {
             let spell = match metric.unit {
                 Unit::Count => units::count,
                 Unit::Bytes => units::bytes,
@@ -113,17 +167,24 @@ pub(crate) fn write_table<'a>(
         table.push_indented(indent, cells);
         any_row = true;
     }
+    if !any_row && !is_asked_for {
+        return Ok(());
+    }
     let names = metrics.iter().map(|(_, metric)| &metric.name[..]).collect::<Vec<_>>().join(", ");
     writeln!(out)?;
     write_wrapped(
         out,
-        &if any_row { format!("{lead} counts:") } else { format!("Counted, and none occurred: {names}.") },
+        &if any_row { format!("{lead} {noun}:") } else { format!("Counted, and none occurred: {names}.") },
         width,
     )?;
     table.write(out, width)?;
     let estimate = "~ estimate: shared out among untimed calls, scaled up from a multiplexed counter, or incomplete.";
     let notes = metrics.iter().filter_map(|(_, metric)| Some(format!("{}: {}.", metric.name, metric.note.as_ref()?)));
-    notes.chain(any_estimate.then(|| estimate.to_owned())).try_for_each(|line| write_wrapped(out, &line, width))
+    let advice = how_to_record(report.totals).filter(|_| *noun == "bytes");
+    notes
+        .chain(any_estimate.then(|| estimate.to_owned()))
+        .chain(advice)
+        .try_for_each(|line| write_wrapped(out, &line, width))
 }
 
 /// An entry of the JSON's `metrics`.

@@ -24,7 +24,10 @@ pub(crate) struct Visit {
 
 /// The `limit` paths with the most inclusive time, depth first, siblings sorted.
 pub(crate) fn walk(report: &Report, paths: &[CallPath], limit: usize) -> Vec<Visit> {
-    let mut kept: Vec<usize> = (0..paths.len()).collect();
+    walk_among(report, paths, (0..paths.len()).collect(), limit)
+}
+
+fn walk_among(report: &Report, paths: &[CallPath], mut kept: Vec<usize>, limit: usize) -> Vec<Visit> {
     if limit < kept.len() {
         // A parent has at least its child's time and a lower index, so it is kept whenever the child is.
         kept.select_nth_unstable_by_key(limit, |&index| (Reverse(paths[index].cost.inclusive_ns), index));
@@ -51,23 +54,26 @@ pub(crate) fn walk(report: &Report, paths: &[CallPath], limit: usize) -> Vec<Vis
     visits
 }
 
-fn shown(report: &Report, paths: &[CallPath]) -> Vec<Visit> {
+/// `is_wanted` must hold for the parent of each path that it holds for.
+fn shown(report: &Report, paths: &[CallPath], is_wanted: impl Fn(&CallPath) -> bool) -> Vec<Visit> {
     let negligible_ns = (report.totals.time_ns as f64 * NEGLIGIBLE_SHARE) as u64;
     let notable = paths.iter().filter(|path| path.cost.inclusive_ns > negligible_ns).count();
-    walk(report, paths, report.options.rows.limit(notable.max(USUAL_ROWS)))
+    let wanted = (0..paths.len()).filter(|&index| is_wanted(&paths[index])).collect();
+    walk_among(report, paths, wanted, report.options.rows.limit(notable.max(USUAL_ROWS)))
 }
 
-/// Writes the same paths as [`write_table`] with their metrics, if there are any.
+/// Writes a tree for each group of metrics.
 pub(crate) fn write_metrics(out: &mut dyn Write, report: &Report, width: Option<usize>) -> io::Result<()> {
-    if report.totals.profile.metrics.is_empty() {
-        return Ok(());
-    }
-    let (paths, mut guides) = (report.totals.call_tree(), Guides::new(width));
-    let rows = shown(report, &paths).into_iter().map(|visit| {
-        let CallPath { function, cost, amounts, .. } = &paths[visit.index];
-        metrics::Row { indent: guides.indent(&visit), name: report.name(*function), cost: *cost, amounts }
-    });
-    metrics::write_table(out, report, rows, width)
+    let groups = metrics::Group::all(report.totals);
+    let paths = if groups.is_empty() { Vec::new() } else { report.totals.call_tree() };
+    groups.iter().try_for_each(|group| {
+        let (mut guides, visits) = (Guides::new(width), shown(report, &paths, |path| group.shows(&path.amounts)));
+        let rows = visits.into_iter().map(|visit| {
+            let CallPath { function, cost, amounts, .. } = &paths[visit.index];
+            metrics::Row { indent: guides.indent(&visit), name: report.name(*function), cost: *cost, amounts }
+        });
+        metrics::write_table(out, report, group, rows, width)
+    })
 }
 
 /// Returns a sentence about the paths that were left out.
@@ -78,7 +84,7 @@ pub(crate) fn write_table(
     width: Option<usize>,
 ) -> io::Result<Option<String>> {
     let paths = report.totals.call_tree();
-    let visits = shown(report, &paths);
+    let visits = shown(report, &paths, |_| true);
 
     let per_call = Column::number("per call");
     let mut table = Table::new([

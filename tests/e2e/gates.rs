@@ -9,6 +9,7 @@ tests![
     the_standard_abi,
     gates_survive_exceptions_and_their_module,
     heap_and_io,
+    throttled_functions_get_their_own_bytes,
     fortran_heap_and_io,
     a_static_program_says_what_it_cannot_do
 ];
@@ -58,11 +59,16 @@ fn assert_about(bytes: u64, asked_for: u64) {
 fn heap_and_io(sandbox: &Sandbox) {
     sandbox.compile_and_rewrite("parallel/resources.cpp", &[]);
     let original = sandbox.program("app").succeeds();
-    sandbox.program("app.inst").succeeds();
-    let process = &sandbox.report(".").processes[0];
+    sandbox.program("app.inst").succeeds().expect_same_as(&original);
+    let report = sandbox.report(".");
+    let process = &report.processes[0];
     assert!(process.heap_high_water_bytes.is_none() && process.peak_rss_bytes > Some(30 << 20), "{process:?}");
+    let moved = [("save", "bytes-written"), ("load", "bytes-read")];
+    assert_eq!(moved.map(|(function, metric)| report.function(function).inclusive(metric)), [50_340; 2]);
+    assert!(sandbox.instr(&["report"]).succeeds().stdout.contains("INSTR_MEMORY=1 adds it"));
 
-    sandbox.program("app.inst").envs(BOTH).succeeds().expect_same_as(&original);
+    let settings = [("INSTR_MEMORY", "1"), ("INSTR_IO", "off"), ("INSTR_THROTTLE", "off")];
+    sandbox.program("app.inst").envs(&settings).succeeds().expect_same_as(&original);
     let report = sandbox.report(".");
     let amount = |function, metric| report.function(function).inclusive(metric);
     assert_eq!(report.path(&["small_blocks", "malloc"]).calls, 100_000);
@@ -72,7 +78,22 @@ fn heap_and_io(sandbox: &Sandbox) {
     assert_eq!(amount("with_new", "bytes-allocated"), amount("with_delete", "bytes-freed"));
     assert_about(amount("growing", "bytes-freed"), (1 << 20) + 10_000);
     assert_about(report.processes[0].heap_high_water_bytes.unwrap(), 30 << 20);
-    assert_eq!([amount("save", "bytes-written"), amount("load", "bytes-read")], [50_300; 2]);
+    assert!(!report.function("save").events.contains_key("bytes-written"));
+}
+
+fn throttled_functions_get_their_own_bytes(sandbox: &Sandbox) {
+    sandbox.compile_and_rewrite("parallel/throttled_heap.cpp", &[]);
+    sandbox.program("app.inst").env("INSTR_MEMORY", "1").succeeds();
+    let report = sandbox.report(".");
+    let bytes = |function| report.function(function).inclusive("bytes-allocated");
+    assert_about(bytes("main"), 4_000_000 * (24 + 72) + (120 << 20));
+    assert_about(bytes("rarely"), 120 << 20);
+    assert_eq!(bytes("with_nothing"), 0);
+    for (function, size) in [("with_malloc", 24.0), ("with_new", 72.0)] {
+        let each = bytes(function) as f64 / 4e6;
+        assert!((each - size).abs() < 16.0, "{function} takes {each} bytes a call");
+        assert!(report.function(function).events["bytes-allocated"].unwrap().estimated);
+    }
 }
 
 fn fortran_heap_and_io(sandbox: &Sandbox) {

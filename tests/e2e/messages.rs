@@ -18,6 +18,7 @@ tests![
     lammps_against_a_shim,
     hpcc_against_a_shim,
     with_the_mpi_library_rewritten,
+    an_mpi_that_dlopen_loads,
 ];
 
 /// Checks the profile against the lines of `fixtures/parallel/expect.h`.
@@ -209,4 +210,16 @@ fn with_the_mpi_library_rewritten(sandbox: &Sandbox) {
     let report = sandbox.report(".");
     assert_as_announced(sandbox, &report);
     assert_eq!(report.calls("MPI_Bsend") + report.calls("PMPI_Bsend"), 3);
+}
+
+fn an_mpi_that_dlopen_loads(sandbox: &Sandbox) {
+    sandbox.make_folder("private");
+    sandbox.compile_and_rewrite("parallel/late_mpi.c", &["-Wl,--enable-new-dtags,-rpath,$ORIGIN/private"]);
+    for mpi in [Mpi::OPEN_MPI, Mpi::MPICH] {
+        sandbox.compile_with(mpi.c, "parallel/late_mpi.c", "private/plugin.so", &["-DPLUGIN", "-shared", "-fPIC"]);
+        mpi.launch(sandbox, 2, "app.inst").succeeds();
+        let report = sandbox.report(".");
+        assert_as_announced(sandbox, &report);
+        assert_eq!(report.path(&["main", "dlopen", "MPI_Init"]).calls, 2);
+    }
 }

@@ -2,7 +2,13 @@
 
 use instr_testkit::{Mpi, Sandbox};
 
-tests![open_mpi, mpich, srun_with_one_process_id_on_every_host];
+tests![
+    open_mpi,
+    mpich,
+    srun_with_one_process_id_on_every_host,
+    pals_and_flux,
+    descendants_with_no_measured_ancestor_left
+];
 
 fn verify(sandbox: &Sandbox, mpi: Mpi) {
     sandbox.compile_with(mpi.c, "run_folders/ranks.c", "app", &["-O2"]);
@@ -49,4 +55,28 @@ fn srun_with_one_process_id_on_every_host(sandbox: &Sandbox) {
         let found: Vec<_> = processes.iter().map(|process| (process.rank, &*process.host, process.pid)).collect();
         assert_eq!(found, [(Some(0), "node0", 1), (Some(1), "node1", 1)]);
     }
+}
+
+fn pals_and_flux(sandbox: &Sandbox) {
+    sandbox.compile_and_rewrite("parallel/allocate.f90", &[]);
+    for (launch_variable, rank_variable) in [("PALS_APID", "PALS_RANKID"), ("FLUX_JOB_ID", "FLUX_TASK_RANK")] {
+        for (launch, rank) in [("a", "0"), ("b", "0"), ("b", "1"), ("a", "1")] {
+            let variables = [(launch_variable, launch), (rank_variable, rank), ("INSTR_OUT", launch_variable)];
+            sandbox.program("app.inst").envs(&variables).succeeds();
+        }
+        let sizes = |run: String| sandbox.report(&format!("{launch_variable}/{run}")).processes.len();
+        assert_eq!(sandbox.runs(launch_variable).into_iter().map(sizes).collect::<Vec<_>>(), [2, 2]);
+    }
+}
+
+fn descendants_with_no_measured_ancestor_left(sandbox: &Sandbox) {
+    sandbox.compile_and_rewrite("run_folders/orphans.c", &[]);
+    sandbox.make_folder("elsewhere");
+    // The pipe keeps the shell until the last descendant has ended.
+    let until_all_end = ["sh", "-c", "\"$@\" | cat", "sh"];
+    for (way, runs) in ["exec", "daemon", "background"].into_iter().zip(1..) {
+        sandbox.launched(&until_all_end, "app.inst").arg(way).succeeds();
+        assert_eq!((sandbox.runs(".").len(), sandbox.report(".").calls("main")), (runs, 2), "{way}");
+    }
+    assert_eq!(sandbox.entries("elsewhere"), [""; 0]);
 }

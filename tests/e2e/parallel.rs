@@ -8,6 +8,8 @@ use instr_testkit::{LOCAL_MPI, Mpi, Sandbox};
 tests![
     regions_of_libgomp,
     regions_of_libomp,
+    regions_of_a_static_libgomp,
+    tasks_sit_under_the_region_that_made_them,
     stripped_regions_take_their_parents_name,
     a_trace_pairs_messages_across_hosts,
     a_full_trace_ends_in_a_gap,
@@ -53,6 +55,29 @@ fn regions_of_libgomp(sandbox: &Sandbox) {
 
 fn regions_of_libomp(sandbox: &Sandbox) {
     regions(sandbox, "clang-19", "__kmpc_fork_call", "__kmpc_barrier");
+}
+
+fn regions_of_a_static_libgomp(sandbox: &Sandbox) {
+    sandbox.compile_and_rewrite("parallel/regions.c", &["-fopenmp", "-static"]);
+    sandbox.program("app.inst").succeeds();
+    let report = sandbox.report(".");
+    let work = report.path(&["main", "with_barrier", "GOMP_parallel", "with_barrier._omp_fn.0", "work"]);
+    assert_eq!(work.calls, 2, "{}", report.outline());
+    let openmp_ns: Vec<u64> = view(sandbox, "threads").iter().map(|thread| thread[8].parse().unwrap()).collect();
+    assert!(openmp_ns[1] > 60 * MILLISECOND, "{openmp_ns:?}");
+}
+
+fn tasks_sit_under_the_region_that_made_them(sandbox: &Sandbox) {
+    for compiler in ["gcc", "clang-19"] {
+        sandbox.compile_with(compiler, "parallel/tasks.c", "app", &["-O2", "-fopenmp"]);
+        sandbox.rewrite("app", "app.inst", &[]);
+        let run = sandbox.program("app.inst").succeeds();
+        let report = sandbox.report(".");
+        report.assert_consistent(run.wall);
+        let work = report.paths.iter().filter(|path| path.path.last().unwrap() == "work");
+        let found: Vec<_> = work.map(|path| (path.path[..2].join(" "), path.calls)).collect();
+        assert_eq!(found, [("main make_tasks".to_owned(), 3)], "{}", report.outline());
+    }
 }
 
 fn stripped_regions_take_their_parents_name(sandbox: &Sandbox) {
@@ -146,6 +171,10 @@ fn steps_and_views(sandbox: &Sandbox) {
     assert!(steps[5][4].parse::<u64>().unwrap() >= 100 * MILLISECOND, "{steps:?}");
     assert_eq!(view(sandbox, "messages"), [["0", "1", "4", "520"], ["1", "0", "4", "520"]]);
     assert_eq!(view(sandbox, "ranks")[1][11..15], ["4", "520", "4", "520"]);
+    let (rank, thread) = (&view(sandbox, "ranks")[1], &view(sandbox, "threads")[1]);
+    let [resident, heap, allocated] = [15, 16, 18].map(|column| rank[column].parse::<u64>().unwrap());
+    assert!(resident > 0 && heap > 0 && allocated > 0, "{rank:?}");
+    assert_eq!(thread[10..13], ["520", "520", &rank[18]]);
     let balance = view(sandbox, "balance");
     let sleep = balance.iter().find(|row| row[..2] == ["usleep", "ranks"]).unwrap();
     assert_eq!((&*sleep[2], sleep[5].parse::<f64>().unwrap().round()), ("0", 1.0));

@@ -13,13 +13,22 @@ use super::{Measure, write_file};
 
 const ROOT: &str = ".TAU application";
 const SEPARATOR: &str = " => ";
+const IO_EVENTS: [(&str, &str); 2] = [("bytes-read", "Bytes Read"), ("bytes-written", "Bytes Written")];
+
+/// A name, how often it occurred, and the sum of its sizes.
+type UserEvent = (String, u64, u64);
 
 /// Fills an empty folder. With time alone the files lie in the folder itself, as TAU's do.
 pub fn write(folder: &Path, totals: &Totals) -> io::Result<()> {
     // The format has no escapes, and readers give these a meaning wherever they stand.
     let escape = |name: &str| name.replace('"', "'").replace("=>", "=\\>").replace("[{", "[ {").replace("[@]", "[ @]");
     let names = Names::new(&totals.profile.functions, escape);
-    let (measures, processes) = (Measure::all(totals), numbered(totals));
+    // TAU has the bytes of I/O as user events, not as metrics.
+    let event_name =
+        |measure: &Measure| IO_EVENTS.iter().find(|(metric, _)| *metric == measure.name).map(|(_, name)| *name);
+    let (mut measures, processes) = (Measure::all(totals), numbered(totals));
+    let moved: Vec<_> = measures.iter().filter_map(|measure| Some((event_name(measure)?, *measure))).collect();
+    measures.retain(|measure| event_name(measure).is_none());
     for &measure in &measures {
         let metric = if measure.is_time() { "TIME".into() } else { measure.name.replace(is_unsafe, "_") };
         let folder = if measures.len() == 1 { folder.into() } else { folder.join(format!("MULTI__{metric}")) };
@@ -32,7 +41,8 @@ pub fn write(folder: &Path, totals: &Totals) -> io::Result<()> {
                     file.write_timers(out)?;
                     writeln!(out, "0 aggregates")?;
                     let leads_rank = number == 0 && part.process.rank == Some(node);
-                    if leads_rank { write_messages(out, &totals.profile.messages, node) } else { Ok(()) }
+                    let messages = if leads_rank { &totals.profile.messages[..] } else { &[] };
+                    write_user_events(out, sent_by(messages, node).chain(file.io_events(&moved)).collect())
                 })?;
             }
         }
@@ -97,6 +107,16 @@ impl ThreadFile<'_> {
         )
     }
 
+    /// They are for functions and not for paths, since Hatchet takes any line with a separator for a timer.
+    fn io_events(&self, moved: &[(&str, Measure)]) -> Vec<UserEvent> {
+        let pairs = self.thread.functions.iter().flat_map(|entry| moved.iter().map(move |moved| (entry, moved)));
+        let events = pairs.filter_map(|(entry, (name, measure))| {
+            let bytes = Some(measure.of_function(entry).own).filter(|&bytes| bytes > 0)?;
+            Some((format!("{name} : {}", self.names.get(Some(entry.function))), entry.cost.calls.max(1), bytes))
+        });
+        events.collect()
+    }
+
     fn finish_row(
         &self,
         out: &mut dyn Write,
@@ -123,16 +143,21 @@ impl ThreadFile<'_> {
     }
 }
 
-/// The events from which ParaProf draws its communication matrix. The count and the mean are exact. Single sizes are
-/// not recorded, so the least, the greatest and the squares are those of equal messages.
-fn write_messages(out: &mut dyn Write, messages: &[Traffic], rank: u32) -> io::Result<()> {
-    let sent = &messages[messages.partition_point(|it| it.from < rank)..messages.partition_point(|it| it.from <= rank)];
-    if sent.is_empty() {
+/// The count and the mean are exact. Single sizes are not recorded, so the least, the greatest and the squares are
+/// those of equal ones.
+fn write_user_events(out: &mut dyn Write, events: Vec<UserEvent>) -> io::Result<()> {
+    if events.is_empty() {
         return Ok(());
     }
-    writeln!(out, "{} userevents\n# eventname numevents max min mean sumsqr", sent.len())?;
-    sent.iter().try_for_each(|&Traffic { to, count, bytes, .. }| {
+    writeln!(out, "{} userevents\n# eventname numevents max min mean sumsqr", events.len())?;
+    events.iter().try_for_each(|&(ref name, count, bytes)| {
         let mean = bytes as f64 / count.max(1) as f64;
-        writeln!(out, r#""Message size sent to node {to}" {count} {mean} {mean} {mean} {}"#, mean * bytes as f64)
+        writeln!(out, r#""{name}" {count} {mean} {mean} {mean} {}"#, mean * bytes as f64)
     })
+}
+
+/// The events from which ParaProf draws its communication matrix.
+fn sent_by(messages: &[Traffic], rank: u32) -> impl Iterator<Item = UserEvent> {
+    let sent = &messages[messages.partition_point(|it| it.from < rank)..messages.partition_point(|it| it.from <= rank)];
+    sent.iter().map(|pair| (format!("Message size sent to node {}", pair.to), pair.count, pair.bytes))
 }

@@ -16,7 +16,7 @@ use crate::{Report, csv, summary, units};
 pub enum View {
     /// Time, network load and memory for each process.
     Ranks,
-    /// Time for each thread.
+    /// The same for each thread.
     Threads,
     /// Each function's self time over ranks, and over threads.
     Balance,
@@ -43,6 +43,7 @@ impl Report<'_> {
     /// Writes a view's rows.
     pub fn write_view_csv(&self, view: View, out: &mut dyn Write) -> io::Result<()> {
         const SHARES: &str = "compute_ns,mpi_ns,shmem_ns,openmp_ns,io_ns";
+        const LOCAL_BYTES: &str = "bytes_allocated,bytes_freed,bytes_read,bytes_written";
         let (totals, figures) = (self.totals, Figures::new(self.totals));
         fn write(out: &mut dyn Write, header: &str, rows: impl Iterator<Item: serde::Serialize>) -> io::Result<()> {
             csv::write(out, &header.split(',').collect::<Vec<_>>(), rows)
@@ -51,7 +52,7 @@ impl Report<'_> {
             View::Ranks => {
                 let header = format!(
                     "rank,pid,host,finished,threads,wall_ns,{SHARES},messages_sent,bytes_sent,messages_received,\
-                     bytes_received,peak_rss_bytes,heap_high_water_bytes,symmetric_high_water_bytes"
+                     bytes_received,peak_rss_bytes,heap_high_water_bytes,symmetric_high_water_bytes,{LOCAL_BYTES}"
                 );
                 let rows = totals.parts.iter().map(|part| {
                     let (process, memory, load) = (part.process, part.process.memory, figures.load(part.process));
@@ -59,15 +60,21 @@ impl Report<'_> {
                         (process.rank, process.pid, csv::text(&process.host), process.ending == Ending::Finished);
                     let memory =
                         [memory.peak_rss_bytes, memory.heap_high_water_bytes, memory.symmetric_high_water_bytes];
-                    (identity, part.threads.len(), process.wall_ns, figures.shares(part.threads), load, memory)
+                    let (shares, bytes) = (figures.shares(part.threads), figures.bytes(part.threads));
+                    (identity, part.threads.len(), process.wall_ns, shares, load, memory, bytes.local)
                 });
                 write(out, &header, rows)
             }
             View::Threads => {
                 let rows = numbered_threads(totals).map(|(process, number, thread)| {
-                    (process.rank, process.pid, number, thread.tid, thread.time_ns, figures.shares([thread]))
+                    let (shares, bytes) = (figures.shares([thread]), figures.bytes([thread]));
+                    (process.rank, process.pid, number, thread.tid, thread.time_ns, shares, bytes.network, bytes.local)
                 });
-                write(out, &format!("rank,pid,thread,tid,time_ns,{SHARES}"), rows)
+                write(
+                    out,
+                    &format!("rank,pid,thread,tid,time_ns,{SHARES},bytes_sent,bytes_received,{LOCAL_BYTES}"),
+                    rows,
+                )
             }
             View::Balance => {
                 let spreads = [("ranks", totals.spread_over_ranks()), ("threads", totals.spread_over_threads())];
@@ -146,6 +153,16 @@ fn overview(totals: &Totals) -> Vec<String> {
     if totals.messages().next().is_some() {
         let (count, bytes) = (units::count(sum(|pair| pair.count)), units::bytes(sum(|pair| pair.bytes)));
         lines.push(format!("Messages: {count}, with {bytes} (--show messages)"));
+    }
+    let most = |figure: fn(&instr_profile::Memory) -> Option<u64>, name: &str| {
+        let most = totals.parts.iter().filter_map(|part| figure(&part.process.memory)).max();
+        most.map(|bytes| format!("{} {name}", units::bytes(bytes)))
+    };
+    let peaks =
+        [most(|memory| memory.peak_rss_bytes, "resident"), most(|memory| memory.heap_high_water_bytes, "of heap")];
+    let peaks: Vec<String> = peaks.into_iter().flatten().collect();
+    if !peaks.is_empty() {
+        lines.push(format!("Memory of a process: up to {} (--show ranks)", peaks.join(", ")));
     }
     lines
 }

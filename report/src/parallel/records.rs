@@ -1,8 +1,8 @@
 //! The figures of a parallel run, as the JSON has them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use instr_profile::{Categories, Part, Process, Profile, Shares, Spread, Thread, Totals};
+use instr_profile::{Categories, Category, MetricId, Part, Process, Profile, Shares, Spread, Thread, Totals};
 use serde::Serialize;
 
 /// Works out what ranks and threads spent and sent.
@@ -10,6 +10,10 @@ pub(crate) struct Figures<'a> {
     profile: &'a Profile,
     categories: Categories,
     loads: BTreeMap<u32, Load>,
+    /// The ranks that have more than one process.
+    shared_ranks: BTreeSet<u32>,
+    /// Those of [`Bytes`], in its order.
+    byte_metrics: [Option<MetricId>; 6],
 }
 
 /// A rank's row and column of the matrix, summed.
@@ -19,6 +23,29 @@ pub(crate) struct Load {
     pub bytes_sent: u64,
     pub messages_received: u64,
     pub bytes_received: u64,
+}
+
+/// What the calls of some threads moved. `None` is a figure that was not recorded.
+#[derive(Clone, Copy, Serialize)]
+pub(crate) struct Bytes {
+    #[serde(flatten)]
+    pub network: NetworkBytes,
+    #[serde(flatten)]
+    pub local: LocalBytes,
+}
+
+#[derive(Clone, Copy, Serialize)]
+pub(crate) struct NetworkBytes {
+    pub bytes_sent: Option<u64>,
+    pub bytes_received: Option<u64>,
+}
+
+#[derive(Clone, Copy, Serialize)]
+pub(crate) struct LocalBytes {
+    pub bytes_allocated: Option<u64>,
+    pub bytes_freed: Option<u64>,
+    pub bytes_read: Option<u64>,
+    pub bytes_written: Option<u64>,
 }
 
 #[derive(Serialize)]
@@ -59,6 +86,8 @@ pub(crate) struct ProcessFigures {
     peak_rss_bytes: Option<u64>,
     heap_high_water_bytes: Option<u64>,
     symmetric_high_water_bytes: Option<u64>,
+    #[serde(flatten)]
+    bytes: LocalBytes,
     by_thread: Vec<ThreadRecord>,
 }
 
@@ -67,6 +96,8 @@ struct ThreadRecord {
     tid: u32,
     time_ns: u64,
     shares: SharesRecord,
+    #[serde(flatten)]
+    bytes: Bytes,
 }
 
 #[derive(Serialize)]
@@ -104,15 +135,51 @@ impl<'a> Figures<'a> {
             let receiver = loads.entry(pair.to).or_default();
             add(&mut receiver.messages_received, &mut receiver.bytes_received);
         }
-        Self { profile: totals.profile, categories: Categories::of(totals.profile), loads }
+        let byte_metrics = ["sent", "received", "allocated", "freed", "read", "written"].map(|verb| {
+            totals
+                .profile
+                .metrics
+                .iter()
+                .position(|metric| metric.name.strip_prefix("bytes-") == Some(verb))
+                .map(MetricId)
+        });
+        let mut seen = BTreeSet::new();
+        let ranks = totals.profile.processes.iter().filter_map(|process| process.rank);
+        let shared_ranks = ranks.filter(|&rank| !seen.insert(rank)).collect();
+        Self { profile: totals.profile, categories: Categories::of(totals.profile), loads, shared_ranks, byte_metrics }
     }
 
     pub fn shares<'t>(&self, threads: impl IntoIterator<Item = &'t Thread>) -> Shares {
         self.categories.shares(self.profile, threads)
     }
 
+    /// A child has its parent's rank, but none of its messages.
     pub fn load(&self, process: &Process) -> Load {
-        process.rank.and_then(|rank| self.loads.get(&rank)).copied().unwrap_or_default()
+        let communicates =
+            |id: instr_profile::FunctionId| matches!(self.categories.of_function(id), Category::Mpi | Category::Shmem);
+        let mut called = process.threads.iter().flat_map(|thread| &thread.functions);
+        let rank = process.rank.filter(|_| called.any(|cost| communicates(cost.function)) || self.is_alone(process));
+        rank.and_then(|rank| self.loads.get(&rank)).copied().unwrap_or_default()
+    }
+
+    fn is_alone(&self, process: &Process) -> bool {
+        process.rank.is_some_and(|rank| !self.shared_ranks.contains(&rank))
+    }
+
+    pub fn bytes<'t>(&self, threads: impl IntoIterator<Item = &'t Thread>) -> Bytes {
+        let mut sums = [None::<u64>; 6];
+        for function in threads.into_iter().flat_map(|thread| &thread.functions) {
+            for (sum, metric) in sums.iter_mut().zip(self.byte_metrics) {
+                if let Some(amount) = metric.and_then(|metric| function.amounts.get(metric)) {
+                    *sum = Some(sum.unwrap_or(0).saturating_add(amount.own));
+                }
+            }
+        }
+        let [bytes_sent, bytes_received, bytes_allocated, bytes_freed, bytes_read, bytes_written] = sums;
+        Bytes {
+            network: NetworkBytes { bytes_sent, bytes_received },
+            local: LocalBytes { bytes_allocated, bytes_freed, bytes_read, bytes_written },
+        }
     }
 
     pub fn of_process(&self, &Part { process, threads }: &Part) -> ProcessFigures {
@@ -120,6 +187,7 @@ impl<'a> Figures<'a> {
             tid: thread.tid,
             time_ns: thread.time_ns,
             shares: self.shares([thread]).into(),
+            bytes: self.bytes([thread]),
         };
         ProcessFigures {
             shares: self.shares(threads).into(),
@@ -127,6 +195,7 @@ impl<'a> Figures<'a> {
             peak_rss_bytes: process.memory.peak_rss_bytes,
             heap_high_water_bytes: process.memory.heap_high_water_bytes,
             symmetric_high_water_bytes: process.memory.symmetric_high_water_bytes,
+            bytes: self.bytes(threads).local,
             by_thread: threads.iter().map(record).collect(),
         }
     }

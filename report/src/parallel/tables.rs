@@ -8,9 +8,9 @@ use instr_profile::{Ending, Process, Shares, Spread, Traffic};
 
 use super::numbered_threads;
 use super::records::{self, Figures};
-use crate::Report;
 use crate::table::{Column, Table};
 use crate::units::{bytes, count, counted, duration, percent, share};
+use crate::{Report, metrics};
 
 type Footnotes = io::Result<Vec<String>>;
 
@@ -35,6 +35,10 @@ fn share_cells(own: Shares, whole: Shares) -> [String; 5] {
     std::array::from_fn(|at| if whole[at] == 0 { String::new() } else { share(own[at], total) })
 }
 
+fn bytes_if_any(figure: Option<u64>) -> String {
+    figure.filter(|&figure| figure > 0).map(bytes).unwrap_or_default()
+}
+
 fn share_columns() -> [Column; 5] {
     instr_profile::Category::ALL.map(|category| Column::number(category.name()))
 }
@@ -56,10 +60,12 @@ pub fn ranks(out: &mut dyn Write, report: &Report, width: Option<usize>) -> Foot
         Column::number("peak RSS"),
         Column::number("heap"),
         Column::number("symmetric"),
+        Column::number("read").optional(3),
+        Column::number("written").optional(3),
         Column::text("host").optional(1),
         Column::text("state"),
     ]);
-    let (shown, footnotes) = first_rows(report, USUAL_ROWS, totals.parts.iter().collect(), "more process");
+    let (shown, mut footnotes) = first_rows(report, USUAL_ROWS, totals.parts.iter().collect(), "more process");
     for part in shown {
         let (process, load) = (part.process, figures.load(part.process));
         let [compute, mpi, shmem, openmp, io] = share_cells(figures.shares(part.threads), whole);
@@ -73,6 +79,10 @@ pub fn ranks(out: &mut dyn Write, report: &Report, width: Option<usize>) -> Foot
             memory.symmetric_high_water_bytes,
         ]
         .map(|figure| figure.map(bytes).unwrap_or_default());
+        let is_early = process.ending != Ending::Finished && !resident.is_empty();
+        let resident = if is_early { format!("≥{resident}") } else { resident };
+        let moved = figures.bytes(part.threads).local;
+        let [read, written] = [moved.bytes_read, moved.bytes_written].map(bytes_if_any);
         let state = match process.ending {
             Ending::Finished => "",
             Ending::Running => "running",
@@ -93,10 +103,13 @@ pub fn ranks(out: &mut dyn Write, report: &Report, width: Option<usize>) -> Foot
             resident,
             heap,
             symmetric,
+            read,
+            written,
             host,
             state.into(),
         ]);
     }
+    footnotes.extend(metrics::how_to_record(totals));
     table.write(out, width).map(|()| footnotes)
 }
 
@@ -104,13 +117,19 @@ pub fn threads(out: &mut dyn Write, report: &Report, width: Option<usize>) -> Fo
     let (totals, figures) = (report.totals, Figures::new(report.totals));
     let (whole, [compute, mpi, shmem, openmp, io]) = (figures.shares(totals.threads()), share_columns());
     let [of_rank, pid, thread, time] = ["rank", "pid", "thread", "time"].map(Column::number);
-    let mut table = Table::new([of_rank, pid, thread, time, compute, mpi, shmem, openmp, io]);
-    let (shown, footnotes) = first_rows(report, USUAL_ROWS, numbered_threads(totals).collect(), "more thread");
+    let moved = ["sent", "received", "allocated", "read", "written"].map(Column::number);
+    let mut table = Table::new([of_rank, pid, thread, time, compute, mpi, shmem, openmp, io].into_iter().chain(moved));
+    let (shown, mut footnotes) = first_rows(report, USUAL_ROWS, numbered_threads(totals).collect(), "more thread");
     for (process, number, thread) in shown {
-        let [compute, mpi, shmem, openmp, io] = share_cells(figures.shares([thread]), whole);
-        let (pid, time) = (process.pid.to_string(), duration(thread.time_ns));
-        table.push([rank(process), pid, number.to_string(), time, compute, mpi, shmem, openmp, io]);
+        let identity = [rank(process), process.pid.to_string(), number.to_string(), duration(thread.time_ns)];
+        let records::Bytes { network, local } = figures.bytes([thread]);
+        let moved =
+            [network.bytes_sent, network.bytes_received, local.bytes_allocated, local.bytes_read, local.bytes_written];
+        table.push(
+            identity.into_iter().chain(share_cells(figures.shares([thread]), whole)).chain(moved.map(bytes_if_any)),
+        );
     }
+    footnotes.extend(metrics::how_to_record(totals));
     table.write(out, width).map(|()| footnotes)
 }
 

@@ -3,6 +3,7 @@
 use core::sync::atomic::Ordering;
 
 use super::arch::{self, CALL_PUSH};
+use super::launch::lineage;
 use super::modules::Loaded;
 use super::thread::Thread;
 use super::unwind::Position;
@@ -128,6 +129,9 @@ impl Thread {
         self.review(function, node);
         if traits.has(Traits::STARTS_THREAD) && !self.process.threaded.swap(true, Ordering::Relaxed) {
             self.time_again(|traits| traits.has(Traits::LOCKS));
+        }
+        if let Some(folder) = self.process.launch.folder.ok().filter(|_| traits.has(Traits::STARTS_PROGRAM)) {
+            lineage::pass_on(folder);
         }
         if traits.has(Traits::ENDS_PROCESS) {
             self.process.mark_end();

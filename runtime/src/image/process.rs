@@ -161,6 +161,12 @@ impl Process {
         }
     }
 
+    /// Whether this is a forked child that still has its parent's file.
+    #[inline]
+    pub fn is_unnoticed_child(&self) -> bool {
+        self.volatile.pid.load(Ordering::Relaxed) == 0
+    }
+
     fn is_current(&self) -> bool {
         self.volatile.pid.load(Ordering::Relaxed) == sys::pid()
     }

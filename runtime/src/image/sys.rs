@@ -113,10 +113,19 @@ pub fn nanoseconds(clock: Clock) -> u64 {
 pub enum Limit {
     FileSize = 1,
     Stack = 3,
+    Descriptors = 7,
+    Locks = 10,
 }
 
 pub fn limit(which: Limit) -> u64 {
     filled::<2>(call::GETRLIMIT, Some(which as usize)).map_or(u64::MAX, |[soft, _]| soft)
+}
+
+/// Returns the soft and hard limits as they were.
+pub fn swap_limits(which: Limit, new: Option<[u64; 2]>) -> Result<[u64; 2]> {
+    let (new, mut old) = (new.as_ref().map_or(0, |new| new.as_ptr() as usize), [0u64; 2]);
+    // SAFETY: Both are null or a pair of words.
+    unsafe { syscall(call::PRLIMIT, [0, which as usize, new, old.as_mut_ptr() as usize]) }.map(|_| old)
 }
 
 pub fn host_name() -> Vec<u8> {

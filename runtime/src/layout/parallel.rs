@@ -9,7 +9,7 @@ shared! {
         pub watching: u32,
         /// The bits of [`missed`].
         pub missed: u32,
-        /// The peak of resident memory, or 0 until the process finishes.
+        /// The peak of resident memory. Until the process finishes it is a recent value, or 0.
         pub peak_rss: u64,
         /// The most bytes that `malloc` had handed out at once.
         pub heap_peak: u64,
@@ -17,7 +17,8 @@ shared! {
         pub symmetric_peak: u64,
     }
 
-    /// Quantities of the node that owns it. The key's number is the group, as in [`Quantity::place`].
+    /// Quantities of the node that owns it. The key's number is the group, as in [`Quantity::place`] and
+    /// [`Certainty::group`].
     pub struct Tally {
         /// The cell's identity.
         pub link: Link,
@@ -79,6 +80,27 @@ impl Quantity {
     /// The group of its [`Tally`], and its index there.
     pub const fn place(self) -> (u32, usize) {
         ((self as usize / Tally::VALUES) as u32, self as usize % Tally::VALUES)
+    }
+}
+
+/// How sure it is that bytes of the heap or of I/O belong to the node that has them.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Certainty {
+    /// They do.
+    Known,
+    /// They may belong to untimed calls under it.
+    Waiting,
+    /// They were waiting, and the last of them was found to belong here.
+    Sampled,
+}
+
+impl Certainty {
+    /// All of them.
+    pub const ALL: [Self; 3] = [Self::Known, Self::Waiting, Self::Sampled];
+
+    /// The number in the key of the [`Tally`] that has this part of a group.
+    pub const fn group(self, group: u32) -> u32 {
+        group | (self as u32) << 8
     }
 }
 

@@ -29,7 +29,7 @@ fn is_time(shown: &str, nanoseconds: u64) -> bool {
 }
 
 fn it_shows_the_reports_numbers_and_names_stay_text(sandbox: &Sandbox) {
-    record_ring(sandbox, &[("INSTR_EVENTS", COUNTER), ("INSTR_MEMORY", "1")]);
+    record_ring(sandbox, &[("INSTR_EVENTS", COUNTER)]);
     let (Tour { views, tables }, report) = (tour(sandbox), sandbox.report("."));
     assert_eq!(tables["time"].len(), report.functions.len());
     for row in &tables["time"] {
@@ -40,9 +40,11 @@ fn it_shows_the_reports_numbers_and_names_stay_text(sandbox: &Sandbox) {
     for row in tables[COUNTER].iter().filter(|row| !row[1].ends_with('k')) {
         assert_eq!(row[1].replace('~', ""), report.function(&row[0]).events[COUNTER].unwrap().own.to_string());
     }
-    for (view, fact) in
-        [("Messages", "15 messages with 11.7 KiB"), ("Memory", "Peak resident memory"), ("Memory", "main › malloc")]
-    {
+    for (view, fact) in [
+        ("Messages", "15 messages with 11.7 KiB"),
+        ("Memory", "Peak resident memory"),
+        ("Memory", "by bytes-allocated"),
+    ] {
         assert!(views[view].contains(fact), "{fact} is not in {}", views[view]);
     }
     for name in [MARKUP, FORMULA, SEPARATORS] {

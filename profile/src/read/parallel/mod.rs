@@ -1,5 +1,6 @@
 //! Adds what only the whole run can tell: messages between ranks, bytes on each path, traces, regions and phases.
 
+mod quantities;
 mod regions;
 mod reshape;
 mod trace;
@@ -8,30 +9,14 @@ use std::path::Path;
 use std::sync::Arc;
 
 use instr_runtime::layout::module::Traits;
-use instr_runtime::layout::parallel::{self as layout, Quantity, Tally, missed, watching};
+use instr_runtime::layout::parallel::{self as layout, Tally, missed, watching};
 use instr_runtime::layout::process::Header;
 use rayon::prelude::*;
 
 use self::trace::Traced;
 use super::cells::{MemberCell, ProcessFile, ThreadCells};
 use crate::trace::Sum;
-use crate::{Category, Memory, Metric, MetricId, Process, Profile, SizeClass, Traffic, Unit};
-
-const COMMUNICATION: u32 = watching::MPI | watching::SHMEM;
-
-/// Each metric's name, and the bits of [`watching`] of which one makes a process count it.
-const METRICS: [(&str, Quantity, u32); 10] = [
-    ("messages-sent", Quantity::MessagesSent, COMMUNICATION),
-    ("bytes-sent", Quantity::BytesSent, COMMUNICATION),
-    ("messages-received", Quantity::MessagesReceived, COMMUNICATION),
-    ("bytes-received", Quantity::BytesReceived, COMMUNICATION),
-    ("collective-bytes", Quantity::CollectiveBytes, COMMUNICATION),
-    ("symmetric-bytes", Quantity::SymmetricBytes, watching::SHMEM),
-    ("bytes-allocated", Quantity::BytesAllocated, watching::HEAP),
-    ("bytes-freed", Quantity::BytesFreed, watching::HEAP),
-    ("bytes-read", Quantity::BytesRead, watching::IO),
-    ("bytes-written", Quantity::BytesWritten, watching::IO),
-];
+use crate::{Category, Memory, Process, Profile, SizeClass, Traffic};
 
 /// What is kept of a process's file until all have been read.
 pub struct Extras {
@@ -88,7 +73,7 @@ pub fn memory(usage: &layout::Usage) -> Memory {
 pub fn finish(profile: &mut Profile, extras: &[Extras]) {
     let any_watches = |bits| extras.iter().any(|extras| extras.watches(bits));
     profile.messages = messages(extras);
-    add_metrics(profile, extras);
+    quantities::add(profile, extras);
     add_gaps(profile, extras);
     trace::add_steps(profile, extras);
     if any_watches(watching::TRACE) {
@@ -133,32 +118,6 @@ fn messages(extras: &[Extras]) -> Vec<Traffic> {
         sizes: cells.chunk_by(|one, other| one.size_class == other.size_class).map(class).collect(),
     };
     cells.chunk_by(|one, other| (one.from, one.to) == (other.from, other.to)).map(pair).collect()
-}
-
-fn add_metrics(profile: &mut Profile, extras: &[Extras]) {
-    let mut counted = Vec::new();
-    for (name, quantity, bits) in METRICS.into_iter().filter(|&(.., bits)| extras.iter().any(|one| one.watches(bits))) {
-        counted.push((MetricId(profile.metrics.len()), quantity.place(), bits));
-        let unit = if name.contains("bytes") { Unit::Bytes } else { Unit::Count };
-        let note = match quantity {
-            Quantity::BytesRead => Some("without what scanf and its relatives read".to_owned()),
-            Quantity::BytesWritten => Some("without what printf and its relatives wrote".to_owned()),
-            _ => None,
-        };
-        profile.metrics.push(Metric { name: name.to_owned(), unit, missing: None, note });
-    }
-    profile.processes.par_iter_mut().zip(extras).for_each(|(process, extras)| {
-        for (thread, ThreadExtras { tallies, .. }) in process.threads.iter_mut().zip(&extras.threads) {
-            // From the last, so that each path's list of amounts is allocated once.
-            for &(metric, (group, index), _) in counted.iter().rev().filter(|&&(.., bits)| extras.watches(bits)) {
-                let mut own = vec![(0u64, false); thread.paths.len()];
-                for (path, tally) in tallies.iter().filter(|(_, tally)| tally.link.number() == group) {
-                    own[*path].0 = own[*path].0.saturating_add(tally.values[index]);
-                }
-                thread.set_metric(metric, own);
-            }
-        }
-    });
 }
 
 fn add_gaps(profile: &mut Profile, extras: &[Extras]) {

@@ -7,41 +7,89 @@ use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
 use super::reshape::{NewTree, Part};
-use crate::{Cost, Function, FunctionId, Profile, Thread};
+use crate::{Category, Cost, Function, FunctionId, Profile, Thread};
 
 /// A call path that ends in a call that opens regions.
 struct Opening {
     path: Vec<Option<FunctionId>>,
-    inclusive_ns: u64,
-    /// How often the opening thread ran a region or a task there.
-    runs: u64,
+    cost: Cost,
 }
+
+/// Openings, each with the calls and the time by which it shares a worker's root with the others.
+type Claims = Vec<(usize, Cost)>;
 
 #[derive(Default)]
 struct Openings {
     all: Vec<Opening>,
     /// For each region: its openings, with what the opening thread spent in it there.
-    of_region: FxHashMap<FunctionId, Vec<(usize, Cost)>>,
+    of_region: FxHashMap<FunctionId, Claims>,
+    /// For the tasks that only workers ran, by the name of the function that made them: how many each opening made.
+    of_tasks: FxHashMap<String, Claims>,
 }
 
-fn opens_regions(function: &Function) -> bool {
-    let is_entry = |symbol: &str| symbol.starts_with("GOMP_parallel") || symbol.starts_with("__kmpc_fork_");
-    function.address.is_none() && function.symbol.as_deref().is_some_and(is_entry)
+/// What a function is to OpenMP.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Role {
+    Opens,
+    /// Part of a runtime that was measured too, which calls regions.
+    RunsRegions,
+    MakesTasks,
+    Runtime,
+    None,
+}
+
+impl Role {
+    fn of(function: &Function) -> Self {
+        let symbol = function.symbol.as_deref().unwrap_or_default();
+        match symbol {
+            "GOMP_parallel_end" => Self::Runtime,
+            _ if symbol.starts_with("GOMP_parallel") || symbol.starts_with("__kmpc_fork_") => Self::Opens,
+            "gomp_thread_start" | "__kmp_invoke_microtask" => Self::RunsRegions,
+            "GOMP_task" | "GOMP_taskloop" | "GOMP_taskloop_ull" | "__kmpc_omp_task_alloc" => Self::MakesTasks,
+            _ if function.category() == Category::OpenMp => Self::Runtime,
+            _ => Self::None,
+        }
+    }
+}
+
+struct Functions<'a> {
+    all: &'a [Function],
+    roles: Vec<Role>,
+}
+
+impl Functions<'_> {
+    fn role(&self, thread: &Thread, path: usize) -> Role {
+        thread.paths[path].function.map_or(Role::None, |function| self.roles[function.0])
+    }
+
+    /// The nearest call that opens regions, from `path` upwards.
+    fn opener(&self, thread: &Thread, path: usize) -> Option<usize> {
+        upwards(thread, path).find(|&path| self.role(thread, path) == Role::Opens)
+    }
+
+    /// GCC names the body of a region or a task after the function that holds it.
+    fn holder(&self, function: Option<FunctionId>) -> Option<&str> {
+        self.all[function?.0].symbol.as_deref()?.split('.').next()
+    }
+}
+
+fn upwards(thread: &Thread, path: usize) -> impl Iterator<Item = usize> {
+    std::iter::successors(Some(path), |&index| thread.paths[index].parent)
 }
 
 pub fn join_threads(profile: &mut Profile) {
-    let opens: Vec<bool> = profile.functions.iter().map(opens_regions).collect();
-    if !opens.contains(&true) {
+    let functions = Functions { all: &profile.functions, roles: profile.functions.iter().map(Role::of).collect() };
+    if !functions.roles.contains(&Role::Opens) {
         return;
     }
     let callers = profile.processes.par_iter_mut().flat_map_iter(|process| {
         let mut openings = Openings::default();
         // A worker starts after the thread that opened its region, which may itself be a worker.
         for thread in &mut process.threads {
-            openings.adopt(thread);
-            openings.learn(thread, &opens);
+            openings.adopt(thread, &functions);
+            openings.learn(thread, &functions);
         }
-        let Openings { all, of_region } = openings;
+        let Openings { all, of_region, .. } = openings;
         of_region
             .into_iter()
             .filter_map(move |(region, places)| Some((region, (*all[places[0].0].path.iter().nth_back(1)?)?)))
@@ -57,36 +105,57 @@ pub fn join_threads(profile: &mut Profile) {
 }
 
 impl Openings {
-    fn learn(&mut self, thread: &Thread, opens: &[bool]) {
+    fn learn(&mut self, thread: &Thread, functions: &Functions) {
         let mut known: FxHashMap<usize, usize> = FxHashMap::default();
-        for path in &thread.paths {
-            let (Some(parent), Some(region)) = (path.parent, path.function) else { continue };
+        for (index, path) in thread.paths.iter().enumerate() {
+            let (Some(parent), Some(function)) = (path.parent, path.function) else { continue };
+            let role = functions.role(thread, index);
+            let is_region =
+                role == Role::None && matches!(functions.role(thread, parent), Role::Opens | Role::RunsRegions);
+            let opener = (is_region || role == Role::MakesTasks).then(|| functions.opener(thread, parent)).flatten();
             // An opening with no calls is one that `adopt` has copied.
-            if !thread.paths[parent].function.is_some_and(|function| opens[function.0])
-                || thread.paths[parent].cost.calls == 0
-            {
-                continue;
-            }
-            let opening = *known.entry(parent).or_insert_with(|| {
-                let upwards = std::iter::successors(Some(parent), |&index| thread.paths[index].parent);
-                let mut path: Vec<_> = upwards.map(|index| thread.paths[index].function).collect();
+            let Some(opener) = opener.filter(|&opener| thread.paths[opener].cost.calls > 0) else { continue };
+            let opening = *known.entry(opener).or_insert_with(|| {
+                let mut path: Vec<_> = upwards(thread, opener).map(|index| thread.paths[index].function).collect();
                 path.reverse();
-                self.all.push(Opening { path, inclusive_ns: thread.paths[parent].cost.inclusive_ns, runs: 0 });
+                self.all.push(Opening { path, cost: thread.paths[opener].cost });
                 self.all.len() - 1
             });
-            self.all[opening].runs = self.all[opening].runs.saturating_add(path.cost.calls);
-            self.of_region.entry(region).or_default().push((opening, path.cost));
+            if is_region {
+                self.of_region.entry(function).or_default().push((opening, path.cost));
+                continue;
+            }
+            // The empty name stands for every function, for when names do not tell.
+            let made = Cost { inclusive_ns: path.cost.calls, ..path.cost };
+            for holder in
+                functions.holder(thread.paths[parent].function).filter(|name| !name.is_empty()).into_iter().chain([""])
+            {
+                self.of_tasks.entry(holder.to_owned()).or_default().push((opening, made));
+            }
         }
     }
 
-    /// Moves each root that is a region under its openings. Several share it as their own thread's time did.
-    fn adopt(&self, thread: &mut Thread) {
-        let openings_of = |root: usize| self.of_region.get(&thread.paths[root].function?);
-        let mut roots: Vec<usize> = Vec::with_capacity(thread.paths.len());
+    /// Moves each region or task that a worker ran under its openings. Several share it as their own thread's time did.
+    fn adopt(&self, thread: &mut Thread, functions: &Functions) {
+        let as_region = |path: usize| self.of_region.get(&thread.paths[path].function?);
+        let is_worker =
+            (0..thread.paths.len()).any(|path| thread.paths[path].parent.is_none() && as_region(path).is_some());
+        let as_task = |path: usize| {
+            let named = functions.holder(thread.paths[path].function).and_then(|holder| self.of_tasks.get(holder));
+            named.or(self.of_tasks.get("")).filter(|_| is_worker)
+        };
+        // For each path: the claims on it, and whether it is the outermost that they are on.
+        let mut claims: Vec<Option<(&Claims, bool)>> = Vec::with_capacity(thread.paths.len());
         for (index, path) in thread.paths.iter().enumerate() {
-            roots.push(path.parent.map_or(index, |parent| roots[parent]));
+            let own = || match path.parent {
+                None => as_region(index).or_else(|| as_task(index)),
+                Some(parent) if functions.role(thread, parent) != Role::RunsRegions => None,
+                Some(parent) => as_region(index).filter(|_| functions.opener(thread, parent).is_none()),
+            };
+            let inherited = path.parent.and_then(|parent| claims[parent]).map(|(claims, _)| (claims, false));
+            claims.push(inherited.or_else(|| Some((own()?, true))));
         }
-        if roots.iter().all(|&root| openings_of(root).is_none()) {
+        if claims.iter().all(Option::is_none) {
             return;
         }
         let mut tree = NewTree::default();
@@ -94,22 +163,27 @@ impl Openings {
         let mut joined: FxHashMap<usize, (usize, Cost)> = FxHashMap::default();
         // For each old path, its new one under each of its root's openings.
         let mut places: Vec<Vec<usize>> = Vec::new();
-        for (path, &root) in thread.paths.iter().zip(&roots) {
-            let Some(openings) = openings_of(root) else {
+        for (path, claims) in thread.paths.iter().zip(claims) {
+            let Some((openings, is_outermost)) = claims else {
                 places.push(vec![tree.add(path.parent.map(|parent| places[parent][0]), path, [Part::WHOLE; 2])]);
                 continue;
             };
             let parts = |weight: fn(&Cost) -> u64| Part::all(openings.iter().map(move |(_, cost)| weight(cost)));
             let parts = parts(|cost| cost.calls).zip(parts(|cost| cost.inclusive_ns));
             let new = openings.iter().zip(parts).enumerate().map(|(nth, ((opening, _), (of_calls, of_time)))| {
-                let parent = path.parent.map(|parent| places[parent][nth]).unwrap_or_else(|| {
-                    let callers = self.all[*opening].path.iter();
-                    let end = callers.fold(None, |parent, &function| Some(tree.child(parent, function))).unwrap_or(0);
-                    let (calls, inclusive_ns) = (of_calls.of(path.cost.calls), of_time.of(path.cost.inclusive_ns));
-                    joined.entry(*opening).or_insert((end, Cost::default())).1 +=
-                        Cost { calls, inclusive_ns, ..Cost::default() };
-                    end
-                });
+                let parent =
+                    path.parent.filter(|_| !is_outermost).map(|parent| places[parent][nth]).unwrap_or_else(|| {
+                        let callers = self.all[*opening].path.iter();
+                        let end =
+                            callers.fold(None, |parent, &function| Some(tree.child(parent, function))).unwrap_or(0);
+                        let (calls, inclusive_ns) = (of_calls.of(path.cost.calls), of_time.of(path.cost.inclusive_ns));
+                        // A runtime that was measured shows its waits itself.
+                        if path.parent.is_none() {
+                            joined.entry(*opening).or_insert((end, Cost::default())).1 +=
+                                Cost { calls, inclusive_ns, ..Cost::default() };
+                        }
+                        end
+                    });
                 let index = tree.add(Some(parent), path, [of_calls, of_time]);
                 tree.paths[index].cost.estimated |= openings.len() > 1;
                 index
@@ -118,7 +192,7 @@ impl Openings {
             places.push(new);
         }
         for (opening, (path, work)) in joined {
-            let Opening { inclusive_ns, runs, .. } = self.all[opening];
+            let Cost { inclusive_ns, calls: runs, .. } = self.all[opening].cost;
             let attended_ns = u128::from(inclusive_ns) * u128::from(work.calls.min(runs)) / u128::from(runs.max(1));
             let self_ns = (attended_ns as u64).saturating_sub(work.inclusive_ns);
             tree.paths[path].cost += Cost { self_ns, estimated: true, ..Cost::default() };

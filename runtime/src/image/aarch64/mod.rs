@@ -46,6 +46,7 @@ pub mod call {
     pub const SIGPROCMASK: usize = 135;
     pub const UNAME: usize = 160;
     pub const GETRLIMIT: usize = 163;
+    pub const GETRUSAGE: usize = 165;
     pub const GETPID: usize = 172;
     pub const GETEUID: usize = 175;
     pub const GETTID: usize = 178;
@@ -54,6 +55,7 @@ pub mod call {
     pub const MPROTECT: usize = 226;
     pub const MADVISE: usize = 233;
     pub const PERF_EVENT_OPEN: usize = 241;
+    pub const PRLIMIT: usize = 261;
     pub const MEMFD_CREATE: usize = 279;
 }
 

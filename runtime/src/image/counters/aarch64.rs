@@ -6,8 +6,6 @@ use crate::image::thread::Thread;
 
 pub const FCNTL: usize = 25;
 pub const IOCTL: usize = 29;
-pub const GETRUSAGE: usize = 165;
-pub const PRLIMIT: usize = 261;
 
 pub struct ThisProcessor;
 

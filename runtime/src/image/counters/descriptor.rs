@@ -4,10 +4,10 @@
 
 use instr_events::Reading;
 
-use super::arch::{FCNTL, IOCTL, PRLIMIT};
+use super::arch::{FCNTL, IOCTL};
 use crate::image::arch::call;
 use crate::image::process::Process;
-use crate::image::sys::{self, Errno, File};
+use crate::image::sys::{self, Errno, File, Limit};
 
 /// A group runs whole or not at all, and every PMU has this many counters to spare.
 pub const GROUP_SIZE: u8 = 4;
@@ -70,6 +70,7 @@ fn copy_out_of_the_way(event: &File) -> sys::Result<usize> {
     const DUPLICATE_CLOSE_ON_EXEC: usize = 1030;
     // SAFETY: It takes no pointers.
     let copy = |least: u64| unsafe { sys::syscall(FCNTL, [event.0, DUPLICATE_CLOSE_ON_EXEC, least as usize]) };
+    let swap_limits = |new| sys::swap_limits(Limit::Descriptors, new);
     let [soft, hard] = swap_limits(None)?;
     if soft < hard.min(HIGHEST_START)
         && let Ok(before) = swap_limits(Some([hard, hard]))
@@ -83,12 +84,4 @@ fn copy_out_of_the_way(event: &File) -> sys::Result<usize> {
         return copied;
     }
     if soft <= TIGHT_LIMIT { Err(Errno::TOO_MANY_FILES) } else { copy((soft - soft / 4).min(HIGHEST_START)) }
-}
-
-/// Returns the soft and hard limits on descriptors, as they were.
-fn swap_limits(new: Option<[u64; 2]>) -> sys::Result<[u64; 2]> {
-    const DESCRIPTORS: usize = 7;
-    let (new, mut old) = (new.as_ref().map_or(0, |new| new.as_ptr() as usize), [0u64; 2]);
-    // SAFETY: Both are null or a pair of words.
-    unsafe { sys::syscall(PRLIMIT, [0, DESCRIPTORS, new, old.as_mut_ptr() as usize]) }.map(|_| old)
 }

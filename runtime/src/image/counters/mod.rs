@@ -18,7 +18,7 @@ use instr_events::MOST_COUNTERS;
 pub use self::pool::Pool;
 use self::set::Set;
 pub use self::settings::Settings;
-use super::arch::page_bytes;
+use super::arch::{address_of, page_bytes};
 use super::events::{Event, Hook};
 use super::sys::{self, SignalsBlocked};
 use super::thread::Thread;
@@ -60,9 +60,12 @@ impl Thread {
     /// Gives what was counted since the last probe to the top frame.
     #[inline(never)]
     pub fn stop_counting(&mut self) {
-        self.counting.is_own_probe = sys::tid() == self.cell().tid;
-        let Counting { set: Some(set), is_own_probe: true, stage, .. } = &mut self.counting else { return };
-        set.stop(self.process.header().tick_scale);
+        let tid = self.cell().tid;
+        let is_own = || sys::tid() == tid;
+        let Counting { set, is_own_probe, stage, .. } = &mut self.counting;
+        let tick_scale = self.process.header().tick_scale;
+        *is_own_probe = set.as_mut().map_or_else(is_own, |set| set.stop(tick_scale, is_own));
+        let Some(set) = set.as_mut().filter(|_| *is_own_probe) else { return };
         if *stage == Stage::Rehearsing {
             return set.learn_cost();
         }
@@ -146,6 +149,24 @@ impl Thread {
                 self.rehearse();
             }
         }
+        self.start_counting();
+    }
+
+    /// Does the runtime's work outside the slow path, with signals blocked and none of its events counted.
+    pub fn apart_from_program<R>(&mut self, work: impl FnOnce(&mut Self) -> R) -> R {
+        let _signals = SignalsBlocked::new();
+        let is_counting = self.counting.set.as_ref().is_some_and(|set| set.is_running);
+        if is_counting {
+            self.stop_counting();
+        }
+        let result = work(self);
+        if is_counting && self.counting.is_own_probe {
+            self.start_counting();
+        }
+        result
+    }
+
+    fn start_counting(&mut self) {
         if let Some(set) = &mut self.counting.set {
             set.start(self.process.header().tick_scale);
         }
@@ -191,6 +212,7 @@ impl Thread {
         };
         set.interrupted().for_each(|counter| self.note_error(counter, Count::INTERRUPTED));
         set.close();
+        prefault_own_code();
         for (index, counter) in process.launch.events.counters.iter().enumerate() {
             let error = set.add(counter, process).err();
             self.note_error(index, error.map_or(0, |error| error.0));
@@ -224,10 +246,16 @@ impl Thread {
     fn rehearse(&mut self) {
         self.counting.stage = Stage::Rehearsing;
         self.restart_clock(SignalsBlocked::new());
-        if let Some(set) = &mut self.counting.set {
-            set.start(self.process.header().tick_scale);
-        }
+        self.start_counting();
         (0..REHEARSALS).for_each(|_| arch::run_empty_probe(self));
         self.counting.stage = Stage::Calibrated;
+    }
+}
+
+/// Gates and meters run outside the two reads, so their first run would pass for the program's page fault.
+fn prefault_own_code() {
+    for page in (address_of!("instr_image")..address_of!("instr_relocations")).step_by(page_bytes()) {
+        // SAFETY: All of the image is mapped and readable.
+        unsafe { (page as *const u8).read_volatile() };
     }
 }

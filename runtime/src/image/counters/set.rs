@@ -20,6 +20,10 @@ pub struct Set {
     groups: [Group; MOST_COUNTERS],
     used_groups: usize,
     pub accounting: Accounting,
+    /// It is between `start` and `stop`.
+    pub is_running: bool,
+    /// Some counter is read from the processor or through a descriptor.
+    is_private: bool,
     /// A cost has been measured.
     knows_costs: bool,
 }
@@ -135,6 +139,7 @@ impl Set {
         if request.logged {
             return Ok(Source::Log(mapping));
         }
+        self.is_private = true;
         // On x86-64 the page's capability is valid only for the cores' own PMU.
         if request.on_core && mapping.page().is_readable() {
             return Ok(Source::Processor(mapping));
@@ -160,7 +165,7 @@ impl Set {
     pub fn close(&mut self) {
         self.slots[..self.used_slots].iter_mut().for_each(Slot::close);
         self.groups[..self.used_groups].iter().for_each(Group::close);
-        (self.used_slots, self.used_groups, self.knows_costs) = (0, 0, false);
+        (self.used_slots, self.used_groups, self.is_private, self.knows_costs) = (0, 0, false, false);
         self.accounting.reset();
     }
 
@@ -169,13 +174,20 @@ impl Set {
     }
 
     pub fn start(&mut self, tick_scale: u64) {
-        self.accounting.update(false, tick_scale);
+        self.is_running = true;
+        self.accounting.depart(tick_scale);
         self.read(0);
     }
 
-    pub fn stop(&mut self, tick_scale: u64) {
-        self.accounting.update(true, tick_scale);
-        self.read(1);
+    /// Does nothing, and returns false, in a child of `vfork`. Asking costs a system call, which can wait until the
+    /// kernel's figures have changed, unless there are counters that only their own thread may read.
+    pub fn stop(&mut self, tick_scale: u64, is_own_thread: impl Fn() -> bool) -> bool {
+        let is_own = (!self.is_private || is_own_thread()) && self.accounting.arrive(tick_scale, is_own_thread);
+        if is_own {
+            self.read(1);
+            self.is_running = false;
+        }
+        is_own
     }
 
     #[inline(never)]

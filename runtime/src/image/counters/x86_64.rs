@@ -6,8 +6,6 @@ use crate::image::thread::Thread;
 
 pub const IOCTL: usize = 16;
 pub const FCNTL: usize = 72;
-pub const GETRUSAGE: usize = 98;
-pub const PRLIMIT: usize = 302;
 
 pub struct ThisProcessor;
 

@@ -1,16 +1,16 @@
-//! Makes the gates for the libraries that have none yet, as a rewritten module is loaded.
+//! Makes the gates for the libraries that have none yet, as a module is loaded.
 
 use alloc::string::String;
 use alloc::vec::Vec;
 use core::ops::Range;
-use core::sync::atomic::Ordering;
+use core::sync::atomic::{AtomicBool, Ordering};
 
 use super::loader::{self, Symbol, Symbols};
-use super::patch::AddressSpace;
-use super::{Gate, Gates, Handlers, code, gzip};
+use super::patch::{self, AddressSpace, Redirection};
+use super::{Gate, Gates, Handlers, arrivals, code, gzip};
 use crate::image::arch::page_bytes;
 use crate::image::modules::Tables;
-use crate::image::parallel::{self, Action, Family};
+use crate::image::parallel::{Action, Family};
 use crate::image::process::Process;
 use crate::image::procfs::Maps;
 use crate::image::{attach, launch, sys};
@@ -22,10 +22,11 @@ use crate::layout::parallel::missed;
 pub struct Set {
     handlers: Handlers,
     code: Range<usize>,
-    /// Its module is the program, which stays to the end.
-    is_permanent: bool,
     older: Option<&'static Set>,
 }
+
+/// This module stays to the end.
+static IS_PERMANENT: AtomicBool = AtomicBool::new(false);
 
 /// A function that is to get a gate.
 struct Wanted {
@@ -48,31 +49,45 @@ impl Gates {
     }
 }
 
-/// Redirects what is worth watching, and keeps the running module's call sites from measuring the same calls.
+fn objects(process: &Process) -> impl Iterator<Item = Symbols> + Clone + use<> {
+    loader::objects(process.launch.program_dynamic).filter_map(loader::Object::symbols)
+}
+
+/// Redirects what is worth watching, as this module is loaded.
 pub fn install(process: &Process) {
-    let program = process.launch.program_dynamic;
-    let objects = loader::objects(program).filter_map(loader::Object::symbols);
-    let families = parallel::families(&process.launch.settings);
-    let mut libraries: Vec<(Symbols, Family)> = Vec::new();
-    for (family, name) in families.flat_map(|family| family.telltales().iter().map(move |name| (family, name))) {
-        let definitions = objects.clone().filter_map(|library| Some((library, library.find(name)?)));
-        for (library, address) in definitions.take(family.most_libraries()) {
-            let is_listed =
-                |known: &(Symbols, Family)| core::ptr::eq(known.0.object, library.object) && known.1 == family;
-            // What the program itself defines, it calls directly.
-            let is_program = library.object.dynamic as usize == program;
-            if !is_program && !process.gates.has_gate_at(address) && !libraries.iter().any(is_listed) {
-                libraries.push((library, family));
-            }
-        }
+    if objects(process).next().is_some() {
+        redirect(process, &libraries_without_gates(process), true);
+        keep_call_sites_from_counting(process);
     }
-    if !libraries.is_empty() && redirect(process, &libraries).is_none() {
-        process.header().usage.missed |= missed::NOT_REDIRECTED;
+    process.parallel.warn_of_unwatched(process);
+}
+
+/// Redirects the calls of the libraries that `dlopen` is loading.
+pub(super) fn install_for_arrivals(process: &Process) {
+    let libraries = libraries_without_gates(process);
+    if !libraries.is_empty() {
+        process.notice_fork(true);
+        redirect(process, &libraries, false);
+        keep_call_sites_from_counting(process);
     }
+}
+
+fn libraries_without_gates(process: &Process) -> Vec<(Symbols, Family)> {
+    // What the program itself defines, it calls directly. A tool's wrappers call the next library's functions.
+    let pairs = objects(process).skip(1).flat_map(|library| Family::ALL.map(|family| (library, family)));
+    let lacks_gates = |&(library, family): &(Symbols, Family)| {
+        family.telltales().iter().filter_map(|name| library.find(name)).any(|at| !process.gates.has_gate_at(at))
+    };
+    pairs.filter(lacks_gates).collect()
+}
+
+/// A gate counts and times the calls that this module's imports would.
+fn keep_call_sites_from_counting(process: &Process) {
     if process.gates.open_sets().next().is_some() {
+        let objects: Vec<Symbols> = objects(process).collect();
         let has_gate = |line| {
             let import = Entry::parse(line).filter(|entry| entry.address.is_none())?;
-            objects.clone().find_map(|object| object.find(import.names.first()?.0))
+            objects.iter().find_map(|object| object.find(import.names.first()?.0))
         };
         let tables = attach::tables();
         let lines = catalog::split(core::str::from_utf8(tables.catalog()).unwrap_or_default()).1;
@@ -80,65 +95,65 @@ pub fn install(process: &Process) {
             |line| str::starts_with(line, '\t') && has_gate(line).is_some_and(|at| process.gates.has_gate_at(at));
         process.modules.mark(tables, Traits::FILTERED, lines.map(gated));
     }
-    process.parallel.warn_of_unwatched(process);
 }
 
-/// Lets calls bypass the gates that use this module's runtime, which may be about to be unmapped.
+/// Lets calls bypass what uses this module's runtime, which may be about to be unmapped.
 pub fn close_own(process: &Process) {
-    let is_own = |set: &&Set| !set.is_permanent && set.handlers.run == code::handlers().run;
-    for set in process.gates.open_sets().filter(is_own) {
+    if IS_PERMANENT.load(Ordering::Relaxed) {
+        return;
+    }
+    for set in process.gates.open_sets().filter(|set| set.handlers.run == code::handlers().run) {
         set.handlers.routes.iter().for_each(|route| route.store(set.code.start + code::BYPASS, Ordering::Relaxed));
+    }
+    let words = arrivals::stop_watching(objects(process));
+    if !words.is_empty() {
+        // SAFETY: The words are as they were at first.
+        let _ = unsafe { AddressSpace::new(&Maps::of("self")).write(&words, page_bytes()) };
     }
 }
 
 #[cold]
 #[inline(never)]
-fn redirect(process: &Process, libraries: &[(Symbols, Family)]) -> Option<()> {
-    let program = process.launch.program_dynamic;
-    let objects = loader::objects(program).filter_map(loader::Object::symbols);
-    let maps = Maps::of("self");
-    let space = AddressSpace::new(&maps);
+fn redirect(process: &Process, libraries: &[(Symbols, Family)], is_new_module: bool) {
+    let (objects, maps): (Vec<Symbols>, _) = (objects(process).collect(), Maps::of("self"));
+    let (objects, space) = (objects.iter().copied(), AddressSpace::new(&maps));
+    let own_file = space.file_around(code::handlers().run);
+    let is_own = |object: &loader::Object| own_file.contains(&(object.dynamic as usize));
+    IS_PERMANENT.store(loader::permanent_objects(process.launch.program_dynamic).any(is_own), Ordering::Relaxed);
+
+    // Meters come first, since they look up the functions that gates would hide.
+    let (mut redirections, mut watching) = if is_new_module && IS_PERMANENT.load(Ordering::Relaxed) {
+        process.parallel.prepare_meters(process, objects.clone(), |library| is_own(library.object))
+    } else {
+        Default::default()
+    };
     let mut wanted = Vec::new();
-    let mut watching = 0;
     for &(library, family) in libraries {
         watching |= process.parallel.prepare(family, library, objects.clone());
-        if family.communicates() {
-            process.gates.add_library(space.file_around(library.object.dynamic as usize));
-        }
+        process.gates.add_library(space.file_around(library.object.dynamic as usize));
         wanted.extend(library.all().filter(|symbol| symbol.is_defined_function()).filter_map(|symbol| {
             let name = core::str::from_utf8(library.name(symbol)).ok()?;
             Some(Wanted { library, symbol, name, target: library.address(symbol), action: family.action(name)? })
         }));
     }
-    let is_permanent = space.file_around(program).contains(&code::handlers().run);
-    let set = build(process, &wanted, is_permanent)?;
-
-    let gate_code = |index: usize| set.code.start + index * code::CODE_BYTES;
-    let symbol_value = |(index, wanted): (usize, &Wanted)| {
-        (&raw const wanted.symbol.value as usize, gate_code(index).wrapping_sub(wanted.library.object.bias))
-    };
-    let mut words: Vec<(usize, usize)> = wanted.iter().enumerate().map(symbol_value).collect();
-    let mut by_target: Vec<(usize, usize)> = wanted.iter().map(|wanted| wanted.target).zip(0..).collect();
-    by_target.sort_unstable();
-    for object in objects {
-        for relocation in object.object.relocations() {
-            let slot = object.object.bias.wrapping_add(relocation.offset);
-            if !slot.is_multiple_of(size_of::<usize>()) {
-                continue;
-            }
-            // SAFETY: The loader writes there, so it is mapped.
-            let bound = unsafe { *(slot as *const usize) };
-            let from_bound = &by_target[by_target.partition_point(|&(target, _)| target < bound)..];
-            let mut aliases = from_bound.iter().take_while(|&&(target, _)| target == bound).map(|&(_, index)| index);
-            let named =
-                aliases.find(|&index| wanted[index].name.as_bytes() == object.name(object.at(relocation.symbol)));
-            words.extend(named.map(|index| (slot, gate_code(index))));
-        }
+    let first_gate = if wanted.is_empty() { Some(0) } else { build(process, &wanted).map(|set| set.code.start) };
+    let written = first_gate.and_then(|first| {
+        let gates = wanted.iter().zip((first..).step_by(code::CODE_BYTES));
+        redirections.extend(gates.map(|(&Wanted { library, symbol, .. }, replacement)| Redirection {
+            library,
+            symbol,
+            replacement,
+        }));
+        let mut words = patch::words(redirections, objects.clone());
+        words.extend(arrivals::watch(objects));
+        // SAFETY: Each replacement does what its function does.
+        unsafe { space.write(&words, page_bytes()) }.ok()
+    });
+    match written {
+        Some(()) => process.parallel.watch(process, watching),
+        None if wanted.is_empty() => {}
+        None => process.header().usage.missed |= missed::NOT_REDIRECTED,
     }
-    // SAFETY: A gate does what its target does.
-    unsafe { space.write(&words, page_bytes()) }.ok()?;
-    process.parallel.watch(process, watching);
-    Some(())
 }
 
 /// Hands out the parts of one mapping, so that they are all within reach of each other.
@@ -168,7 +183,7 @@ fn names(wanted: &[Wanted]) -> String {
 }
 
 /// Builds the gates, and registers them as a module.
-fn build(process: &Process, wanted: &[Wanted], is_permanent: bool) -> Option<&'static Set> {
+fn build(process: &Process, wanted: &[Wanted]) -> Option<&'static Set> {
     let (names, count) = (names(wanted), wanted.len());
     let packed = gzip::stored(names.as_bytes());
     let code_bytes = (count * code::CODE_BYTES).next_multiple_of(page_bytes());
@@ -204,7 +219,7 @@ fn build(process: &Process, wanted: &[Wanted], is_permanent: bool) -> Option<&'s
         descriptor.catalog = table(room.put(names.bytes()).as_ptr() as usize, names.len());
         descriptor.packed_catalog = table(room.put(packed.iter().copied()).as_ptr() as usize, packed.len());
         let older = *process.gates.newest.get();
-        let set = Set { handlers: code::handlers(), code: start..start + code_bytes, is_permanent, older };
+        let set = Set { handlers: code::handlers(), code: start..start + code_bytes, older };
         let set = &room.put([set].into_iter())[0];
         let gates = room.put(wanted.iter().enumerate().map(gate));
 

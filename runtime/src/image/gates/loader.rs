@@ -28,7 +28,7 @@ pub struct Symbol {
     info: u8,
     visibility: u8,
     section: u16,
-    pub value: usize,
+    value: usize,
     size: usize,
 }
 
@@ -70,18 +70,46 @@ fn entry(dynamic: *const [usize; 2], tag: usize) -> Option<usize> {
     entries.take_while(|entry| entry[0] != 0).find(|entry| entry[0] == tag).map(|entry| entry[1])
 }
 
+/// The loader's `r_debug`.
+#[repr(C)]
+struct Debug {
+    version: i32,
+    first: Option<&'static Object>,
+    breakpoint: usize,
+    state: i32,
+    own_bias: usize,
+}
+
+fn debug(program_dynamic: usize) -> Option<&'static Debug> {
+    // SAFETY: The loader has put the structure's address there, or has left it null.
+    entry(program_dynamic as _, DT_DEBUG).and_then(|debug| unsafe { (debug as *const Debug).as_ref() })
+}
+
 /// In the order of symbol lookup, the program first. Only the thread that is loading a module may ask.
 pub fn objects(program_dynamic: usize) -> impl Iterator<Item = &'static Object> + Clone {
-    let debug = entry(program_dynamic as _, DT_DEBUG).filter(|&debug| debug != 0);
-    // SAFETY: The loader's `r_debug` has the list in its second word.
-    let first = debug.and_then(|debug| unsafe { *(debug as *const Option<&'static Object>).add(1) });
-    core::iter::successors(first, |object| object.next)
+    core::iter::successors(debug(program_dynamic).and_then(|debug| debug.first), |object| object.next)
+}
+
+/// Those before the loader itself: the program, and at least what it links directly. They are never unloaded.
+pub fn permanent_objects(program_dynamic: usize) -> impl Iterator<Item = &'static Object> {
+    let loader = debug(program_dynamic).map(|debug| debug.own_bias);
+    let count = objects(program_dynamic).skip(1).position(|object| Some(object.bias) == loader);
+    objects(program_dynamic).take(1 + count.unwrap_or(0))
 }
 
 impl Symbol {
+    pub const FUNCTION: u8 = 2;
+    pub const INDIRECT_FUNCTION: u8 = 10;
+
     pub fn is_defined_function(&self) -> bool {
-        const FUNCTION: u8 = 2;
-        self.section != 0 && self.info & 0xf == FUNCTION
+        self.section != 0 && self.info & 0xf == Self::FUNCTION
+    }
+
+    /// The address and the value of the word to write for the symbol to be of another kind.
+    pub fn word_for_kind(&self, kind: u8) -> (usize, usize) {
+        let ([a, b, c, d], [g, h]) = (self.name.to_ne_bytes(), self.section.to_ne_bytes());
+        let word = usize::from_ne_bytes([a, b, c, d, self.info & 0xf0 | kind, self.visibility, g, h]);
+        (core::ptr::from_ref(self) as usize, word)
     }
 }
 
@@ -91,6 +119,7 @@ pub struct Symbols {
     pub object: &'static Object,
     table: *const Symbol,
     names: *const c_char,
+    hashes: Option<Hashes>,
 }
 
 impl Object {
@@ -106,7 +135,12 @@ impl Object {
     }
 
     pub fn symbols(&'static self) -> Option<Symbols> {
-        Some(Symbols { object: self, table: self.table(DT_SYMTAB)?, names: self.table(DT_STRTAB)? })
+        Some(Symbols {
+            object: self,
+            table: self.table(DT_SYMTAB)?,
+            names: self.table(DT_STRTAB)?,
+            hashes: Hashes::of(self),
+        })
     }
 
     /// Those that name a symbol.
@@ -123,6 +157,7 @@ impl Object {
 }
 
 /// A `DT_GNU_HASH` table.
+#[derive(Clone, Copy)]
 struct Hashes {
     buckets: &'static [u32],
     first_symbol: u32,
@@ -140,10 +175,15 @@ impl Hashes {
         }
     }
 
+    /// A symbol's hash, but for the lowest bit, which ends a chain.
+    fn word(&self, index: u32) -> u32 {
+        // SAFETY: Indices come from the buckets, and every chain ends.
+        unsafe { *self.chains.add((index - self.first_symbol) as usize) }
+    }
+
     /// The symbols in the chain that starts with `first`.
     fn chain(&self, first: u32) -> core::ops::Range<u32> {
-        // SAFETY: Every chain ends with an odd word.
-        let is_last = |&index: &u32| unsafe { *self.chains.add((index - self.first_symbol) as usize) } & 1 != 0;
+        let is_last = |&index: &u32| self.word(index) & 1 != 0;
         if first == 0 { 0..0 } else { first..(first..).find(is_last).unwrap_or(first) + 1 }
     }
 }
@@ -163,9 +203,14 @@ impl Symbols {
         self.object.bias.wrapping_add(symbol.value)
     }
 
+    /// The address and the value of the word to write for the symbol to name another address.
+    pub fn word_for_address(&self, symbol: &Symbol, address: usize) -> (usize, usize) {
+        (&raw const symbol.value as usize, address.wrapping_sub(self.object.bias))
+    }
+
     /// Every symbol that the object may export.
     pub fn all(self) -> impl Iterator<Item = &'static Symbol> {
-        let indices = match Hashes::of(self.object) {
+        let indices = match self.hashes {
             Some(hashes) => hashes.first_symbol..hashes.chain(hashes.buckets.iter().copied().max().unwrap_or(0)).end,
             // SAFETY: The second word of the older kind of table is the number of symbols.
             None => 0..self.object.table::<u32>(DT_HASH).map_or(0, |table| unsafe { *table.add(1) }),
@@ -173,17 +218,21 @@ impl Symbols {
         indices.map(move |index| self.at(index))
     }
 
-    /// The address of what the object exports under `name`.
-    pub fn find(self, name: &str) -> Option<usize> {
+    /// What the object exports under `name`.
+    pub fn symbol(self, name: &str) -> Option<&'static Symbol> {
         let defines = |symbol: &&Symbol| symbol.section != 0 && self.name(symbol) == name.as_bytes();
-        let found = match Hashes::of(self.object) {
-            Some(hashes) => {
-                let hash = name.bytes().fold(5381u32, |hash, byte| hash.wrapping_mul(33).wrapping_add(byte.into()));
-                let first = hashes.buckets[(hash as usize).checked_rem(hashes.buckets.len())?];
-                hashes.chain(first).map(|index| self.at(index)).find(defines)
-            }
-            None => self.all().find(defines),
-        };
-        found.map(|symbol| self.address(symbol))
+        let Some(hashes) = self.hashes else { return self.all().find(defines) };
+        let hash = name.bytes().fold(5381u32, |hash, byte| hash.wrapping_mul(33).wrapping_add(byte.into()));
+        let first = hashes.buckets[(hash as usize).checked_rem(hashes.buckets.len())?];
+        hashes
+            .chain(first)
+            .filter(|&index| hashes.word(index) | 1 == hash | 1)
+            .map(|index| self.at(index))
+            .find(defines)
+    }
+
+    /// Its address.
+    pub fn find(self, name: &str) -> Option<usize> {
+        self.symbol(name).map(|symbol| self.address(symbol))
     }
 }

@@ -4,11 +4,12 @@
 //! `dlopen` and `dlsym`, leads there. What it has bound already is changed too. A set of gates is a module like any
 //! other, whose functions are imports: a gate runs an entry probe, [`run`], and an exit probe.
 
+mod arrivals;
 mod code;
 mod gzip;
 mod install;
 pub mod loader;
-mod patch;
+pub mod patch;
 
 use core::cell::UnsafeCell;
 use core::ops::Range;
@@ -141,7 +142,6 @@ pub extern "C" fn route(gate: &Gate, return_address: usize, call: &mut Call) -> 
     let jump = |next| Routed { next, result: 0 };
     let Some(thread) = Thread::known() else { return jump(gate.code + code::TIMED) };
     let is_inner = thread.parallel.open_call.encloses(call)
-        && gate.action.communicates()
         && (gate.is_inner_name
             || code::runtime().contains(&return_address)
             || thread.process.gates.is_in_library(return_address));
@@ -158,9 +158,7 @@ pub extern "C" fn route(gate: &Gate, return_address: usize, call: &mut Call) -> 
 pub extern "C" fn run(gate: &Gate, call: &mut Call) {
     let Some(thread) = Thread::known() else { return call.forward(gate, core::ptr::null_mut()) };
     let outer = thread.parallel.open_call;
-    if gate.action.communicates() {
-        thread.parallel.open_call = OpenCall::of(call, matches!(gate.action, Action::Binding));
-    }
+    thread.parallel.open_call = OpenCall::of(call, matches!(gate.action, Action::Binding));
     parallel::observe(&gate.action, gate, call, thread);
     thread.parallel.open_call = outer;
 }

@@ -5,6 +5,7 @@ use alloc::vec::Vec;
 
 use super::join;
 use crate::image::arch::{O_DIRECTORY, O_NOFOLLOW};
+use crate::image::procfs::Maps;
 use crate::image::sys::{self, Errno, File};
 use crate::layout::run::{EXTENSION, HOSTS_FOLDER, NAME_FILE, file_name};
 
@@ -35,7 +36,7 @@ pub fn open(out: &[u8], program: &[u8], run: &[u8]) -> sys::Result<Vec<u8>> {
         Err(Errno::EXISTS) => {}
         Err(error) => return Err(error),
     }
-    sys::read_link(format!("/proc/self/fd/{}", folder.0).as_bytes())
+    absolute_path(&folder)
 }
 
 pub fn make_or_keep(path: &[u8]) -> sys::Result<()> {
@@ -51,10 +52,26 @@ pub fn is_in(folder: &[u8], out: &[u8]) -> bool {
     identity(out).is_ok_and(|out| identity(&join(&[folder, b".."])) == Ok(out))
 }
 
-/// The run's folder, if `path` is a process's file in one.
-pub fn around(path: &[u8]) -> Option<Vec<u8>> {
-    let mut parts = path.strip_suffix(EXTENSION.as_bytes())?.rsplitn(4, |&byte| byte == b'/');
-    (parts.nth(2)? == HOSTS_FOLDER.as_bytes()).then_some(parts.next()?.into())
+/// The folder of the run that a living process records in.
+pub fn of_process(pid: u32) -> Option<Vec<u8>> {
+    Maps::of(pid).named().find_map(|(_, path)| {
+        let mut parts = path.strip_suffix(EXTENSION.as_bytes())?.rsplitn(4, |&byte| byte == b'/');
+        (parts.nth(2)? == HOSTS_FOLDER.as_bytes()).then_some(parts.next()?.into())
+    })
+}
+
+/// The absolute paths of what may be runs in `out`.
+pub fn all_in(out: &[u8]) -> Vec<Vec<u8>> {
+    let list = |parent: File| {
+        let (place, names) = (absolute_path(&parent)?, parent.entries()?.into_iter());
+        let place = place.strip_suffix(b"/").unwrap_or(&place);
+        Ok(names.filter(|name| name.starts_with(PREFIX)).map(|name| join(&[place, &name])).collect())
+    };
+    File::open(out, O_DIRECTORY).and_then(list).unwrap_or_default()
+}
+
+fn absolute_path(folder: &File) -> sys::Result<Vec<u8>> {
+    sys::read_link(format!("/proc/self/fd/{}", folder.0).as_bytes())
 }
 
 /// Whether `process` is, or has now become, the run's process of this rank.

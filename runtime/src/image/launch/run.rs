@@ -4,10 +4,13 @@ use alloc::format;
 use alloc::string::String;
 use alloc::vec::Vec;
 
-use super::{cannot_record, folder};
-use crate::image::procfs::{Environment, Maps, Status};
+use super::{cannot_record, folder, lineage};
+use crate::image::procfs::{Environment, Status};
 use crate::image::sys;
 use crate::layout::run::file_name;
+
+/// Those of Open MPI, PMIx and Cray's PALS.
+const LAUNCH_VARIABLES: [&str; 3] = ["OMPI_MCA_orte_precondition_transports", "PMIX_NAMESPACE", "PALS_APID"];
 
 /// The run's folder, made if need be.
 pub fn folder(
@@ -19,7 +22,8 @@ pub fn folder(
 ) -> Result<Vec<u8>, String> {
     let out = environment.get("INSTR_OUT");
     let named = environment.get("INSTR_RUN").map(file_name);
-    let inherited = ancestors(status).find_map(|pid| Maps::of(pid).named().find_map(|(_, name)| folder::around(name)));
+    let inherited = ancestors(status).find_map(folder::of_process);
+    let inherited = inherited.or_else(|| lineage::marked_folder(environment, ancestors(status)));
     if let Some(inherited) = inherited
         && named.as_ref().is_none_or(|name| folder::is_run(&inherited, name))
         && out.is_none_or(|out| !out.starts_with(b"/") || folder::is_in(&inherited, out))
@@ -57,12 +61,13 @@ fn folder_of_rank(out: &[u8], program: &[u8], launch: &str, rank: u32, process: 
 fn launch_id(environment: &Environment, status: Status) -> Option<String> {
     let hashed = |id: &[u8]| format!("{:010x}", hash(&[id]) >> 24);
     let number = |name| crate::image::procfs::number(environment.get(name)?, 10);
-    let from_mpi = environment.get("OMPI_MCA_orte_precondition_transports").or(environment.get("PMIX_NAMESPACE"));
-    from_mpi
+    let from_launcher = LAUNCH_VARIABLES.iter().find_map(|name| environment.get(name));
+    from_launcher
         .map(hashed)
         .or_else(|| {
             environment.get("PMI_RANK").and_then(|_| ancestors(status).find_map(hydra_port)).map(|id| hashed(&id))
         })
+        .or_else(|| environment.get("FLUX_TASK_RANK").and(environment.get("FLUX_JOB_ID")).map(hashed))
         .or_else(|| {
             let step = format!("{}.{}", number("SLURM_JOB_ID")?, number("SLURM_STEP_ID")?);
             Some(number("SLURM_RESTART_COUNT").map_or(step.clone(), |restarts| format!("{step}r{restarts}")))

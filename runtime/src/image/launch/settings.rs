@@ -9,8 +9,9 @@ const USUAL_TRACE_MEBIBYTES: u64 = 16;
 const MOST_TRACE_MEBIBYTES: u64 = 3072;
 
 pub struct Settings {
-    pub memory: bool,
-    pub io: bool,
+    /// `None` leaves it to the runtime.
+    pub memory: Option<bool>,
+    pub io: Option<bool>,
     pub trace: bool,
     /// How much of a trace, or of steps, each process may keep.
     pub trace_bytes: u64,
@@ -30,7 +31,7 @@ pub fn is_off(value: &[u8]) -> bool {
 
 impl Settings {
     pub fn read(environment: &Environment) -> Self {
-        let is_on = |name| environment.get(name).is_some_and(|value| !is_off(value));
+        let is_on = |name| environment.get(name).map(|value| !is_off(value));
         let pattern = |name| environment.get(name).map(|pattern| &*pattern.to_vec().leak());
         let mebibytes = |text| procfs::number(text, 10).filter(|size| (1..=MOST_TRACE_MEBIBYTES).contains(size));
         let (size, window) =
@@ -43,7 +44,7 @@ impl Settings {
         Self {
             memory: is_on("INSTR_MEMORY"),
             io: is_on("INSTR_IO"),
-            trace: is_on("INSTR_TRACE"),
+            trace: is_on("INSTR_TRACE") == Some(true),
             trace_bytes: size.flatten().unwrap_or(USUAL_TRACE_MEBIBYTES) << 20,
             step: pattern("INSTR_STEP"),
             under: pattern("INSTR_UNDER"),

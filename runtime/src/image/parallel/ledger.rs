@@ -1,8 +1,7 @@
 //! Adds up bytes and messages in a thread's cells. Only making a cell needs signals blocked.
 
-use crate::image::sys::SignalsBlocked;
 use crate::image::thread::Thread;
-use crate::layout::parallel::{Quantity, Tally, Traffic};
+use crate::layout::parallel::{Certainty, Quantity, Tally, Traffic};
 use crate::layout::process::Kind;
 
 /// Which way a message's data flows, seen from the rank that records it.
@@ -21,13 +20,21 @@ impl Thread {
 
     #[cold]
     fn add_ledger_cell(&mut self, owner: u32, key: u32) -> Option<u32> {
-        let _signals = SignalsBlocked::new();
         // A handler may have made the cell, or moved it to another chain during the search.
-        self.tree.find(owner, key).or_else(|| {
-            let cell = self.tree.allocate::<Tally>()?;
-            self.tree.insert(cell, owner, key);
-            Some(cell)
+        self.apart_from_program(|thread| {
+            thread.tree.find(owner, key).or_else(|| {
+                let cell = thread.tree.allocate::<Tally>()?;
+                thread.tree.insert(cell, owner, key);
+                Some(cell)
+            })
         })
+    }
+
+    /// Where a node has the part of a quantity that is so certain.
+    #[inline]
+    pub fn amount(&mut self, node: u32, quantity: Quantity, certainty: Certainty) -> Option<&'static mut u64> {
+        let (group, index) = quantity.place();
+        Some(&mut self.ledger_cell::<Tally>(node, Kind::Tally.key(certainty.group(group)))?.values[index])
     }
 
     /// Adds to consecutive quantities of the innermost timed call's path, from `first` on.

@@ -1,19 +1,21 @@
-//! What the calls that pass [`gates`](super::gates) do: messages, collective operations, heap use and I/O.
-//! Also when things happen, in a trace, and which phase of the run is recorded.
+//! What the calls that pass [`gates`](super::gates) do: messages and collective operations.
+//! Also the bytes of the heap and of I/O, when things happen, in a trace, and which phase of the run is recorded.
 
 mod ledger;
 mod map;
+mod meters;
 mod mpi;
 pub mod phases;
 mod resources;
 mod shmem;
 mod trace;
 
-use core::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
 
 pub use self::mpi::untimed_poll;
 pub use self::resources::note_peak_rss;
 use super::gates::loader::Symbols;
+use super::gates::patch::Redirection;
 use super::gates::{Call, Gate, OpenCall};
 use super::launch::Settings;
 use super::process::Process;
@@ -26,8 +28,6 @@ use crate::layout::parallel::watching;
 pub enum Family {
     Mpi,
     Shmem,
-    Heap,
-    Io,
 }
 
 /// What is recorded of a call besides its time.
@@ -39,34 +39,17 @@ pub enum Action {
     Binding,
     Mpi(mpi::Signature),
     Shmem(shmem::Operation),
-    Resource(resources::Use),
-}
-
-/// Redirecting `malloc` and `write` slows a program down, so they are watched on request only.
-pub fn families(settings: &Settings) -> impl Iterator<Item = Family> {
-    [Some(Family::Mpi), Some(Family::Shmem), settings.memory.then_some(Family::Heap), settings.io.then_some(Family::Io)]
-        .into_iter()
-        .flatten()
 }
 
 impl Family {
+    pub const ALL: [Self; 2] = [Self::Mpi, Self::Shmem];
+
     /// A library that defines one of these belongs to the family.
     pub fn telltales(self) -> &'static [&'static str] {
         match self {
             Self::Mpi => &["MPI_Init", "mpi_init_", "mpi_init_f08_"],
             Self::Shmem => &["shmem_init"],
-            Self::Heap => &["malloc"],
-            Self::Io => &["fwrite"],
         }
-    }
-
-    /// A tool's wrappers of MPI call the next library's. An allocator hides those that come after it.
-    pub fn most_libraries(self) -> usize {
-        if self.communicates() { usize::MAX } else { 1 }
-    }
-
-    pub fn communicates(self) -> bool {
-        matches!(self, Self::Mpi | Self::Shmem)
     }
 
     /// `None` for a function that gets no gate.
@@ -74,17 +57,11 @@ impl Family {
         match self {
             Self::Mpi => mpi::action(name),
             Self::Shmem => shmem::action(name),
-            Self::Heap => resources::heap_use(name).map(Action::Resource),
-            Self::Io => resources::io_use(name).map(Action::Resource),
         }
     }
 }
 
 impl Action {
-    pub fn communicates(&self) -> bool {
-        !matches!(self, Self::Resource(_))
-    }
-
     pub fn traits(&self) -> Traits {
         match self {
             Self::Mpi(signature) if signature.polls => Traits::IMPORT | Traits::POLLS,
@@ -99,7 +76,9 @@ pub struct Shared {
     watching: AtomicU32,
     pub mpi: mpi::Shared,
     shmem: shmem::Shared,
-    heap: resources::Heap,
+    meters: meters::Shared,
+    has_meters: AtomicBool,
+    residence: resources::Residence,
     trace_bytes: AtomicU64,
 }
 
@@ -107,6 +86,7 @@ pub struct Shared {
 #[derive(Default)]
 pub struct Private {
     pub open_call: OpenCall,
+    meters: meters::Private,
     scratch: map::Scratch,
     pub poll: mpi::Poll,
     trace_scratch: map::Scratch,
@@ -122,10 +102,19 @@ impl Shared {
         let (ready, bit) = match family {
             Family::Mpi => (self.mpi.prepare(objects), watching::MPI),
             Family::Shmem => (self.shmem.prepare(library), watching::SHMEM),
-            Family::Heap => (self.heap.prepare(library), watching::HEAP),
-            Family::Io => (true, watching::IO),
         };
         if ready { bit } else { 0 }
+    }
+
+    /// What leads to the meters, and their bits of [`watching`]; nothing if another module has installed them.
+    pub fn prepare_meters(
+        &self,
+        process: &Process,
+        objects: impl Iterator<Item = Symbols> + Clone,
+        is_measured: impl Fn(Symbols) -> bool,
+    ) -> (alloc::vec::Vec<Redirection>, u32) {
+        let is_first = !self.has_meters.swap(true, Ordering::Relaxed);
+        if is_first { meters::prepare(&process.launch.settings, objects, is_measured) } else { Default::default() }
     }
 
     /// Tells a new file, the first or a forked child's, what is being recorded.
@@ -137,15 +126,18 @@ impl Shared {
             (under.is_some(), watching::UNDER),
             (window.is_some(), watching::WINDOW),
         ];
+        self.residence.begin();
         self.trace_bytes.store(0, Ordering::Relaxed);
         self.watch(process, asked.iter().filter(|(is_asked, _)| *is_asked).map(|(_, bit)| bit).sum());
     }
 
     pub fn warn_of_unwatched(&self, process: &Process) {
         let (settings, watched) = (&process.launch.settings, self.watching.load(Ordering::Relaxed));
-        if (settings.memory && watched & watching::HEAP == 0) || (settings.io && watched & watching::IO == 0) {
+        let asked = [(settings.memory, watching::HEAP), (settings.io, watching::IO)];
+        if asked.iter().any(|&(setting, bit)| setting == Some(true) && watched & bit == 0) {
             process.warn(
-                "INSTR_MEMORY or INSTR_IO is ignored: the program must take malloc and write from a shared library",
+                "INSTR_MEMORY or INSTR_IO is ignored: the program itself must be rewritten, \
+                 and take malloc and write from a shared library",
             );
         }
     }
@@ -161,7 +153,6 @@ pub fn observe(action: &Action, gate: &Gate, call: &mut Call, thread: &mut Threa
         Action::Time | Action::Binding => call.forward(gate, thread),
         Action::Mpi(signature) => mpi::observe(signature, gate, call, thread),
         Action::Shmem(operation) => shmem::observe(operation, gate, call, thread),
-        Action::Resource(how) => resources::observe(*how, gate, call, thread),
     }
 }
 

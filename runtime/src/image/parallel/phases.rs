@@ -104,6 +104,7 @@ impl Thread {
             self.count_across(edge, now, |thread| thread.start_afresh(modules, edge))?;
         }
         self.parallel.now = now;
+        self.process.parallel.residence.refresh(self.process, now);
         Some(())
     }
 

@@ -1,62 +1,11 @@
-//! The heap, input and output, and resident memory.
+//! How much memory a process holds.
 
-use core::sync::atomic::{AtomicI64, AtomicU64, AtomicUsize, Ordering::Relaxed};
+use core::sync::atomic::{AtomicI64, AtomicU64, Ordering::Relaxed};
 
-use super::ask;
-use crate::image::gates::loader::Symbols;
-use crate::image::gates::{Call, Gate};
-use crate::image::procfs;
-use crate::image::sys::File;
-use crate::image::thread::Thread;
-use crate::layout::parallel::{Quantity, Usage};
-
-/// How a function of the C library shows what it used.
-#[derive(Clone, Copy)]
-pub enum Use {
-    /// It returns a new block.
-    Allocate,
-    /// It stores a new block through its first argument, and returns 0.
-    AllocateInPlace,
-    Reallocate,
-    Free,
-    /// It returns how many bytes it moved.
-    Bytes(Quantity),
-    /// It returns how many items it moved, and the argument with this index is their size.
-    Items(Quantity, usize),
-    /// It moves the string that is its first argument, and then this many bytes more. It fails with 0 or -1.
-    Line(Quantity, u64),
-    /// It moves one byte, or returns `EOF`.
-    Character(Quantity),
-}
-
-/// `new` and Fortran's `allocate` end up in these.
-pub fn heap_use(name: &str) -> Option<Use> {
-    Some(match name {
-        "malloc" | "calloc" | "aligned_alloc" | "memalign" | "valloc" | "pvalloc" => Use::Allocate,
-        "posix_memalign" => Use::AllocateInPlace,
-        "realloc" => Use::Reallocate,
-        "free" | "free_sized" | "free_aligned_sized" => Use::Free,
-        _ => return None,
-    })
-}
-
-/// C++ streams and Fortran's units end up in these. The C library's own streams call the kernel without them.
-pub fn io_use(name: &str) -> Option<Use> {
-    use Quantity::{BytesRead, BytesWritten};
-    let plain = name.strip_prefix("__").and_then(|name| name.strip_suffix("_chk"));
-    Some(match plain.unwrap_or(name).trim_end_matches("_unlocked").trim_end_matches("64") {
-        "read" | "pread" | "readv" | "preadv" | "getline" | "getdelim" | "__getdelim" => Use::Bytes(BytesRead),
-        "write" | "pwrite" | "writev" | "pwritev" => Use::Bytes(BytesWritten),
-        "fread" => Use::Items(BytesRead, if plain.is_some() { 2 } else { 1 }),
-        "fwrite" => Use::Items(BytesWritten, 1),
-        "fgetc" | "getc" | "getchar" => Use::Character(BytesRead),
-        "fputc" | "putc" | "putchar" => Use::Character(BytesWritten),
-        "fgets" => Use::Line(BytesRead, 0),
-        "fputs" => Use::Line(BytesWritten, 0),
-        "puts" => Use::Line(BytesWritten, 1),
-        _ => return None,
-    })
-}
+use crate::image::process::Process;
+use crate::image::sys::{self, File};
+use crate::image::{arch, procfs};
+use crate::layout::parallel::Usage;
 
 /// How much of a heap is in use.
 #[derive(Default)]
@@ -65,61 +14,63 @@ pub struct Level(AtomicI64);
 impl Level {
     /// `peak` is in the file's header.
     pub fn change(&self, bytes: i64, peak: &mut u64) {
-        let level = (self.0.fetch_add(bytes, Relaxed) + bytes).max(0) as u64;
-        // SAFETY: The word is aligned, and this is the only code that writes it.
-        let peak = unsafe { AtomicU64::from_ptr(peak) };
-        if level > peak.load(Relaxed) {
-            peak.fetch_max(level, Relaxed);
+        raise(peak, self.0.fetch_add(bytes, Relaxed) + bytes);
+    }
+
+    /// Keeps small changes in the thread's own `unshared`, so that threads do not fight over one cache line.
+    #[inline]
+    pub fn change_in_batches(&self, unshared: &mut i64, bytes: i64, peak: &mut u64) {
+        const BATCH_BYTES: u64 = 32 << 10;
+        *unshared += bytes;
+        if unshared.unsigned_abs() > BATCH_BYTES {
+            self.change(core::mem::take(unshared), peak);
+        } else if bytes > 0 {
+            raise(peak, self.0.load(Relaxed) + *unshared);
         }
     }
 }
 
+#[inline]
+fn raise(peak: &mut u64, level: i64) {
+    // SAFETY: The word is aligned, and while the process runs nothing else writes it.
+    let (peak, level) = (unsafe { AtomicU64::from_ptr(peak) }, level.max(0) as u64);
+    if level > peak.load(Relaxed) {
+        peak.fetch_max(level, Relaxed);
+    }
+}
+
+/// Keeps the peak of resident memory fresh, for a process that is killed.
 #[derive(Default)]
-pub struct Heap {
-    /// The allocator's `malloc_usable_size`, or 0.
-    usable_size: AtomicUsize,
-    level: Level,
+pub struct Residence {
+    /// `getrusage` includes what the process held before its `exec`, which may be a whole launcher.
+    peak_at_start: AtomicU64,
+    /// When to look again, in ticks.
+    due: AtomicU64,
 }
 
-impl Heap {
-    pub fn prepare(&self, allocator: Symbols) -> bool {
-        allocator.find("malloc_usable_size").map(|function| self.usable_size.store(function, Relaxed)).is_some()
+impl Residence {
+    fn peak() -> u64 {
+        // A thread has the same peak as its process, and asking for the process's may end the time slice.
+        const THREAD: usize = 1;
+        sys::filled::<18>(arch::call::GETRUSAGE, Some(THREAD)).map_or(0, |[_, _, _, _, kibibytes, ..]| kibibytes << 10)
     }
 
-    fn size_of(&self, block: usize) -> u64 {
-        let function = self.usable_size.load(Relaxed);
-        // SAFETY: The block is one that the allocator handed out and that has not been freed.
-        if block == 0 || function == 0 { 0 } else { unsafe { ask(function, [block]) as u64 } }
+    pub fn begin(&self) {
+        self.peak_at_start.store(Self::peak(), Relaxed);
     }
-}
 
-pub fn observe(how: Use, gate: &Gate, call: &mut Call, thread: &mut Thread) {
-    let (process, first) = (thread.process, call.argument(0));
-    let heap = &process.parallel.heap;
-    let old = if matches!(how, Use::Free | Use::Reallocate) { heap.size_of(first) } else { 0 };
-    call.forward(gate, thread);
-    let result = call.result;
-    let (allocated, freed) = match how {
-        Use::Allocate => (heap.size_of(result), 0),
-        // SAFETY: It has just stored the block there.
-        Use::AllocateInPlace if result as i32 == 0 => (heap.size_of(unsafe { *(first as *const usize) }), 0),
-        Use::Reallocate if result != 0 || call.argument(1) == 0 => (heap.size_of(result), old),
-        Use::Free => (0, old),
-        Use::Bytes(quantity) => return thread.tally(quantity, [(result as i64).max(0) as u64]),
-        Use::Items(quantity, size) => return thread.tally(quantity, [(result * call.argument(size)) as u64]),
-        Use::Character(quantity) => return thread.tally(quantity, [u64::from(result as i32 >= 0)]),
-        Use::Line(quantity, more) if if quantity == Quantity::BytesRead { result != 0 } else { result as i32 >= 0 } => {
-            // SAFETY: The call succeeded, so its string is terminated.
-            let length = unsafe { core::ffi::CStr::from_ptr(first as _) }.count_bytes();
-            return thread.tally(quantity, [length as u64 + more]);
+    #[inline]
+    pub fn refresh(&self, process: &Process, now: u64) {
+        const INTERVAL_NS: u64 = 10_000_000;
+        if now > self.due.load(Relaxed) {
+            self.due.store(now + process.calibration.ticks_in(INTERVAL_NS), Relaxed);
+            let peak = Some(Self::peak()).filter(|&peak| peak > self.peak_at_start.load(Relaxed));
+            raise(&mut process.header().usage.peak_rss, peak.unwrap_or(0) as i64);
         }
-        _ => return,
-    };
-    thread.tally(Quantity::BytesAllocated, [allocated, freed]);
-    heap.level.change(allocated as i64 - freed as i64, &mut process.header().usage.heap_peak);
+    }
 }
 
-/// `getrusage` would include what the process held before its `exec`, which may be a whole launcher.
+/// The exact figure, as the process ends.
 pub fn note_peak_rss(usage: &mut Usage) {
     let mut buffer = [const { core::mem::MaybeUninit::uninit() }; 2048];
     let status = File::open_terminated(b"/proc/self/status\0", 0).and_then(|file| file.read_once(&mut buffer));

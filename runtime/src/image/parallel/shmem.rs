@@ -73,6 +73,7 @@ fn operation(name: &str) -> Option<Operation> {
     });
     let name = typed.map_or(name, |(_, _, verb)| verb);
     let (nonblocking, name) = name.strip_suffix("_nbi").map_or((false, name), |name| (true, name));
+    let (has_signal, name) = name.strip_suffix("_signal").map_or((false, name), |name| (true, name));
     let verb = name.trim_end_matches(|last: char| last.is_ascii_digit());
     let bits = name[verb.len()..].parse::<u8>().ok();
     let (verb, in_bytes) = verb.strip_suffix("mem").map_or((verb, None), |verb| (verb, Some(1)));
@@ -93,6 +94,7 @@ fn operation(name: &str) -> Option<Operation> {
         Some(Operation::Collective { element_bytes: bits? / 8, count, count_is_int: false, each, root })
     };
     match verb.strip_prefix("atomic_").unwrap_or(verb) {
+        "put" if has_signal => transfer(Flow::Out, Some(2), 6),
         "put" => transfer(Flow::Out, Some(2), 3),
         "get" => transfer(Flow::In, Some(2), 3),
         "iput" => transfer(Flow::Out, Some(4), 5),

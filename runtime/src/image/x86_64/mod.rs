@@ -40,6 +40,7 @@ pub mod call {
     pub const UNAME: usize = 63;
     pub const FLOCK: usize = 73;
     pub const GETRLIMIT: usize = 97;
+    pub const GETRUSAGE: usize = 98;
     pub const GETEUID: usize = 107;
     pub const SIGALTSTACK: usize = 131;
     pub const ARCH_PRCTL: usize = 158;
@@ -53,6 +54,7 @@ pub mod call {
     pub const UNLINKAT: usize = 263;
     pub const READLINKAT: usize = 267;
     pub const PERF_EVENT_OPEN: usize = 298;
+    pub const PRLIMIT: usize = 302;
     pub const MEMFD_CREATE: usize = 319;
 }
 
