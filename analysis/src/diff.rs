@@ -141,21 +141,22 @@ impl<'a> Diff<'a> {
     }
 
     /// The whole run and the functions of both runs whose inclusive time grew by more than `threshold` of what it was,
-    /// and by at least `floor` of the first run's whole time. Both are fractions. The largest growth comes first.
-    /// Self time would not do: it moves between functions whenever the compiler inlines differently.
+    /// and by at least `floor` of the first run's whole time. Both are fractions.
+    /// Self time would not do: it moves between functions whenever the compiler inlines differently. But it gives the
+    /// order, after the whole run, so that a culprit comes before its callers.
     pub fn regressions(&self, threshold: f64, floor: f64) -> Vec<Regression<'a>> {
-        let functions = self.functions.iter().filter_map(|entry| {
+        let mut functions: Vec<_> = self.functions.iter().collect();
+        functions.sort_by_key(|entry| Reverse(entry.change.growth(|cost| cost.self_ns)));
+        let functions = functions.into_iter().filter_map(|entry| {
             let time_ns = [entry.change.before?.inclusive_ns, entry.change.after?.inclusive_ns];
             Some(Regression { function: Some(entry.name), time_ns })
         });
         let growth = |candidate: &Regression| candidate.time_ns[1].saturating_sub(candidate.time_ns[0]);
-        let mut regressions: Vec<_> = [Regression { function: None, time_ns: self.time_ns }]
+        [Regression { function: None, time_ns: self.time_ns }]
             .into_iter()
             .chain(functions.filter(|it| growth(it) as f64 >= floor * self.time_ns[0] as f64))
             .filter(|it| growth(it) as f64 > threshold * it.time_ns[0] as f64)
-            .collect();
-        regressions.sort_by_key(|regression| Reverse(growth(regression)));
-        regressions
+            .collect()
     }
 }
 

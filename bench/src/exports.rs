@@ -4,16 +4,15 @@ use std::fs::{self, File};
 use std::io::{BufWriter, Write};
 
 use instr_profile::{Profile, SizeClass, Totals, Traffic};
-use instr_testkit::{Installed, Sandbox, Workload};
+use instr_testkit::{Installed, Mpi, Run, Sandbox, Workload};
 
 use crate::footprint::{PEAK_MEMORY, peak_kib};
 use crate::statistics::median_seconds;
 use crate::table::Row;
 
 const RANKS: u32 = 1000;
-const SHORT_TRACE_CALLS: u64 = 100_000;
-const LONG_TRACE_CALLS: u64 = 10 * SHORT_TRACE_CALLS;
-const FOUR_RANKS: &[&str] = &["mpirun.openmpi", "--oversubscribe", "--bind-to", "none", "-n", "4"];
+const SHORT_TRACE_ROUNDS: u64 = 100_000;
+const LONG_TRACE_ROUNDS: u64 = 10 * SHORT_TRACE_ROUNDS;
 
 pub fn measure(sandbox: &Sandbox) -> Vec<Row> {
     let compiler = Installed::new(sandbox, Workload::named("cc1plus")).profiled(&[]).folder;
@@ -30,36 +29,44 @@ pub fn measure(sandbox: &Sandbox) -> Vec<Row> {
 
     // The next workload numbers its jobs afresh.
     fs::remove_dir_all(sandbox.path(&compiler)).expect("the job's folder is removable");
-    let lammps = Installed::new(sandbox, Workload::named("lmp-peptide")).profiled(FOUR_RANKS).folder;
+    let lammps = Installed::new(sandbox, Workload::named("lmp-peptide"))
+        .profiled(&[Mpi::OPEN_MPI.launcher, &["-n", "4"]].concat())
+        .folder;
     let run = instr_profile::locate(&sandbox.path(lammps)).expect("the job left a run");
     let profile = multiply(Profile::read(&run.folder).expect("the run is readable"));
     let mut out = BufWriter::new(File::create(sandbox.path("ranks")).expect("the sandbox is writable"));
     instr_report::export::html::write(&mut out, &Totals::of(&profile)).and_then(|()| out.flush()).expect("a page");
     rows.extend(page(sandbox, "ranks", "1,000 ranks generated from `lmp`, with messages between all pairs"));
-    rows.extend(traces(sandbox));
+
+    sandbox.compile_and_rewrite("bench/calls.c", &[]);
+    rows.extend(traces(sandbox, "calls", |rounds| sandbox.program("app.inst").args(["threads", "1", rounds])));
+    sandbox.compile_with(Mpi::OPEN_MPI.c, "bench/exchanges.c", "exchanges", &["-O2"]);
+    sandbox.rewrite("exchanges", "exchanges.inst", &[]);
+    rows.extend(traces(sandbox, "messages", |rounds| {
+        Mpi::OPEN_MPI.launch(sandbox, 2, "exchanges.inst").args([rounds])
+    }));
     rows
 }
 
 /// The whole command is timed, with reading the run.
-fn traces(sandbox: &Sandbox) -> Vec<Row> {
-    sandbox.compile_and_rewrite("bench/calls.c", &[]);
-    for calls in [SHORT_TRACE_CALLS, LONG_TRACE_CALLS].map(|calls| calls.to_string()) {
-        let tracing =
-            [("INSTR_TRACE", "1"), ("INSTR_TRACE_MB", "256"), ("INSTR_THROTTLE", "off"), ("INSTR_OUT", &calls)];
-        sandbox.program("app.inst").args(["threads", "1", &calls]).envs(&tracing).succeeds();
+fn traces(sandbox: &Sandbox, what: &str, program: impl Fn(&str) -> Run) -> Vec<Row> {
+    let folder = |rounds: u64| format!("{what}-{rounds}");
+    for rounds in [SHORT_TRACE_ROUNDS, LONG_TRACE_ROUNDS] {
+        let tracing = [("INSTR_TRACE", "1"), ("INSTR_TRACE_MB", "256"), ("INSTR_THROTTLE", "off")];
+        program(&rounds.to_string()).envs(&tracing).env("INSTR_OUT", folder(rounds)).succeeds();
     }
-    let run = instr_profile::locate(&sandbox.path(LONG_TRACE_CALLS.to_string())).expect("the program left a run");
+    let run = instr_profile::locate(&sandbox.path(folder(LONG_TRACE_ROUNDS))).expect("the program left a run");
     let timelines = Profile::read(&run.folder).expect("the run is readable").timelines;
     let millions = timelines.iter().map(|timeline| timeline.events().count()).sum::<usize>() as f64 / 1e6;
     let rows = |format| {
-        let export = |calls: u64| {
-            sandbox.launched_instr(PEAK_MEMORY).args(["export", &calls.to_string(), "--to", format, "-o", format])
+        let export = |rounds: u64| {
+            sandbox.launched_instr(PEAK_MEMORY).args(["export", &folder(rounds), "--to", format, "-o", format])
         };
-        let [seconds] = median_seconds(3, [&|| export(LONG_TRACE_CALLS)]);
-        let [short, long] = [SHORT_TRACE_CALLS, LONG_TRACE_CALLS].map(|calls| peak_kib(export(calls)) / 1024.0);
+        let [seconds] = median_seconds(3, [&|| export(LONG_TRACE_ROUNDS)]);
+        let [short, long] = [SHORT_TRACE_ROUNDS, LONG_TRACE_ROUNDS].map(|rounds| peak_kib(export(rounds)) / 1024.0);
         [
             Row::new(
-                format!("`--to {format}`, {millions:.0} million events"),
+                format!("`--to {format}`, {millions:.0} million events of {what}"),
                 format!("{:.1} million a second", millions / seconds),
             )
             .target("at least 5 million", millions / seconds >= 5.0),

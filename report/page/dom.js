@@ -15,6 +15,14 @@ export function element(tag, attributes = {}, ...children) {
   return made;
 }
 
+/** What the page carries, compressed and in base 64, in an element. @param {Element | null} carrier */
+export function unpack(carrier) {
+  const text = atob(carrier?.textContent ?? "");
+  const bytes = new Uint8Array(text.length);
+  for (let at = 0; at < text.length; at++) bytes[at] = text.charCodeAt(at);
+  return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip")));
+}
+
 /** @param {Element} parent @param {Child[]} children */
 export function fill(parent, ...children) {
   parent.replaceChildren(...children.filter((child) => child !== false && child !== null));

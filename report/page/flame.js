@@ -149,14 +149,21 @@ export function flamePreview(run, rows) {
   return card("Call paths", element("a", { href: "#flame" }, "Whole flame graph"), flame.graph, flame.readout);
 }
 
-/** @param {Run} run */
-export function flameView(run) {
+/** @param {Run} run @param {string} [chosen] The id of a function to highlight, from the address. */
+export function flameView(run, chosen) {
   const flame = new Flame(run, Number.POSITIVE_INFINITY);
+  const { name } = run.data.functions;
+  if (Number(chosen) in name) flame.matches = name.map((_, id) => id === Number(chosen));
   const { mergedPaths } = run.data;
   const merged = mergedPaths ? ` The ${count(mergedPaths)} smallest paths are summed as “(smaller paths)”.` : "";
   return card(
     `Call paths by ${run.metric.name}`,
-    searchBox("Highlight functions", (text) => flame.search(text)),
+    element(
+      "span",
+      { class: "choice" },
+      run.legend(),
+      searchBox("Highlight functions", (text) => flame.search(text)),
+    ),
     hint(`Click or Enter zooms, the arrow keys move, Escape shows all.${merged}`),
     flame.readout,
     flame.graph,

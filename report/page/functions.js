@@ -124,7 +124,7 @@ function details(run, id) {
   );
   return card(
     "Callers and callees",
-    null,
+    element("a", { href: `#flame/${id}` }, "In the flame graph"),
     element("p", { class: "full-name" }, name[id]),
     hint([module[id], source[id]].filter(Boolean).join(" · ")),
     element("p", {}, `Self ${own}, inclusive ${inclusive}`, element("br"), `Calls: ${run.calls(id)}`),

@@ -1,6 +1,6 @@
 // Unpacks the data, and shows the view that the address names.
 
-import { button, choice, element, fill } from "page/dom";
+import { button, choice, element, fill, unpack } from "page/dom";
 import { flameView } from "page/flame";
 import { functionsView } from "page/functions";
 import { allocations, memoryView } from "page/memory";
@@ -10,14 +10,6 @@ import { summaryView } from "page/summary";
 import { timelineView } from "page/timeline";
 
 /** @typedef {[id: string, title: string, draw: (run: Run, argument: string | undefined) => Node]} View */
-
-/** @returns {Promise<Data>} */
-function unpack() {
-  const text = atob(document.getElementById("data")?.textContent ?? "");
-  const bytes = new Uint8Array(text.length);
-  for (let at = 0; at < text.length; at++) bytes[at] = text.charCodeAt(at);
-  return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).json();
-}
 
 /** The views for which the run has something to show. @param {Data} data */
 function viewsOf(data) {
@@ -35,7 +27,8 @@ function viewsOf(data) {
   return views.filter((view) => view !== false && view !== null);
 }
 
-const data = await unpack();
+/** @type {Data} */
+const data = await unpack(document.getElementById("data")).json();
 const views = viewsOf(data);
 const links = views.map(([id, title]) => element("a", { href: `#${id}` }, title));
 const main = element("main", { tabindex: "-1" });

@@ -1,10 +1,11 @@
 // The most memory that each process held, and the call paths that asked for it.
 
 import { bar, bars, card, element, hint } from "page/dom";
+import { flameView } from "page/flame";
 import { Run } from "page/run";
 import { amount, count, largest, range, share } from "page/units";
 
-const MOST_ROWS = 16;
+const MOST_ROWS = 10;
 const CALLERS_SHOWN = 3;
 
 /** @type {["resident" | "heap" | "symmetric", string][]} */
@@ -17,7 +18,7 @@ const PEAKS = [
 /** The measures that count allocated bytes. @param {Data} data */
 export const allocations = (data) =>
   range(data.measures.length).filter(
-    (at) => data.measures[at].unit === "bytes" && /alloc/.test(data.measures[at].name),
+    (at) => data.measures[at].unit === "bytes" && /alloc|symmetric/.test(data.measures[at].name),
   );
 
 /** @param {Data} data @param {(typeof PEAKS)[0]} peak */
@@ -62,10 +63,13 @@ function largestPaths(run) {
 
 /** @param {Run} run */
 export function memoryView({ data }) {
+  const runs = allocations(data)
+    .map((measure) => new Run(data, measure))
+    .filter((run) => run.total > 0);
   return element(
     "div",
     { class: "stack" },
     element("div", { class: "columns" }, ...PEAKS.map((peak) => peaks(data, peak))),
-    ...allocations(data).map((measure) => largestPaths(new Run(data, measure))),
+    ...runs.flatMap((run) => [largestPaths(run), flameView(run)]),
   );
 }

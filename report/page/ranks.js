@@ -2,42 +2,52 @@
 
 import { bar, bars, card, choice, element, fill, hint } from "page/dom";
 import { grid } from "page/grid";
+import { VISIBLE_SHARE } from "page/run";
 import { amount, count, counted, largest, range, share, sum } from "page/units";
 
 /** @import { Run } from "page/run" */
 
-const MATRIX_PIXELS = 512;
+const MATRIX_PIXELS = 600;
+const ZOOMING = "Dragging, + and - zoom; a double click or Escape shows all.";
 
 /** @param {Run} run */
 export function heatMapView(run) {
-  const { columns, measures } = run.data.heat;
-  const { functions, own } = measures[run.measure];
-  const names = [...functions.map((id) => run.shortName(id)), ...run.data.categories.map((name) => `all ${name}`)];
-  const counts = own.map((row) => row.filter((value) => value !== null));
+  const { heat, categories } = run.data;
+  const { functions, own } = heat.measures[run.measure];
+  const { busy } = run.threads();
+  if (busy.length === 0) return card("Ranks and threads", null, hint(`No thread has any ${run.metric.name}.`));
+  const names = [...functions.map((id) => run.briefName(id)), ...categories.map((name) => `all ${name}`)];
+  const counts = own.map((row) => busy.map((column) => row[column]).filter((value) => value !== null));
   const [most, mean] = [counts.map(largest), counts.map((row) => sum(row) / row.length)];
-  const rows = range(own.length).filter((row) => most[row] > 0);
-  if (rows.length === 0) return card("Ranks and threads", null, hint(`No thread has any ${run.metric.name}.`));
-  const value = (/** @type {number} */ row, /** @type {number} */ column) => own[rows[row]][column];
+  const rows = range(own.length).filter(
+    (row) => most[row] > (row < functions.length ? 0 : largest(most) * VISIBLE_SHARE),
+  );
+  const value = (/** @type {number} */ row, /** @type {number} */ column) => own[rows[row]][busy[column]];
+  const idle = heat.columns.length - busy.length;
   return card(
     `Self ${run.metric.name} by rank and thread`,
     null,
-    hint("Each row has its own scale: an even row is balanced, and a patchy one is not."),
+    hint(`Each row has its own scale: an even row is balanced, and a patchy one is not. ${ZOOMING}`),
     grid({
       title: "Heat map",
-      rowLabels: rows.map((row) =>
-        row < functions.length ? run.link(functions[row], run.briefName(functions[row])) : element("b", {}, names[row]),
-      ),
-      columnLabels: columns,
-      rowPixels: 24,
-      level: (row, column) => (value(row, column) === null ? null : Number(value(row, column)) / most[rows[row]]),
+      rowLabels: rows.map((row) => names[row]),
+      columnLabels: busy.map((column) => heat.columns[column]),
+      rowPixels: 26,
+      level: (row, column) => (value(row, column) ? Number(value(row, column)) / most[rows[row]] : null),
       figure: (row, column) => run.format(value(row, column) ?? 0),
       describe: (row, column) => {
-        const [found, place] = [value(row, column), `${names[rows[row]]} on ${columns[column]}`];
-        if (found === null) return `${place}: not counted`;
-        return `${place}: ${run.format(found)}, ${(found / mean[rows[row]]).toFixed(2)} × the mean`;
+        const [found, at] = [value(row, column), rows[row]];
+        const figures =
+          found === null ? "not counted" : `${run.format(found)}, ${(found / mean[at]).toFixed(2)} × the mean`;
+        return [
+          at < functions.length ? run.link(functions[at]) : names[at],
+          ` on ${heat.columns[busy[column]]}: ${figures}`,
+        ];
       },
       scale: ["0", "the row's largest"],
+      start: [0, 0],
     }),
+    idle > 0 && hint(`Not shown: ${counted(idle, "thread")} with next to no ${run.metric.name}.`),
   );
 }
 
@@ -48,6 +58,7 @@ function matrixGrid({ ranks, block, cells }, unit) {
   const labels = range(side).map((at) => (block === 1 ? `rank ${at}` : `ranks ${at * block}–${last(at)}`));
   const traffic = new Map(cells.map(([row, column, count, bytes]) => [row * side + column, { count, bytes }]));
   const most = largest([...traffic.values()].map((cell) => cell[unit]));
+  const [heaviest = 0] = [...traffic].find(([, cell]) => cell[unit] === most) ?? [];
   const at = (/** @type {number} */ row, /** @type {number} */ column) => traffic.get(row * side + column);
   return grid({
     title: "Messages",
@@ -58,9 +69,10 @@ function matrixGrid({ ranks, block, cells }, unit) {
     figure: (row, column) => amount(at(row, column)?.[unit] ?? 0, unit),
     describe: (row, column) => {
       const { count, bytes } = at(row, column) ?? { count: 0, bytes: 0 };
-      return `From ${labels[row]} to ${labels[column]}: ${counted(count, "message")}, ${amount(bytes, "bytes")}`;
+      return [`From ${labels[row]} to ${labels[column]}: ${counted(count, "message")}, ${amount(bytes, "bytes")}`];
     },
     scale: ["0", amount(most, unit)],
+    start: [Math.floor(heaviest / side), heaviest % side],
   });
 }
 
@@ -69,9 +81,10 @@ export function messagesView(run, matrix) {
   const [messages, bytes] = [2, 3].map((field) => sum(matrix.cells.map((cell) => cell[field])));
   const holder = element("div", {}, matrixGrid(matrix, "bytes"));
   const most = largest(matrix.sizes.map(([, messages]) => messages));
+  const whole = (/** @type {number} */ power) => amount(power, "bytes").replace(/\.0+/, "");
   const sizes = bars(
     matrix.sizes.map(([least, sent]) => [
-      least ? `from ${amount(least, "bytes")}` : "empty",
+      least ? `${whole(least)} to < ${whole(2 * least)}` : "empty",
       bar([sent / most, run.data.categories.indexOf("MPI")]),
       count(sent),
       share(sent, messages),
@@ -85,7 +98,7 @@ export function messagesView(run, matrix) {
       "Messages between ranks",
       choice("Show", ["bytes", "messages"], 0, show),
       hint(
-        `${counted(messages, "message")} with ${amount(bytes, "bytes")}, point-to-point and one-sided, in the whole run.`,
+        `${counted(messages, "message")} with ${amount(bytes, "bytes")}, point-to-point and one-sided, in the whole run. ${ZOOMING}`,
       ),
       holder,
     ),

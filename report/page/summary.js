@@ -2,12 +2,11 @@
 
 import { bar, bars, card, element, hint } from "page/dom";
 import { flamePreview } from "page/flame";
-import { amount, counted, largest, range, share, sum } from "page/units";
+import { amount, counted, share, sum } from "page/units";
 
 /** @import { Run } from "page/run" */
 
 const ROWS = 8;
-const VISIBLE_SHARE = 0.0005;
 const FLAME_ROWS = 12;
 
 /** @param {string} label @param {string} figure @param {string} note */
@@ -58,41 +57,41 @@ function topFunctions(run) {
   );
 }
 
-/** Each thread's value by category; of many threads, those with the most and the least computing. @param {Run} run */
+/** The largest modules, each with its self value by category. @param {Run} run */
+function modules(run) {
+  const { categories, functions } = run.data;
+  /** @type {Map<string, number[]>} */
+  const found = new Map();
+  for (const id of run.ranked()) {
+    const values = found.get(functions.module[id]) ?? categories.map(() => 0);
+    values[functions.category[id]] += run.functions.own[id];
+    found.set(functions.module[id], values);
+  }
+  return [...found].sort(([, a], [, b]) => sum(b) - sum(a)).slice(0, ROWS - 2);
+}
+
+/** Each thread's value by category; of many threads, those with the most and the least computing; of one, its modules. @param {Run} run */
 function balance(run) {
-  const { categories, heat, functions } = run.data;
-  const byCategory = heat.measures[run.measure].own.slice(-categories.length);
-  const parts = heat.columns.map((_, column) => byCategory.map((row) => row[column] ?? 0));
-  const most = largest(parts.map(sum));
-  let columns = range(parts.length).filter((column) => sum(parts[column]) > most * VISIBLE_SHARE);
+  const { heat } = run.data;
+  const { parts, most, busy } = run.threads();
+  let columns = busy;
   const idle = parts.length - columns.length;
   const many = columns.length > ROWS;
   if (many) columns.sort((a, b) => parts[b][0] - parts[a][0]);
   if (many) columns = [...columns.slice(0, ROWS / 2), ...columns.slice(-ROWS / 2)];
 
-  const totals = categories.map((_, kind) => sum(run.functions.own.filter((_, id) => functions.category[id] === kind)));
-  const key = (/** @type {number} */ kind) =>
-    element(
-      "li",
-      {},
-      element("i", { class: `category-${kind}` }),
-      `${categories[kind]} `,
-      element("b", {}, share(totals[kind], run.total)),
-    );
   const stacked = (/** @type {number[]} */ values, /** @type {number} */ whole) =>
     bar(...values.map((value, kind) => /** @type {[number, number]} */ ([value / whole, kind])));
   return card(
     `Where the ${run.metric.name} went`,
     heat.columns.length > 1 && element("a", { href: "#ranks" }, "Heat map"),
-    element("div", { class: "overall" }, stacked(totals, run.total)),
-    element(
-      "ul",
-      { class: "legend" },
-      ...range(totals.length)
-        .filter((kind) => totals[kind] > run.total * VISIBLE_SHARE)
-        .map(key),
-    ),
-    bars(columns.map((column) => [heat.columns[column], stacked(parts[column], most), run.format(sum(parts[column]))])),
+    element("div", { class: "overall" }, stacked(run.byCategory(), run.total)),
+    run.legend(),
+    heat.columns.length > 1
+      ? bars(
+          columns.map((column) => [heat.columns[column], stacked(parts[column], most), run.format(sum(parts[column]))]),
+        )
+      : bars(modules(run).map(([name, values]) => [name, stacked(values, run.total), run.format(sum(values))])),
     many && hint("The threads that compute most and least."),
     idle > 0 && hint(`Not shown: ${counted(idle, "thread")} with next to no ${run.metric.name}.`),
   );
@@ -101,7 +100,7 @@ function balance(run) {
 /** @param {Run} run */
 export function summaryView(run) {
   const lowerBounds = sum(run.data.functions.lowerBound);
-  const uncounted = `Calls through pointers to ${counted(lowerBounds, "function")} are not counted. These are marked ≥.`;
+  const uncounted = `Calls through pointers to ${counted(lowerBounds, "function")} are not counted; ≥ marks such a count.`;
   const caveats = [...run.data.caveats, ...(lowerBounds ? [uncounted] : [])].map((text) => element("li", {}, text));
   return element(
     "div",

@@ -1,15 +1,15 @@
 // The timeline: a lane for each thread, its calls by depth, and arrows for messages.
 
 import { button, card, colour, element, fill, freshPen, hint, onKeys, onWidth, readout } from "page/dom";
+import { Run } from "page/run";
 import { amount, clamp, count, largest, range, sum } from "page/units";
 
-/** @import { Run } from "page/run" */
-
-const [GUTTER, AXIS, LANE_GAP] = [130, 24, 10];
-const MOST_DEPTH = 32;
-const MOST_LABELLED_ROWS = 160;
+const [GUTTER, AXIS, ROW, LANE_GAP] = [130, 24, 16, 8];
+/** How much of the window's height is taken by what is above and below the lanes. */
+const SURROUNDINGS = 250;
+const SHADES = 4;
 /** More arrows than this would hide the calls. */
-const MOST_ARROWS = 400;
+const MOST_ARROWS = 300;
 const NARROWEST_NS = 100;
 
 class Chart {
@@ -20,11 +20,16 @@ class Chart {
     this.from = 0;
     this.span = Math.max(timeline.endNs, NARROWEST_NS);
     this.whole = this.span;
-    this.depths = timeline.lanes.map((lane) => Math.min(MOST_DEPTH, largest(lane.depth) + 1));
-    this.rowPixels = sum(this.depths) > MOST_LABELLED_ROWS ? 6 : 15;
+    const depths = timeline.lanes.map((lane) => largest(lane.depth) + 1);
+    const height = (/** @type {number} */ most) => sum(depths.map((depth) => Math.min(depth, most) * ROW + LANE_GAP));
+    let most = largest(depths);
+    while (most > 1 && height(most) > innerHeight - SURROUNDINGS) most--;
+    /** All lanes fit in the window. A lane's last row shows the innermost of the calls that have no room. */
+    this.rows = depths.map((depth) => Math.min(depth, most));
+    /** By lane, how many callers are left out because they fill the view. */
+    this.skipped = depths.map(() => 0);
     this.tops = [AXIS];
-    for (const [lane, depth] of this.depths.entries())
-      this.tops.push(this.tops[lane] + depth * this.rowPixels + LANE_GAP);
+    for (const [lane, rows] of this.rows.entries()) this.tops.push(this.tops[lane] + rows * ROW + LANE_GAP);
     /** The lane that the keyboard reads. */
     this.lane = 0;
     this.readout = readout();
@@ -41,7 +46,7 @@ class Chart {
   listen() {
     const { canvas } = this;
     const toLane = (/** @type {number} */ step) => {
-      this.lane = clamp(this.lane + step, 0, this.depths.length - 1);
+      this.lane = clamp(this.lane + step, 0, this.rows.length - 1);
       this.show(this.from, this.span);
     };
     onWidth(canvas, () => this.show(this.from, this.span));
@@ -62,8 +67,8 @@ class Chart {
     });
     canvas.addEventListener("pointermove", (event) => {
       if (event.buttons) return this.show(this.timeAt(GUTTER - event.movementX), this.span);
-      const lane = clamp(this.tops.findIndex((top) => top > event.offsetY) - 1, 0, this.depths.length - 1);
-      this.describe(lane, this.timeAt(event.offsetX), (event.offsetY - this.tops[lane]) / this.rowPixels);
+      const lane = clamp(this.tops.findIndex((top) => top > event.offsetY) - 1, 0, this.rows.length - 1);
+      this.describe(lane, this.timeAt(event.offsetX), Math.max(0, Math.floor((event.offsetY - this.tops[lane]) / ROW)));
     });
   }
 
@@ -87,9 +92,9 @@ class Chart {
     this.drawAxes(pen, x);
     pen.rect(GUTTER, 0, this.canvas.clientWidth, this.canvas.clientHeight);
     pen.clip();
-    for (const lane of this.depths.keys()) this.drawLane(pen, x, lane);
+    for (const lane of this.rows.keys()) this.drawLane(pen, x, lane);
     this.drawMessages(pen, x);
-    this.describe(this.lane, this.from + span / 2, MOST_DEPTH);
+    this.describe(this.lane, this.from + span / 2, Number.POSITIVE_INFINITY);
   }
 
   /** @param {CanvasRenderingContext2D} pen @param {(time: number) => number} x */
@@ -107,30 +112,53 @@ class Chart {
     for (const [at, lane] of this.timeline.lanes.entries()) pen.fillText(lane.name, 0, this.tops[at] + 8, GUTTER - 8);
   }
 
+  /** @param {number} at @param {number} depth */
+  rowOf(at, depth) {
+    return clamp(depth - this.skipped[at], 0, this.rows[at] - 1);
+  }
+
+  /**
+   * The calls that cover the middle of a pixel, callers first. So the colours keep their shares at any zoom.
+   * @param {Lane} lane @param {(time: number) => number} x
+   */
+  visible(lane, x) {
+    const found = [];
+    const width = this.canvas.clientWidth;
+    const edge = (/** @type {number} */ time) =>
+      Math.round(clamp(x(time), GUTTER, width) * devicePixelRatio) / devicePixelRatio;
+    for (let call = lane.depth.length - 1; call >= 0; call--) {
+      const [left, right] = [edge(lane.start[call]), edge(lane.start[call] + lane.length[call])];
+      if (right > left) found.push({ id: lane.function[call], depth: lane.depth[call], left, width: right - left });
+    }
+    return found;
+  }
+
   /** @param {CanvasRenderingContext2D} pen @param {(time: number) => number} x @param {number} at */
   drawLane(pen, x, at) {
     const lane = this.timeline.lanes[at];
     const { categories, functions } = this.run.data;
-    const [fills, ink] = [range(categories.length).map((kind) => colour(`category-${kind}`)), colour("ink")];
-    // The calls of one depth come in order of time, so one that ends in a pixel that is painted can be skipped.
-    const painted = new Array(this.depths[at]).fill(GUTTER);
-    for (const [call, depth] of lane.depth.entries()) {
-      const left = Math.max(GUTTER, x(lane.start[call]));
-      const right = Math.min(this.canvas.clientWidth, x(lane.start[call] + lane.length[call]));
-      if (depth >= MOST_DEPTH || right < left || right <= painted[depth]) continue;
-      const [id, top, width] = [lane.function[call], this.tops[at] + depth * this.rowPixels, right - left];
-      painted[depth] = Math.max(right, left + 1);
-      pen.fillStyle = fills[functions.category[id]];
-      pen.fillRect(left, top, width > 4 ? width - 1 : Math.max(1, width), this.rowPixels - 1);
-      if (width < 40 || this.rowPixels < 14) continue;
+    const shades = (/** @type {number} */ kind) =>
+      range(SHADES).map((shade) => `color-mix(in srgb, ${colour(`category-${kind}`)}, white ${12 * shade}%)`);
+    const [fills, ink, calls] = [range(categories.length).map(shades), colour("ink"), this.visible(lane, x)];
+    const filling = calls.filter((call) => call.width >= this.canvas.clientWidth - GUTTER).length;
+    const excess = largest(calls.map((call) => call.depth)) + 1 - this.rows[at];
+    this.skipped[at] = Math.max(0, Math.min(filling - 1, excess));
+    for (const [index, { id, depth, left, width }] of calls.entries()) {
+      if (depth < this.skipped[at]) continue;
+      const row = this.rowOf(at, depth);
+      const top = this.tops[at] + row * ROW;
+      pen.fillStyle = fills[functions.category[id]][id % SHADES];
+      pen.fillRect(left, top, width > 4 ? width - 1 : width, ROW - 1);
+      if (width < 36 || (row === this.rows[at] - 1 && calls[index + 1]?.depth > depth)) continue;
+      const [name, room] = [this.run.briefName(id), Math.floor((width - 8) / 6.8)];
       pen.fillStyle = ink;
-      pen.fillText(this.run.briefName(id).slice(0, width / 7.5), left + 4, top + this.rowPixels / 2, width - 8);
+      pen.fillText(name.length > room ? `${name.slice(0, room - 1)}…` : name, left + 4, top + ROW / 2, width - 8);
     }
     for (const [from, to] of lane.gaps) {
       const left = Math.max(GUTTER, x(from));
       if (x(to) <= left) continue;
       pen.fillStyle = colour("line");
-      pen.fillRect(left, this.tops[at], x(to) - left, this.depths[at] * this.rowPixels);
+      pen.fillRect(left, this.tops[at], x(to) - left, this.rows[at] * ROW);
       pen.fillStyle = colour("text");
       pen.fillText("not recorded", left + 4, this.tops[at] + 8);
     }
@@ -143,10 +171,10 @@ class Chart {
     );
     pen.fillStyle = pen.strokeStyle = colour("text");
     if (seen.length > MOST_ARROWS) return;
-    pen.globalAlpha = 0.6;
+    pen.globalAlpha = seen.length > MOST_ARROWS / 4 ? 0.35 : 0.7;
     const point = (/** @type {Place} */ [lane, depth, time]) => [
       x(time),
-      this.tops[lane] + (Math.min(depth, this.depths[lane] - 1) + 0.5) * this.rowPixels,
+      this.tops[lane] + (this.rowOf(lane, depth) + 0.5) * ROW,
     ];
     for (const message of seen) {
       const [[tailX, tailY], [tipX, tipY]] = message.map(point);
@@ -162,11 +190,11 @@ class Chart {
     }
   }
 
-  /** Names the innermost call at `time` that is no deeper than `depth`. @param {number} at @param {number} time @param {number} depth */
-  describe(at, time, depth) {
+  /** Names the innermost call at `time` that is not below `row`. @param {number} at @param {number} time @param {number} row */
+  describe(at, time, row) {
     const lane = this.timeline.lanes[at];
     const call = lane.start.findIndex(
-      (start, it) => lane.depth[it] <= depth && start <= time && time <= start + lane.length[it],
+      (start, it) => this.rowOf(at, lane.depth[it]) <= row && start <= time && time <= start + lane.length[it],
     );
     const place = `${lane.name} at ${(time / 1e9).toFixed(6)} s: `;
     if (call < 0) return fill(this.readout, `${place}no call`);
@@ -181,16 +209,17 @@ export function timelineView(run, timeline) {
   const notes = [
     "The wheel, + and - zoom; dragging and the arrow keys move; Escape shows all.",
     messages.length > MOST_ARROWS && "Messages appear as you zoom in.",
-    run.data.functions.values[0].estimated.includes(1) && "Hot, short calls that were only counted are not in a trace.",
+    run.data.functions.values[0].estimated.includes(1) && "Untimed calls are not in a trace.",
     lanes.length < threads &&
       `These are the first ${lanes.length} of ${count(threads)} threads; --rank exports others.`,
     shortestNs > 0 && `Calls shorter than ${amount(shortestNs, "ns")} are left out.`,
-    lanes.some((lane) => largest(lane.depth) >= MOST_DEPTH) && `Calls deeper than ${MOST_DEPTH} are not drawn.`,
+    lanes.some((lane, at) => largest(lane.depth) >= chart.rows[at]) && "A lane's last row shows the innermost call.",
     messageStep > 1 && `One message in ${count(messageStep)} is drawn.`,
   ];
   const tools = element(
     "span",
     { class: "choice" },
+    new Run(run.data, 0).legend(),
     button("Zoom in", () => chart.zoom(0.5)),
     button("Zoom out", () => chart.zoom(2)),
   );

@@ -26,6 +26,7 @@ def settle(page: Page) -> None:
     """Drawings follow the layout by a frame."""
     for _ in range(3):
         page.evaluate("new Promise(requestAnimationFrame)")
+    page.wait_for_function("() => !document.querySelector('[aria-busy]')")
 
 
 def go_to(page: Page, view: str) -> None:
@@ -86,8 +87,12 @@ def keyboard(page: Page) -> object:
         seen[side] = sorted(page.get_by_role("region", name=side, exact=True).get_by_role("link").all_inner_texts())
 
     go_to(page, "Ranks")
-    page.locator("canvas").press("End")
+    page.get_by_role("application").press("End")
     seen["cell"] = status(page)
+    seen["rows"] = page.locator(".ytick").all_text_contents()
+    press("+")
+    settle(page)
+    seen["zoomed_columns"] = page.locator(".xtick").all_text_contents()
 
     background = "getComputedStyle(document.body).backgroundColor"
     light = page.evaluate(background)

@@ -61,6 +61,6 @@ fn a_regression_passes_both_the_threshold_and_the_floor() {
         let names = |threshold| diff.regressions(threshold, 0.01).iter().map(|it| it.function).collect::<Vec<_>>();
         assert_eq!(names(0.5), []);
         assert_eq!(names(0.1), [Some("small")]);
-        assert_eq!(names(0.02), [None, Some("main"), Some("small")]);
+        assert_eq!(names(0.02), [None, Some("small"), Some("main")]);
     });
 }

@@ -68,7 +68,10 @@ fn it_works_by_keyboard(sandbox: &Sandbox) {
     assert_eq!(text("most_called"), "spin");
     assert_eq!(seen["Called by"], json!(["main"]));
     assert_eq!(seen["Calls"], json!(["MPI_Irecv", "MPI_Send", "MPI_Wait"]));
-    assert!(text("cell").contains("on rank 2, thread 1"), "{seen:#}");
+    assert!(text("cell").contains("on rank 2, thread "), "{seen:#}");
+    let ticks = |key: &str| Vec::from_iter(seen[key].as_array().unwrap().iter().map(|it| it.as_str().unwrap()));
+    assert!(ticks("rows").contains(&MARKUP) && ticks("rows").contains(&"all MPI"), "{seen:#}");
+    assert!(ticks("zoomed_columns").iter().all(|label| !label.starts_with("rank 0")), "{seen:#}");
     assert_eq!(seen["theme_changes"], true);
 }
 

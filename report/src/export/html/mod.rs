@@ -30,8 +30,10 @@ macro_rules! modules {
 const MODULES: &[(&str, &str)] =
     &modules!("dom", "flame", "functions", "grid", "main", "memory", "ranks", "run", "summary", "timeline", "units");
 const STYLES: &str = concat!(include_str!("../../../page/page.css"), include_str!("../../../page/charts.css"));
+/// It draws the heat map and the message matrix. Its licence is in its first lines.
+const PLOTLY_GZIP: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/plotly.js.gz"));
 /// The browser itself keeps the page from loading or sending anything.
-const POLICY: &str = "default-src 'none'; script-src 'unsafe-inline' data:; style-src 'unsafe-inline'";
+const POLICY: &str = "default-src 'none'; script-src 'unsafe-inline' data:; style-src 'unsafe-inline'; img-src data:";
 
 /// What the page's scripts get. `page/data.d.ts` declares the same for them.
 #[derive(Serialize)]
@@ -87,7 +89,12 @@ pub fn write(out: &mut dyn Write, totals: &Totals) -> io::Result<()> {
     let mut json = BufWriter::new(GzEncoder::new(&mut encoder, Compression::new(4)));
     serde_json::to_writer(&mut json, &data(totals, &program))?;
     json.into_inner()?.finish()?;
-    writeln!(encoder.finish()?, "</script>")
+    writeln!(encoder.finish()?, "</script>")?;
+    drop(encoder);
+    if totals.threads().count() > 1 || !totals.profile.messages.is_empty() {
+        writeln!(out, r#"<script type="text/plain" id="plotly">{}</script>"#, BASE64_STANDARD.encode(PLOTLY_GZIP))?;
+    }
+    Ok(())
 }
 
 fn data<'a>(totals: &Totals<'a>, program: &'a str) -> Data<'a> {
