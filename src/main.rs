@@ -1,6 +1,7 @@
 //! The `instr` command.
 
 mod commands;
+mod interruption;
 mod launch;
 mod output;
 mod reporting;

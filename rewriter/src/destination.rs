@@ -84,10 +84,15 @@ impl Destination {
     }
 
     pub fn stage(&self) -> Result<Staging<'_>, Error> {
-        let folder = tempfile::Builder::new().prefix(".instr-").tempdir_in(&self.folder);
+        let folder = tempfile::Builder::new().prefix(&draft_prefix()).tempdir_in(&self.folder);
         let folder = folder.map_err(|cause| Error::Write { path: self.file.clone(), cause: without_path(cause) })?;
         Ok(Staging { destination: self, folder })
     }
+}
+
+/// How the names of this process's unfinished outputs start. They lie beside what they will become.
+pub fn draft_prefix() -> String {
+    format!(".instr-draft-{}-", std::process::id())
 }
 
 /// A hidden folder for unfinished outputs. Dropping it removes them.

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use instr_filters::Matcher;
 use rayon::prelude::*;
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::destination::{Destination, Staging, is_privileged};
 use crate::headers::Headers;
@@ -25,6 +25,8 @@ pub fn list(input: &Path, selection: &Selection, debug_file: Option<&Path>) -> R
         min_size: selection.min_size,
         space: parsed.free_space(),
         defined_in_rewritten_libraries: &FxHashSet::default(),
+        providers: &FxHashMap::default(),
+        former_folder: None,
     };
     let functions = plan::survey(&parsed.binary, &options).map_err(|cause| Error::unrewritable(input, cause))?;
     Ok(Listing { functions, unmatched_patterns: matcher.unmatched() })
@@ -60,6 +62,7 @@ pub fn rewrite(request: &Request, progress: &(dyn Fn(Progress) + Sync)) -> Resul
             selection: &request.selection,
             matcher: request.selection.filter.matcher(),
             copies: Copies::new(&closure, &choice.libraries(), &destination.folder, &destination.libraries_name),
+            providers: libraries::providers(&closure, inputs.iter().map(|input| &input.binary)),
             destination: &destination,
             staging: destination.stage()?,
             inputs: &inputs,
@@ -107,6 +110,7 @@ struct Job<'a> {
     selection: &'a Selection,
     matcher: Matcher<'a>,
     copies: Copies<'a>,
+    providers: FxHashMap<String, String>,
     destination: &'a Destination,
     staging: Staging<'a>,
     inputs: &'a [Input<'a>],
@@ -139,6 +143,8 @@ impl Job<'_> {
             min_size: self.selection.min_size,
             space: input.free_space(),
             defined_in_rewritten_libraries: &self.exports_of_others(input),
+            providers: &self.providers,
+            former_folder: self.copies.former_folder(input.index),
         };
         let planned = plan::instrument(&input.binary, &options);
         let (mut additions, functions) = planned.map_err(|cause| Error::unrewritable(path, cause))?;

@@ -58,6 +58,7 @@ struct Skip<'a> {
 }
 
 pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
+    crate::interruption::remove_drafts_on_signal(&args.output)?;
     let outcome = args.rewrite.rewrite(&args.binary, &args.output)?;
     let records: Vec<_> = outcome.modules.iter().map(record).collect();
     output::print(|out| match args.format.format {

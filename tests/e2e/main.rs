@@ -62,6 +62,7 @@ mod elf_output;
 mod emulated_pmu;
 mod events;
 mod exports;
+mod faults;
 mod filters;
 mod gates;
 mod libraries;
@@ -71,6 +72,8 @@ mod parallel;
 mod programs;
 mod real_programs;
 mod run_folders;
+mod safety;
+mod unusual_builds;
 
 type Tests = &'static [(&'static str, fn(&Sandbox))];
 
@@ -111,10 +114,16 @@ const ON_THE_HOST: &[(&str, Tests)] = &[
     ("exports::traces", exports::traces::TESTS),
     ("emulated_pmu", emulated_pmu::TESTS),
     ("events", events::TESTS),
+    ("faults::crowds", faults::crowds::TESTS),
+    ("faults::limits", faults::limits::TESTS),
+    ("faults::rights", faults::rights::TESTS),
+    ("faults::storage", faults::storage::TESTS),
     ("messages", messages::TESTS),
     ("mpi_launches", mpi_launches::TESTS),
     ("parallel", parallel::TESTS),
     ("real_programs", real_programs::TESTS),
+    ("safety", safety::TESTS),
+    ("unusual_builds", unusual_builds::TESTS),
 ];
 
 fn main() -> ExitCode {

@@ -33,6 +33,7 @@ pub fn read(file: &ProcessFile, names: &Names, events: &Registry) -> (Extras, Pr
     let end_of = |ThreadCells { cell, .. }: &ThreadCells| match ending {
         _ if window_has_closed(cell) => cell.last,
         Ending::Finished if cell.outlived != 0 => cell.last.max(header.ended),
+        Ending::Running if header.snapshot_due != 0 => cell.last,
         Ending::Running if fs::exists(format!("/proc/{}/task/{}", header.pid, cell.tid)).unwrap_or(false) => {
             cell.last.max(now)
         }
@@ -71,6 +72,9 @@ fn is_running(header: &Header, host: &str) -> bool {
         && fields.get(19).and_then(|time| time.parse().ok()) == Some(header.kernel_start_time)
 }
 
+const SANDBOXED: &str = "it installed a seccomp filter; from then on the throttle, counters and snapshots stopped, \
+    and a few calls in signal handlers may be missing";
+
 fn gaps(file: &ProcessFile) -> Vec<String> {
     let cause = std::io::Error::from_raw_os_error(file.header.write_error as i32);
     let flagged = [
@@ -81,7 +85,15 @@ fn gaps(file: &ProcessFile) -> Vec<String> {
         (gap::NO_MEMORY, "it ran out of memory or address space for recording, so calls are missing".to_owned()),
         (gap::TOO_MANY_FUNCTIONS, format!("a module took it past {MAX_FUNCTIONS} functions, and is missing")),
         (gap::FILTER_IGNORED, "INSTR_FILTER could not be read or parsed, so nothing was filtered at start".to_owned()),
+        (gap::UNTHROTTLED, "it could not keep untimed calls' counts in its file, so it timed every call".to_owned()),
+        (gap::CHILD_MISSING, "it forked children that could not record, and their calls are missing".to_owned()),
+        (gap::SANDBOXED, SANDBOXED.to_owned()),
     ];
     let flagged = flagged.into_iter().filter(|(bit, _)| file.header.gaps & bit != 0).map(|(_, text)| text);
-    flagged.chain(file.truncated.then(|| "its file is cut short, so calls are missing".to_owned())).collect()
+    let is_stale = file.header.snapshot_due != 0 && file.header.ended == 0 && file.header.gaps & gap::FILE_FULL == 0;
+    let stale = "its file is a snapshot from before its end, so its last calls are missing (see INSTR_SNAPSHOTS)";
+    flagged
+        .chain(is_stale.then(|| stale.to_owned()))
+        .chain(file.truncated.then(|| "its file is cut short, so calls are missing".to_owned()))
+        .collect()
 }

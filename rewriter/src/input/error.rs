@@ -70,6 +70,9 @@ pub enum InputError {
     /// The file holds Haskell code.
     #[error("Haskell (GHC) code cannot be rewritten safely, since it keeps tables beside its code; use GHC's -prof")]
     Ghc,
+    /// The file's code grows its stack in segments, and resumes functions at a fixed distance from a call.
+    #[error("built with -fsplit-stack, whose stack segments leave the recorder no room; use a build without it")]
+    SplitStacks,
     /// The file checks a hash of its own code.
     #[error("holds a FIPS module, which hashes its own code and would refuse to run; use a build without FIPS")]
     Fips,

@@ -60,10 +60,19 @@ pub(super) fn check_contents(file: &Elf, image: &Image, dynamic: &Dynamic, kind:
     if kind == Kind::StaticProgram && has_other_c_library(file, image, !symbols.symbols.is_empty()) {
         return Err(InputError::OtherCLibrary("musl or another C library that is not glibc"));
     }
+    if splits_stacks(image) {
+        return Err(InputError::SplitStacks);
+    }
     if dynamic.value(elf::DT_TEXTREL).is_some() || dynamic.has_flag(elf::DT_FLAGS, elf::DF_TEXTREL) {
         return Err(InputError::TextRelocations);
     }
     Ok(())
+}
+
+/// Every file that is built with `-fsplit-stack` has its own `__morestack`, which moves the limit in the control block.
+fn splits_stacks(image: &Image) -> bool {
+    const MOV_FS_0X70_RAX: &[u8] = &[0x64, 0x48, 0x89, 0x04, 0x25, 0x70, 0, 0, 0];
+    image.loads.iter().any(|load| load.executable && memmem::find(load.bytes, MOV_FS_0X70_RAX).is_some())
 }
 
 fn by_dependency(path: &str) -> Option<InputError> {

@@ -42,11 +42,19 @@ impl<'a> Copies<'a> {
         self.copies.iter().find(|(copied, _)| *copied == index).map(|(_, name)| name.as_os_str())
     }
 
+    fn folder_of_output(&self, index: usize) -> PathBuf {
+        if index == ROOT { self.output_folder.to_owned() } else { self.output_folder.join(self.folder_name) }
+    }
+
+    /// The folder of the object at `index`, unless its output goes there too.
+    pub fn former_folder(&self, index: usize) -> Option<&'a Path> {
+        Some(&*self.closure.objects[index].origin).filter(|&origin| origin != self.folder_of_output(index))
+    }
+
     /// The dynamic strings for the output of the object at `index`.
     pub fn linking(&self, index: usize) -> Linking {
         let object = &self.closure.objects[index];
-        let folder =
-            if index == ROOT { self.output_folder.to_owned() } else { self.output_folder.join(self.folder_name) };
+        let folder = self.folder_of_output(index);
         let mut needed = Vec::new();
         for (name, dependency) in object.linking.needed.iter().zip(&object.dependencies) {
             let copy = dependency.and_then(|dependency| self.path_of_copy(index, dependency));

@@ -53,6 +53,7 @@ impl Module<'_> {
             .pieces
             .iter()
             .flat_map(|&piece| self.pieces.list[piece].scan.block_starts().map(move |offset| Place { piece, offset }));
+        let blocks = blocks.chain(function.pieces[1..].iter().map(|&piece| Place { piece, offset: 0 }));
         let orphans = blocks.filter(|&place| reached.binary_search(&self.pieces.address(place)).is_err());
         let labels = parts().flat_map(|piece| &piece.edges).filter(|edge| edge.kind == EdgeKind::Address);
         let labels = labels.map(|edge| edge.to).filter(|to| to.offset != 0 && function.pieces.contains(&to.piece));
@@ -71,8 +72,12 @@ impl Module<'_> {
         if !jumps || (!inside_frame && self.jump_targets(function).is_empty()) {
             return Vec::new();
         }
+        // A jump tries them one after another.
+        const FEW_PIECES: usize = 4;
+        let targets = (function.pieces.len() > FEW_PIECES).then(|| self.jump_targets(function));
+        let may_be_hit = |index| targets.as_ref().is_none_or(|all| all.iter().any(|target| target.piece == index));
         let own = function.pieces.iter().map(|&index| (index, &self.pieces.list[index]));
-        own.filter(|(_, piece)| piece.host.is_none())
+        own.filter(|&(index, piece)| piece.host.is_none() && (index == function.head || may_be_hit(index)))
             .map(|(index, piece)| Translation {
                 number: index as u32,
                 address: piece.start(),

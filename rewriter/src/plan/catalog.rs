@@ -44,7 +44,7 @@ fn names(plan: &Plan, module_name: &str) -> String {
         ..entry(&plan.selection.labels[index])
     });
     let imports = plan.imports.list.par_iter();
-    let imports = imports.map(|import| Entry { file: import.provider.unwrap_or_default(), ..entry(&import.label) });
+    let imports = imports.map(|import| Entry { file: &import.provider, ..entry(&import.label) });
     let binary = plan.module.binary;
     let absolute = |path: &Path| path.canonicalize().unwrap_or_default().to_string_lossy().into_owned();
     let heading = Heading {

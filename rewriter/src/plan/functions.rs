@@ -1,11 +1,12 @@
 //! Groups pieces into functions. A piece that is entered in mid-function, such as a `.cold` part, is no function.
 
-use instr_trampolines::{Isa, Scan, Site};
+use instr_trampolines::{Isa, Kind, Scan, Site};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
+use super::block_sections::BlockSections;
 use super::jump_tables;
-use super::pieces::{EdgeKind, Piece, Pieces, Place};
+use super::pieces::{Edge, EdgeKind, Piece, Pieces, Place};
 use crate::input::{Binary, names};
 use crate::unwind::Unwind;
 
@@ -63,13 +64,16 @@ impl Functions {
         let mut by_position: Vec<(usize, usize)> =
             pieces.disjoint().iter().enumerate().filter_map(|(index, piece)| Some((position(piece)?, index))).collect();
         by_position.sort_unstable();
-        let follower: FxHashMap<usize, usize> = by_position.windows(2).map(|pair| (pair[0].1, pair[1].1)).collect();
+        let ordered: Vec<usize> = by_position.into_iter().map(|(_, piece)| piece).collect();
+        let blocks = BlockSections::find(binary, unwind, pieces, &ordered);
+        let follower: FxHashMap<usize, usize> = ordered.windows(2).map(|pair| (pair[0], pair[1])).collect();
         let leader: FxHashMap<usize, usize> = follower.iter().map(|(&first, &second)| (second, first)).collect();
 
-        let likely_targets = |index| jump_tables::likely_targets(binary, pieces, index, follower.get(&index).copied());
+        let likely_targets =
+            |index| jump_tables::likely_targets(binary, pieces, &blocks, index, follower.get(&index).copied());
         let mut likely: Vec<Vec<Place>> = (0..pieces.list.len()).into_par_iter().map(likely_targets).collect();
         let arrivals = arrivals(binary, pieces, &likely);
-        let grouping = Grouping { binary, unwind, pieces, isa, leader, arrivals };
+        let grouping = Grouping { binary, unwind, pieces, isa, leader, blocks, arrivals };
         let parents: Vec<_> = (0..pieces.list.len()).into_par_iter().map(|index| grouping.parent(index)).collect();
 
         let mut functions = Self { list: Vec::new(), of_piece: vec![None; pieces.list.len()] };
@@ -145,6 +149,7 @@ struct Grouping<'g, 'a> {
     isa: &'g dyn Isa,
     /// The piece whose unwind entry comes before a piece's.
     leader: FxHashMap<usize, usize>,
+    blocks: BlockSections,
     arrivals: Vec<Arrivals>,
 }
 
@@ -163,6 +168,12 @@ impl Grouping<'_, '_> {
         }
         if let Some(patched) = self.patched_by_linker(index) {
             return Parent::Piece(patched);
+        }
+        if let Some(first) = self.blocks.first_piece(index) {
+            // A linker may have moved the unwind entry of a cold part away from its function's.
+            let mut jumpers = arrivals.jumps.iter().map(|&(from, _)| from);
+            let is_in_place = jumpers.clone().any(|from| self.blocks.are_together(from, index));
+            return Parent::Piece(jumpers.next().filter(|_| !is_in_place).unwrap_or(first));
         }
         let leader = self.leader.get(&index).copied();
         let name = piece.symbol.map(|symbol| &*self.binary.symbols[symbol].names[0]);
@@ -202,7 +213,10 @@ impl Grouping<'_, '_> {
     fn is_cold_part(&self, index: usize, leader: Option<usize>) -> bool {
         let (piece, jumps) = (&self.pieces.list[index], &self.arrivals[index].jumps);
         // Taking a function for a part loses its count, but an entry probe in mid-function can destroy data.
-        if piece.unwind_entry.is_none() || self.arrivals[index].with_red_zone {
+        let may_lead_to_data = piece.scan.facts.below_stack_pointer > 0
+            || piece.scan.has(Kind::JumpIndirect)
+            || piece.edges.iter().any(Edge::is_jump);
+        if piece.unwind_entry.is_none() || (self.arrivals[index].with_red_zone && may_lead_to_data) {
             return true;
         }
         let Some(leader) = leader.filter(|&leader| leader + 1 != index) else { return false };

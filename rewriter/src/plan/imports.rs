@@ -8,9 +8,10 @@ use super::selection::{Label, Selection};
 use super::{Module, Options};
 use crate::input::{Slot, names};
 
-pub struct Import<'a> {
+pub struct Import {
     pub label: Label,
-    pub provider: Option<&'a str>,
+    /// The module that defines it; empty if that is unknown.
+    pub provider: String,
 }
 
 /// A symbol that the loader binds, as code refers to it.
@@ -28,7 +29,7 @@ pub struct Binding<'a> {
 
 pub struct Imports<'a> {
     /// Their numbers follow the measured functions'.
-    pub list: Vec<Import<'a>>,
+    pub list: Vec<Import>,
     /// By what the calls and jumps of the module name.
     pub bindings: FxHashMap<Via, Binding<'a>>,
     /// Slots of the global offset table that can only hold one address in this module.
@@ -76,7 +77,10 @@ impl<'a> Imports<'a> {
             };
             let number = wanted.get_mut(slot.symbol).map(|number| {
                 *number.get_or_insert_with(|| {
-                    imports.list.push(Import { label: label(slot.symbol), provider: slot.provider });
+                    let provider = slot.provider.or_else(|| options.providers.get(slot.symbol).map(String::as_str));
+                    imports
+                        .list
+                        .push(Import { label: label(slot.symbol), provider: provider.unwrap_or_default().into() });
                     (selection.measured.len() + imports.list.len() - 1) as u32
                 })
             });

@@ -4,16 +4,25 @@
 
 use instr_trampolines::Kind;
 
+use super::block_sections::BlockSections;
 use super::pieces::{Pieces, Place};
 use crate::input::Binary;
 
 const LONGEST_TABLE: u64 = 1 << 16;
 
-/// The likely targets, in the piece itself and in the piece `other`. Only a table that leads into the piece's own
-/// body counts, which sets it apart from a table of functions.
-pub fn likely_targets(binary: &Binary, pieces: &Pieces, index: usize, other: Option<usize>) -> Vec<Place> {
+/// The likely targets, in the piece itself, its function's `blocks` and the piece `other`. Only a table that leads
+/// into the first two counts, which sets it apart from a table of functions.
+pub fn likely_targets(
+    binary: &Binary,
+    pieces: &Pieces,
+    blocks: &BlockSections,
+    index: usize,
+    other: Option<usize>,
+) -> Vec<Place> {
     let piece = &pieces.list[index];
-    if !piece.scan.has(Kind::JumpIndirect) {
+    // One block may load the address of a table for another's jump.
+    let has_blocks = blocks.are_together(index, index);
+    if !has_blocks && !piece.scan.has(Kind::JumpIndirect) {
         return Vec::new();
     }
     let references = piece.scan.sites.iter().filter(|site| matches!(site.kind, Kind::Reference | Kind::JumpIndirect));
@@ -22,8 +31,10 @@ pub fn likely_targets(binary: &Binary, pieces: &Pieces, index: usize, other: Opt
     tables.sort_unstable();
     tables.dedup();
 
+    let is_own_block = |piece: usize| blocks.first_piece(piece).is_some() && blocks.are_together(piece, index);
     let place = |target: u64| {
-        let candidates = [Some(index), other].into_iter().flatten();
+        let block = has_blocks.then(|| pieces.place(target)).flatten().map(|place| place.piece);
+        let candidates = [block.filter(|&piece| is_own_block(piece)), Some(index), other].into_iter().flatten();
         candidates.map(|piece| (piece, target.wrapping_sub(pieces.list[piece].start()))).find_map(|(piece, offset)| {
             let scan = &pieces.list[piece].scan;
             // A case that cannot happen may point just past the end.
@@ -39,7 +50,7 @@ pub fn likely_targets(binary: &Binary, pieces: &Pieces, index: usize, other: Opt
         });
         let absolute = entries.step_by(8).map_while(|entry| place(binary.word_at(entry)?));
         for found in [relative.collect::<Vec<_>>(), absolute.collect()] {
-            if found.iter().any(|target| target.piece == index && target.offset != 0) {
+            if found.iter().any(|target| (target.piece == index && target.offset != 0) || is_own_block(target.piece)) {
                 targets.extend(found);
             }
         }

@@ -14,15 +14,15 @@ use super::placement::Placed;
 use super::routes::Router;
 use super::selection::Choice;
 use super::tables::Regions;
-use super::{Plan, PlanError};
+use super::{Options, Plan, PlanError};
 use crate::input::Kind as FileKind;
 use crate::output::{Access, Additions, Section, Symbol};
 use crate::unwind::{self, Extra, Move, UnwindError};
 
-pub fn build(plan: &Plan, module_name: &str) -> Result<Additions, PlanError> {
+pub fn build(plan: &Plan, options: &Options) -> Result<Additions, PlanError> {
     let space = plan.module.space;
-    let (router, catalog) = rayon::join(|| Router::new(plan), || Catalog::new(plan, module_name));
-    let build = |at, tables_at| build_at(plan, &router, &catalog, at, tables_at);
+    let (router, catalog) = rayon::join(|| Router::new(plan), || Catalog::new(plan, options.module_name));
+    let build = |at, tables_at| build_at(plan, &router, &catalog, options, at, tables_at);
     if !plan.module.belongs_below() {
         match build(space.above, None) {
             Err(PlanError::OutOfReach | PlanError::Unwind(UnwindError::OutOfReach(_))) => {}
@@ -48,6 +48,7 @@ fn build_at(
     plan: &Plan,
     router: &Router,
     catalog: &Catalog,
+    options: &Options,
     at: u64,
     tables_at: Option<u64>,
 ) -> Result<Additions, PlanError> {
@@ -72,6 +73,7 @@ fn build_at(
         rows: tables.add(&regions.rows),
         catalog: tables.add(catalog.names.as_bytes()),
         packed_catalog: tables.add(&catalog.packed_names),
+        former_folder: tables.add(options.former_folder.map_or(&[][..], |path| path.as_os_str().as_encoded_bytes())),
     };
     let mut data = image.data.to_vec();
     data[image.descriptor as usize..][..size_of::<Descriptor>()].copy_from_slice(description.as_bytes());

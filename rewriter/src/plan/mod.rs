@@ -4,6 +4,7 @@
 //! [`selection`] picks some; then [`routes`] between the copies, [`patches`] of the originals, and the [`layout`].
 
 mod behaviour;
+mod block_sections;
 mod bodies;
 mod calls;
 mod catalog;
@@ -22,10 +23,12 @@ mod switches;
 mod tables;
 mod traits;
 
+use std::path::Path;
+
 use instr_filters::Matcher;
 use instr_runtime::layout::module::MAX_FUNCTIONS;
 use instr_trampolines::{Isa, OutOfReach};
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 pub use self::calls::calls;
 use self::functions::Functions;
@@ -47,6 +50,10 @@ pub struct Options<'a> {
     pub space: FreeSpace,
     /// These are measured where they are defined, so they are not measured as imports too.
     pub defined_in_rewritten_libraries: &'a FxHashSet<String>,
+    /// The modules that define the imports which have no symbol version.
+    pub providers: &'a FxHashMap<String, String>,
+    /// What `$ORIGIN` meant in the input, if the output goes in another folder.
+    pub former_folder: Option<&'a Path>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -110,7 +117,7 @@ pub fn instrument(binary: &Binary, options: &Options) -> Result<(Additions, Vec<
     if plan.selection.measured.len() + plan.imports.list.len() > MAX_FUNCTIONS as usize {
         return Err(PlanError::TooManyFunctions);
     }
-    let additions = layout::build(&plan, options.module_name)?;
+    let additions = layout::build(&plan, options)?;
     Ok((additions, plan.into_statuses()))
 }
 

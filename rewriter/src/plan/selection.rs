@@ -66,8 +66,6 @@ impl Selection {
             let named = untouchable.iter().find(|(range, _)| range.contains(&start)).map(|&(_, reason)| reason);
             let wanted = label.is_measured_by(options) && function.size(pieces) >= options.min_size;
             let pinned = pinned.then_some("keeps values in the registers that a jump across a file this large needs");
-            let splits_stack = label.linker_name().starts_with("__morestack");
-            let named = named.or(splits_stack.then_some("split-stack support, which calls back into its caller"));
             (wanted, named.or(pinned).or_else(|| obstacle(module, function)))
         };
         let judged: Vec<(bool, Option<&str>)> = functions.par_iter().zip(&labels).zip(pinned).map(judge).collect();

@@ -12,6 +12,9 @@ const THROWS: &str = "__cxa_throw __cxa_rethrow _Unwind_Resume _Unwind_RaiseExce
     _ZSt19__throw_* _ZSt20__throw_* _ZSt24__throw_* longjmp _longjmp siglongjmp __longjmp_chk pthread_exit thrd_exit";
 const STARTS_THREAD: &str = "pthread_create thrd_create _ZNSt6thread15_M_start_thread*";
 
+const DROPS_RIGHTS: &str = "setuid seteuid setreuid setresuid setfsuid setgid setegid setregid setresgid setfsgid \
+    chroot pivot_root unshare setns capset cap_set_proc capng_apply capng_change_id";
+
 /// Locks, which are free until another thread holds them.
 const LOCKS: &str = "pthread_mutex_lock pthread_mutex_timedlock pthread_mutex_clocklock pthread_rwlock_rdlock \
     pthread_rwlock_wrlock pthread_spin_lock mtx_lock flockfile omp_set_lock* omp_set_nest_lock* GOMP_critical_start \
@@ -70,6 +73,13 @@ impl Knowledge {
             (LOCKS, Traits::LOCKS),
             (COMMUNICATION, Traits::WAITS),
             (WAITS, Traits::WAITS),
+            (DROPS_RIGHTS, Traits::DROPS_RIGHTS | Traits::WAITS),
+            ("seccomp_load", Traits::SECCOMP_LOAD | Traits::WAITS),
+            ("prctl", Traits::PRCTL | Traits::WAITS),
+            ("syscall", Traits::SYSCALL),
+            ("dlopen", Traits::DLOPEN | Traits::WAITS),
+            ("dlmopen", Traits::DLMOPEN | Traits::WAITS),
+            ("monstartup __monstartup", Traits::MONSTARTUP),
         ];
         Self(lists.iter().flat_map(|&(list, traits)| list.split(' ').map(move |pattern| (pattern, traits))).collect())
     }

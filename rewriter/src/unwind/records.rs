@@ -21,6 +21,8 @@ pub struct Entry {
     pub signal_frame: bool,
     /// Whether it has an exception table.
     pub has_lsda: bool,
+    /// Whether it starts by defining the frame afresh, which a function's entry has no need to.
+    pub restates_frame: bool,
     pub(super) cie: usize,
     /// The record's offset in the section.
     offset: u64,
@@ -80,7 +82,16 @@ impl<'a> Section<'a> {
             if start != 0 && !range.is_empty() {
                 let (signal_frame, has_lsda) = (cies[cie].signal_frame, fde.lsda.is_some());
                 let offset = record.address().wrapping_sub(bytes.address());
-                entries.push(Entry { range, position: entries.len(), signal_frame, has_lsda, cie, offset });
+                let restates_frame = fde.instructions.rest().first() == Some(&gimli::DW_CFA_def_cfa.0);
+                entries.push(Entry {
+                    range,
+                    position: entries.len(),
+                    signal_frame,
+                    has_lsda,
+                    restates_frame,
+                    cie,
+                    offset,
+                });
             }
         }
         Ok((Self { bytes, cies }, entries))

@@ -52,10 +52,15 @@ fn attachment_page() -> usize {
     arch::address_of!("instr_attachment")
 }
 
+/// The process's state, if this module has been registered.
+pub fn known_process() -> Option<&'static Process> {
+    // SAFETY: The state is never freed.
+    unsafe { PROCESS.load(Ordering::Acquire).as_ref() }
+}
+
 /// The process's state. The first call, which comes while the module is being loaded, registers the module.
 pub fn process() -> Option<&'static Process> {
-    // SAFETY: The state is never freed.
-    unsafe { PROCESS.load(Ordering::Acquire).as_ref() }.or_else(|| {
+    known_process().or_else(|| {
         let process = register();
         DISABLED.store(process.is_none(), Ordering::Relaxed);
         process
@@ -78,8 +83,12 @@ pub fn publish() {
 fn register() -> Option<&'static Process> {
     arch::check_processor().map_err(sys::warn).ok()?;
     let tables = tables();
+    if !has_room_to_set_up(tables) {
+        sys::warn("cannot record: out of address space; raise `ulimit -v`");
+        return None;
+    }
     let process = Process::find_or_create(tables.descriptor().runtime_id).map_err(sys::warn).ok()?;
-    process.notice_fork(true);
+    process.notice_fork(true)?;
     let first = process.modules.load_again(tables).or_else(|| {
         let excluded = filter::excluded(&process.launch, tables.catalog()).unwrap_or_else(|cause| {
             process.header().gaps |= gap::FILTER_IGNORED;
@@ -100,6 +109,13 @@ fn register() -> Option<&'static Process> {
     PROCESS.store(core::ptr::from_ref(process).cast_mut(), Ordering::Release);
     gates::install(process);
     Some(process)
+}
+
+/// Setting up allocates in many places, and a failure in any of them would end the program.
+fn has_room_to_set_up(tables: Tables) -> bool {
+    let bytes = (8 << 20) + tables.catalog().len();
+    // SAFETY: It was only made to see that it can be.
+    sys::allocate(bytes).map(|start| unsafe { sys::unmap(start, bytes) }).is_ok()
 }
 
 /// Puts a module's names in the profile, and returns the number of its first function.

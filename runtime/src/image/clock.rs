@@ -49,6 +49,10 @@ impl Calibration {
         self.scale.load(Relaxed)
     }
 
+    pub fn nanoseconds_in(&self, ticks: u64) -> u64 {
+        ((u128::from(ticks) * u128::from(self.scale.load(Relaxed))) >> 32) as u64
+    }
+
     pub fn ticks_in(&self, nanoseconds: u64) -> u64 {
         ((u128::from(nanoseconds) << 32) / u128::from(self.scale.load(Relaxed))) as u64
     }

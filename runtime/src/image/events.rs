@@ -31,6 +31,8 @@ pub struct Event {
     pub caller: Position,
     /// Where a jump leads.
     pub destination: usize,
+    /// At an entry, where the first two arguments are saved.
+    pub arguments: *mut [usize; 2],
 }
 
 pub fn handle(event: &Event) {
@@ -43,7 +45,15 @@ pub fn handle(event: &Event) {
     let arrived = arch::ticks();
     let signals = sys::SignalsBlocked::new();
     let Some(process) = attach::process() else { return };
+    let inside = process.sandbox.is_on().then(|| process.sandbox.enter());
+    if matches!(inside, Some(None)) {
+        return;
+    }
     let Some(thread) = Thread::current(process) else { return };
+    if inside.is_some() {
+        // A handler's probes must come here to be turned away.
+        arch::set_thread_word(0);
+    }
     if thread.counts_events() {
         thread.stop_counting();
     }
@@ -62,7 +72,7 @@ pub fn handle(event: &Event) {
     let entering = entering.map(|function| attach::first_function() + function);
     thread.collect_samples(&modules, event, entering, elapsed);
     match (event.hook, entering) {
-        (_, Some(function)) => thread.enter(&modules, function, event.caller).unwrap_or(()),
+        (_, Some(function)) => thread.enter(&modules, function, event).unwrap_or(()),
         (Hook::Leave, _) => thread.leave(&modules, event.caller),
         (Hook::Resume, _) => thread.leave(&modules, event.here),
         (Hook::JumpAway, _) => thread.jump_away(&modules, event),
@@ -77,6 +87,12 @@ pub fn handle(event: &Event) {
     }
     thread.sampler.skip_own_ticks();
     thread.publish();
+    if thread.throttle.has_countdowns() && !thread.has_arranged_succession {
+        thread.arrange_succession();
+    }
+    if process.header().snapshot_due != 0 {
+        thread.attend_to_snapshots();
+    }
     if thread.counts_events() {
         thread.resume_counting(event);
     }
@@ -103,7 +119,8 @@ impl Thread {
         }
     }
 
-    fn enter(&mut self, modules: &Loaded, number: u32, caller: Position) -> Option<()> {
+    fn enter(&mut self, modules: &Loaded, number: u32, event: &Event) -> Option<()> {
+        let caller = event.caller;
         let countdown = self.countdown(number);
         if *countdown > 0 {
             *countdown -= 1;
@@ -132,6 +149,9 @@ impl Thread {
         }
         if let Some(folder) = self.process.launch.folder.ok().filter(|_| traits.has(Traits::STARTS_PROGRAM)) {
             lineage::pass_on(folder);
+        }
+        if traits.has(Traits::INTERCEPTED) {
+            self.intercept(modules, function, event);
         }
         if traits.has(Traits::ENDS_PROCESS) {
             self.process.mark_end();

@@ -41,6 +41,16 @@ impl Tables {
         self.slice(self.descriptor().packed_catalog)
     }
 
+    pub fn former_folder(self) -> &'static [u8] {
+        self.slice(self.descriptor().former_folder)
+    }
+
+    /// The address after the last copy.
+    pub fn end_of_code(self) -> usize {
+        let last = self.slice::<Region>(self.descriptor().regions).last();
+        last.map_or(0, |last| self.0.wrapping_add_signed(last.start as isize) + last.size as usize)
+    }
+
     fn traits(self) -> &'static [Traits] {
         self.slice(self.descriptor().traits)
     }
@@ -192,6 +202,11 @@ impl Loaded<'_> {
             0 => (module.first_function == self.own.1).then_some((self.own.0, module)),
             descriptor => Some((Tables(descriptor), module)),
         })
+    }
+
+    /// Those of the module whose code is at the address.
+    pub fn tables_at(&self, address: usize) -> Option<Tables> {
+        self.tables().map(|(tables, _)| tables).find(|tables| tables.region(address).is_some())
     }
 
     pub fn code_at(&self, address: usize) -> Option<Code> {

@@ -3,7 +3,7 @@
 use alloc::format;
 use core::cell::UnsafeCell;
 use core::ops::{Deref, DerefMut};
-use core::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64, Ordering};
 
 use super::arch::{self, LARGEST_PAGE};
 use super::clock::{self, Calibration};
@@ -13,10 +13,12 @@ use super::launch::{self, Launch};
 use super::modules::Modules;
 use super::parallel;
 use super::procfs::{Maps, Status};
+use super::sandbox::Sandbox;
 use super::store::{Cells, Store};
+use super::succession::Succession;
 use super::sys::{self, Clock, File};
 use super::thread::Threads;
-use crate::layout::process::{Header, MAGIC, VERSION};
+use crate::layout::process::{Header, MAGIC, VERSION, gap};
 
 /// The name of an empty mapping that lies just before the state, so that later modules can find it.
 const MARKER: &str = "instr-state-";
@@ -36,6 +38,10 @@ pub struct Process {
     pub modules: Modules,
     /// The kernel's page of clock data, or 0.
     pub kernel_clock_page: usize,
+    /// The word in it that counts seconds, once that has been looked for.
+    pub seconds_word: AtomicPtr<AtomicU64>,
+    pub sandbox: Sandbox,
+    pub succession: Option<Succession>,
     /// How many threads have run probes.
     pub threads_seen: AtomicU32,
     /// The program has started a thread.
@@ -89,12 +95,16 @@ impl Process {
             let _ =
                 File::in_memory(marker).and_then(|file| file.map(start, LARGEST_PAGE, sys::PRIVATE | sys::FIXED, 0));
             sys::wipe_on_fork(start + LARGEST_PAGE, LARGEST_PAGE);
+            let launch = Launch::read();
             Self::place(start).write(Self {
-                launch: Launch::read(),
+                succession: Succession::find(launch.program_dynamic),
+                launch,
                 calibration,
                 probe_ticks: clock::probe_ticks(),
                 modules,
                 kernel_clock_page,
+                seconds_word: AtomicPtr::default(),
+                sandbox: Sandbox::default(),
                 threads_seen: AtomicU32::new(0),
                 threaded: AtomicBool::new(false),
                 cells: store.cells,
@@ -140,15 +150,19 @@ impl Process {
 
     /// Gives a forked child a file of its own. With `new_thread_id`, it also asks the kernel, in case that ignored
     /// the advice to wipe. The child of `vfork`, which keeps its parent's thread id and memory, is left alone,
-    /// except under an emulator, which makes it a `fork`.
-    pub fn notice_fork(&self, new_thread_id: bool) {
+    /// except under an emulator, which makes it a `fork`. Fails in a child that must not record.
+    pub fn notice_fork(&self, new_thread_id: bool) -> Option<()> {
         let may_be_child = self.is_emulated || (new_thread_id && arch::library_thread_id() == sys::pid());
         if may_be_child && !self.is_current() {
             self.volatile.locked.store(false, Ordering::Relaxed);
             self.volatile.pid.store(0, Ordering::Relaxed);
         }
         if self.volatile.pid.load(Ordering::Acquire) != 0 {
-            return;
+            return Some(());
+        }
+        if self.sandbox.is_on() {
+            self.header().gaps |= gap::CHILD_MISSING;
+            return None;
         }
         let mut guarded = self.lock();
         if self.volatile.pid.load(Ordering::Relaxed) == 0 {
@@ -159,6 +173,7 @@ impl Process {
             self.begin(&mut guarded);
             self.modules.announce_again(&mut guarded.store);
         }
+        Some(())
     }
 
     /// Whether this is a forked child that still has its parent's file.
@@ -167,7 +182,7 @@ impl Process {
         self.volatile.pid.load(Ordering::Relaxed) == 0
     }
 
-    fn is_current(&self) -> bool {
+    pub fn is_current(&self) -> bool {
         self.volatile.pid.load(Ordering::Relaxed) == sys::pid()
     }
 
@@ -183,6 +198,7 @@ impl Process {
             parallel::note_peak_rss(&mut self.header().usage);
             self.header().conditions = self.launch.meters.finish();
             self.header().ended = arch::ticks();
+            self.lock().store.finish();
         }
     }
 

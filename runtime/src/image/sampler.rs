@@ -115,7 +115,7 @@ impl Sampler {
 }
 
 /// The layout of the kernel's clock page is not an interface, so the word is found by its value.
-fn find_coarse_clock(page: usize) -> Option<*const AtomicU64> {
+pub fn find_coarse_clock(page: usize) -> Option<*const AtomicU64> {
     const ATTEMPTS: usize = 3;
     // SAFETY: The kernel maps the page for the life of the process.
     let words: &[AtomicU64; 512] = sys::is_readable(page).then(|| unsafe { &*(page as *const _) })?;

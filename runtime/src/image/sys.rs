@@ -4,6 +4,7 @@ use alloc::vec::Vec;
 use core::fmt;
 
 use super::arch::{self, call};
+use super::attach;
 
 /// An error number.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -13,11 +14,16 @@ pub type Result<T> = core::result::Result<T, Errno>;
 
 impl Errno {
     pub const NOT_PERMITTED: Self = Self(1);
+    pub const MISSING: Self = Self(2);
+    pub const BUSY: Self = Self(11);
     pub const NO_MEMORY: Self = Self(12);
     pub const BAD_ADDRESS: Self = Self(14);
     pub const EXISTS: Self = Self(17);
     pub const TOO_MANY_FILES: Self = Self(24);
     pub const TOO_LARGE: Self = Self(27);
+    pub const BROKEN_PIPE: Self = Self(32);
+    /// `EIDRM`, which no call on a file gives.
+    pub const DELETED: Self = Self(43);
     pub const STALE: Self = Self(116);
 }
 
@@ -27,7 +33,6 @@ impl fmt::Display for Errno {
             1 | 13 => "permission denied",
             2 => "no such file or folder",
             12 => "out of memory",
-            19 => "the file system has no shared mappings",
             20 => "not a folder",
             21 => "it is a folder",
             23 | 24 => "too many open files",
@@ -46,8 +51,14 @@ impl fmt::Display for Errno {
 /// # Safety
 /// Pointers among the arguments must be valid for what the call does with them.
 pub unsafe fn syscall<const N: usize>(number: usize, arguments: [usize; N]) -> Result<usize> {
+    let arguments = core::array::from_fn(|at| arguments.get(at).copied().unwrap_or(0));
     // SAFETY: Passed on to the caller.
-    let result = unsafe { arch::syscall(number, core::array::from_fn(|at| arguments.get(at).copied().unwrap_or(0))) };
+    let result = unsafe {
+        match attach::known_process().filter(|process| process.sandbox.is_on()) {
+            Some(process) => return process.answer_in_sandbox(number, arguments),
+            None => arch::syscall(number, arguments),
+        }
+    };
     if result > -4096isize as usize { Err(Errno(result.wrapping_neg() as u32)) } else { Ok(result) }
 }
 
@@ -87,7 +98,8 @@ pub fn yield_processor() {
 
 pub fn exit(status: usize) -> ! {
     loop {
-        let _ = plain(call::EXIT_GROUP, [status]);
+        // SAFETY: It takes no pointers, and every sandbox allows it.
+        unsafe { arch::syscall(call::EXIT_GROUP, [status, 0, 0, 0, 0, 0]) };
     }
 }
 
@@ -142,7 +154,7 @@ pub fn active_signal_stack() -> Option<core::ops::Range<usize>> {
 }
 
 /// Holds back the program's signal handlers, whose probes would find the runtime's state half changed.
-pub struct SignalsBlocked(u64);
+pub struct SignalsBlocked(Option<u64>);
 
 impl SignalsBlocked {
     const BLOCK: usize = 0;
@@ -153,15 +165,18 @@ impl SignalsBlocked {
         const FAULTS: u64 = 1 << (7 - 1) | 1 << (11 - 1) | 1 << (31 - 1);
         let (blocked, mut before) = (!FAULTS, 0);
         // SAFETY: Both sets are one word, as the last argument says.
-        let _ = unsafe { syscall(call::SIGPROCMASK, [Self::BLOCK, &raw const blocked as _, &raw mut before as _, 8]) };
-        Self(before)
+        let done =
+            unsafe { syscall(call::SIGPROCMASK, [Self::BLOCK, &raw const blocked as _, &raw mut before as _, 8]) };
+        Self(done.ok().map(|_| before))
     }
 }
 
 impl Drop for SignalsBlocked {
     fn drop(&mut self) {
-        // SAFETY: As in `new`.
-        let _ = unsafe { syscall(call::SIGPROCMASK, [Self::SET, &raw const self.0 as _, 0, 8]) };
+        if let Some(before) = &self.0 {
+            // SAFETY: As in `new`. It goes past a sandbox that has been announced since, but is not yet in force.
+            unsafe { arch::syscall(call::SIGPROCMASK, [Self::SET, &raw const *before as _, 0, 8, 0, 0]) };
+        }
     }
 }
 
@@ -174,8 +189,15 @@ pub fn is_readable(address: usize) -> bool {
 /// Prints the one line that a measured program may print.
 pub fn warn(message: &str) {
     let parts = ["instr: ", message, "\n"].map(|part| [part.as_ptr() as usize, part.len()]);
+    let _signals = SignalsBlocked::new();
     // SAFETY: The vectors describe live strings.
-    let _ = unsafe { syscall(call::WRITEV, [2, parts.as_ptr() as usize, parts.len()]) };
+    let raised: u64 = match unsafe { syscall(call::WRITEV, [2, parts.as_ptr() as usize, parts.len()]) } {
+        Err(Errno::BROKEN_PIPE) => 1 << (13 - 1),
+        Err(Errno::TOO_LARGE) => 1 << (25 - 1),
+        _ => return,
+    };
+    // SAFETY: The kernel reads the set and the time. Left pending, SIGPIPE or SIGXFSZ would kill the program.
+    let _ = unsafe { syscall(call::SIGTIMEDWAIT, [&raw const raised as _, 0, [0u64; 2].as_ptr() as _, 8]) };
 }
 
 pub const READ_WRITE: usize = 3;
@@ -271,7 +293,13 @@ pub fn read_file(path: &[u8]) -> Result<Vec<u8>> {
     File::open(path, 0)?.read_with(call::READ)
 }
 
-/// A descriptor. None outlives the probe that opened it, so the program never sees or closes one.
+/// For a shared folder, where the name may be a link, or a pipe that would never answer.
+pub fn read_plain_file(path: &[u8]) -> Result<Vec<u8>> {
+    const NONBLOCKING: usize = 0o4000;
+    File::open(path, NONBLOCKING | arch::O_NOFOLLOW)?.read_with(call::READ)
+}
+
+/// A descriptor. It does not outlive the probe that opened it, so the program never sees or closes it.
 pub struct File(pub usize);
 
 /// What `fstat` says.
@@ -310,10 +338,18 @@ impl File {
         Ok(Identity { device: stat[0], inode: stat[1], owner: arch::owner_in_stat(&stat) })
     }
 
-    /// Waits for an exclusive lock, on file systems that have them. Closing releases it.
+    /// Takes an exclusive lock, on file systems that have them. Closing releases it. It gives up after two seconds,
+    /// since the holder may be the `flock` command that is waiting for this very program.
     pub fn lock(&self) {
-        const EXCLUSIVE: usize = 2;
-        let _ = plain(call::FLOCK, [self.0, EXCLUSIVE]);
+        const EXCLUSIVE_AT_ONCE: usize = 2 | 4;
+        const PAUSES_NS: core::ops::Range<u64> = 100_000..20_000_000;
+        for pause in PAUSES_NS.step_by(PAUSES_NS.start as usize) {
+            if plain(call::FLOCK, [self.0, EXCLUSIVE_AT_ONCE]) != Err(Errno::BUSY) {
+                return;
+            }
+            // SAFETY: The kernel reads the time.
+            let _ = unsafe { syscall(call::NANOSLEEP, [[0, pause].as_ptr() as usize]) };
+        }
     }
 
     /// As much as one `read` gives, without allocating.

@@ -50,6 +50,7 @@ pub struct Thread {
     pub code_cache: CodeCache,
     pub process: &'static Process,
     pub parallel: parallel::Private,
+    pub has_arranged_succession: bool,
     /// Where the main thread's stack and this thread's own can be.
     stacks: [core::ops::Range<usize>; 2],
     control_block: usize,
@@ -108,6 +109,7 @@ impl Threads {
                 code_cache: CodeCache::default(),
                 process,
                 parallel: parallel::Private::default(),
+                has_arranged_succession: false,
                 stacks: [0..0, 0..0],
                 control_block,
                 next: core::mem::replace(bucket, page.cast()),
@@ -132,7 +134,7 @@ impl Thread {
     pub fn current(process: &'static Process) -> Option<&'static mut Self> {
         let known = Self::of_control_block();
         let library_id = arch::library_thread_id();
-        process.notice_fork(known.as_ref().is_none_or(|thread| thread.library_id != library_id));
+        process.notice_fork(known.as_ref().is_none_or(|thread| thread.library_id != library_id))?;
         match known {
             Some(thread) if thread.library_id == library_id => Some(thread),
             _ => Self::adopt(process, known).or_else(|| {
@@ -171,6 +173,7 @@ impl Thread {
         (self.library_id, self.cell) = (NO_OWNER, core::ptr::null_mut());
         (self.fast_path_id, self.counting) = (NO_OWNER, Counting::default());
         (self.sampler, self.throttle) = (Sampler::OFF, Throttle::default());
+        self.has_arranged_succession = false;
         // A hook looks for news before it finds that the state has no owner.
         self.sampler.skip_own_ticks();
     }
@@ -213,6 +216,12 @@ impl Thread {
         assert!(function < MAX_FUNCTIONS);
         // SAFETY: The countdowns were mapped with the thread, and are its own.
         unsafe { &mut *((&raw const *self as usize + COUNTDOWNS) as *mut i32).add(function as usize) }
+    }
+
+    /// Room for a path, just before the countdowns.
+    pub fn spare_room(&self) -> &'static mut [u8; 4096] {
+        // SAFETY: It was mapped with the thread, and lies well past its first page.
+        unsafe { &mut *((&raw const *self as usize + COUNTDOWNS) as *mut [u8; 4096]).sub(1) }
     }
 
     /// The end of the ordinary stack that holds the address, if one does.

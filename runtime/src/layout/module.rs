@@ -22,6 +22,8 @@ shared! {
         pub catalog: Table,
         /// The same as a gzip file, for the profile: writing it is much of a large program's start-up.
         pub packed_catalog: Table,
+        /// The path of the original's folder, if the module was written to another; else empty.
+        pub former_folder: Table,
     }
 
     /// An array in the module.
@@ -110,6 +112,22 @@ impl Traits {
     pub const STEP: Self = Self(1 << 16);
     /// `INSTR_UNDER` names it. Only the runtime sets this.
     pub const PHASE: Self = Self(1 << 17);
+    /// After it, the process may be unable to open its file by name.
+    pub const DROPS_RIGHTS: Self = Self(1 << 25);
+    /// It is libseccomp's `seccomp_load`.
+    pub const SECCOMP_LOAD: Self = Self(1 << 26);
+    /// It is `prctl`.
+    pub const PRCTL: Self = Self(1 << 27);
+    /// It is `syscall`.
+    pub const SYSCALL: Self = Self(1 << 28);
+    /// It is `dlopen`.
+    pub const DLOPEN: Self = Self(1 << 29);
+    /// It is `dlmopen`.
+    pub const DLMOPEN: Self = Self(1 << 30);
+    /// It is `monstartup`, with which a program built with `-pg` starts its own profile.
+    pub const MONSTARTUP: Self = Self(1 << 31);
+    /// The last seven: the runtime acts before such a function runs.
+    pub const INTERCEPTED: Self = Self(u32::MAX << 25);
 
     /// Whether any of the traits in `other` is present.
     pub const fn has(self, other: Self) -> bool {

@@ -52,6 +52,8 @@ shared! {
         pub program: [u8; 256],
         /// What it recorded besides calls and times.
         pub usage: Usage,
+        /// 0 while the whole file is mapped. Otherwise some of it is a copy, and this is when the next one is due.
+        pub snapshot_due: u64,
         /// How the machine treated it.
         pub conditions: Conditions,
     }
@@ -270,6 +272,12 @@ pub mod gap {
     pub const TOO_MANY_FUNCTIONS: u32 = 1 << 2;
     /// `INSTR_FILTER` could not be applied.
     pub const FILTER_IGNORED: u32 = 1 << 3;
+    /// A page of countdowns could not be put in the file, so a thread went on without the throttle.
+    pub const UNTHROTTLED: u32 = 1 << 16;
+    /// A forked child has no file.
+    pub const CHILD_MISSING: u32 = 1 << 17;
+    /// The program installed a seccomp filter, and the runtime made no system call from then on.
+    pub const SANDBOXED: u32 = 1 << 18;
 }
 
 /// The values of [`Thread::sampling`].
@@ -293,7 +301,7 @@ mod tests {
     fn version_1_keeps_its_layout() {
         assert_eq!(VERSION, 1);
         let sizes = [size_of::<Header>(), size_of::<Module>(), size_of::<Thread>(), size_of::<Function>()];
-        assert_eq!(sizes, [440, 24, 64, 112]);
+        assert_eq!(sizes, [448, 24, 64, 112]);
         assert_eq!(
             [offset_of!(Header, tick_scale), offset_of!(Header, host), offset_of!(Header, usage)],
             [64, 80, 408]

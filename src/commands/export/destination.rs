@@ -4,6 +4,7 @@ use std::fs::{self, File, Permissions};
 use std::io::{self, BufWriter, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
 use anyhow::{Context, bail};
 
@@ -73,8 +74,9 @@ fn resolve(path: &Path) -> io::Result<(PathBuf, PathBuf)> {
 
 /// The umask narrows `mode`, as it does for any new file.
 fn drafts(mode: u32) -> tempfile::Builder<'static, 'static> {
+    static PREFIX: LazyLock<String> = LazyLock::new(instr_rewriter::draft_prefix);
     let mut builder = tempfile::Builder::new();
-    builder.prefix(".instr-draft-").permissions(Permissions::from_mode(mode));
+    builder.prefix(&*PREFIX).permissions(Permissions::from_mode(mode));
     builder
 }
 

@@ -62,6 +62,7 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
         clap::Error::raw(ErrorKind::ArgumentConflict, complaint).print()?;
         return Ok(ExitCode::from(2));
     }
+    crate::interruption::remove_drafts_on_signal(&args.output)?;
     let profile = args.profile.read()?;
     let totals = &Totals::within(&profile, args.scope.scope())?;
     instr_report::caveats(totals).iter().for_each(output::warn);

@@ -21,6 +21,7 @@ mod json;
 mod machine;
 mod mpi;
 mod process;
+mod root;
 mod sandbox;
 mod workloads;
 
@@ -31,5 +32,6 @@ pub use installed::{Installed, Job, Variant};
 pub use json::{Amount, CallPath, Function, Listed, Module, Process, Report, Skipped};
 pub use mpi::{Matrix, Mpi};
 pub use process::{Outcome, Run, Running, forbid_core_dumps};
+pub use root::as_root;
 pub use sandbox::{Sandbox, fixture, repository};
 pub use workloads::{LOCAL_MPI, Size, WORKLOADS, Workload};

@@ -2,7 +2,6 @@
 
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, OpKind, Register};
 
-use super::RET;
 use super::liveness::{STATUS_FLAGS, only_sets_flags};
 use crate::{Code, Facts, Kind, Scan, Site, Via};
 
@@ -22,10 +21,7 @@ pub fn scan(code: Code, done: &dyn Fn(&Scan) -> bool) -> Scan {
         let length = if kind == Some(Kind::Undecodable) { 1 } else { instruction.len() };
         scan.add_instruction(length);
         note_facts(&instruction, &mut scan.facts);
-        scan.facts.immovable = scan
-            .facts
-            .immovable
-            .or_else(|| dependence_on_place(&previous, &instruction, since_call, code.bytes.get(scan.length as usize)));
+        scan.facts.immovable = scan.facts.immovable.or_else(|| dependence_on_place(&instruction, since_call));
         since_call = if instruction.mnemonic() == Mnemonic::Call { 0 } else { since_call.saturating_add(1) };
         if let Some((call, unset)) = after_call {
             scan.sites[call].flags_needed_after |= instruction.rflags_read() & unset != 0;
@@ -109,20 +105,8 @@ fn note_facts(instruction: &Instruction, facts: &mut Facts) {
     }
 }
 
-/// Why an instruction only works in the original, if it does. `since_call` counts those between a call and it, and
-/// `next` is the byte after it.
-fn dependence_on_place(
-    previous: &Instruction,
-    instruction: &Instruction,
-    since_call: u8,
-    next: Option<&u8>,
-) -> Option<&'static str> {
-    // The size of the arguments goes to `__morestack` in r11.
-    let sets_size = previous.op0_register() == Register::R11D
-        && (previous.op1_kind() == OpKind::Immediate32 || previous.op1_register() == Register::R11D);
-    if sets_size && instruction.is_call_near() && next == Some(&RET) {
-        return Some("split-stack code, which is resumed at a fixed distance from a call");
-    }
+/// Why an instruction only works in the original, if it does. `since_call` counts those between a call and it.
+fn dependence_on_place(instruction: &Instruction, since_call: u8) -> Option<&'static str> {
     let reads_old_return_address = since_call < 8
         && (instruction.mnemonic(), instruction.op1_kind()) == (Mnemonic::Mov, OpKind::Memory)
         && (instruction.memory_base(), instruction.memory_displacement64() as i64) == (Register::RSP, -8);

@@ -51,7 +51,7 @@ fn find_thread_id() -> Option<isize> {
     readable.find(holds_id).map(|place| place.wrapping_sub(pointer) as isize)
 }
 
-fn thread_word_place() -> *mut usize {
+pub fn thread_word_place() -> *mut usize {
     (thread_pointer() + THREAD_WORD as usize) as *mut usize
 }
 

@@ -36,7 +36,9 @@ extern "C" fn slow_path(arrival: &Arrival, hook: Hook) {
     let link = if hook == Hook::Resume { 0 } else { return_address(arrival.link) };
     let here = Position { pc: arrival.site, stack_pointer, frame_pointer: arrival.frame_pointer, link };
     let caller = Position { pc: link, link: 0, ..here };
-    events::handle(&Event { hook, here, caller, destination: arrival.pushed[0] });
+    // `save_all` puts x0 and x1 just below.
+    let arguments = (&raw const *arrival as usize - 2 * size_of::<usize>()) as *mut _;
+    events::handle(&Event { hook, here, caller, destination: arrival.pushed[0], arguments });
 }
 
 assemble_hooks!(

@@ -27,9 +27,11 @@ pub const HOOKS_WATCH_COUNTER: bool = true;
 const TICK_SHIFT: u32 = 6;
 
 pub mod call {
+    pub const FCNTL: usize = 25;
     pub const FLOCK: usize = 32;
     pub const MKDIRAT: usize = 34;
     pub const UNLINKAT: usize = 35;
+    pub const FSTATFS: usize = 44;
     pub const OPENAT: usize = 56;
     pub const CLOSE: usize = 57;
     pub const GETDENTS: usize = 61;
@@ -39,23 +41,28 @@ pub mod call {
     pub const READLINKAT: usize = 78;
     pub const FSTAT: usize = 80;
     pub const EXIT_GROUP: usize = 94;
+    pub const NANOSLEEP: usize = 101;
     pub const CLOCK_GETTIME: usize = 113;
     pub const SCHED_YIELD: usize = 124;
     pub const TGKILL: usize = 131;
     pub const SIGALTSTACK: usize = 132;
     pub const SIGPROCMASK: usize = 135;
+    pub const SIGTIMEDWAIT: usize = 137;
     pub const UNAME: usize = 160;
     pub const GETRLIMIT: usize = 163;
     pub const GETRUSAGE: usize = 165;
+    pub const PRCTL: usize = 167;
     pub const GETPID: usize = 172;
     pub const GETEUID: usize = 175;
     pub const GETTID: usize = 178;
     pub const MUNMAP: usize = 215;
+    pub const MREMAP: usize = 216;
     pub const MMAP: usize = 222;
     pub const MPROTECT: usize = 226;
     pub const MADVISE: usize = 233;
     pub const PERF_EVENT_OPEN: usize = 241;
     pub const PRLIMIT: usize = 261;
+    pub const SECCOMP: usize = 277;
     pub const MEMFD_CREATE: usize = 279;
 }
 

@@ -39,12 +39,16 @@ pub fn open(out: &[u8], program: &[u8], run: &[u8]) -> sys::Result<Vec<u8>> {
     absolute_path(&folder)
 }
 
+/// A link is not kept: whoever else can write there may have planted it.
 pub fn make_or_keep(path: &[u8]) -> sys::Result<()> {
-    sys::make_folder(path).or_else(|error| if error == Errno::EXISTS { Ok(()) } else { Err(error) })
+    match sys::make_folder(path) {
+        Err(Errno::EXISTS) => File::open(path, O_DIRECTORY | O_NOFOLLOW).map(drop),
+        made => made,
+    }
 }
 
 pub fn is_run(folder: &[u8], run: &[u8]) -> bool {
-    sys::read_file(&join(&[folder, NAME_FILE.as_bytes()])).is_ok_and(|name| name == run)
+    sys::read_plain_file(&join(&[folder, NAME_FILE.as_bytes()])).is_ok_and(|name| name == run)
 }
 
 pub fn is_in(folder: &[u8], out: &[u8]) -> bool {
@@ -80,7 +84,7 @@ pub fn claim_rank(folder: &[u8], rank: u32, process: &[u8]) -> sys::Result<bool>
     let claim = join(&[folder, RANKS_FOLDER, format!("{rank}").as_bytes()]);
     match File::open(&claim, File::NEW) {
         Ok(file) => file.write_at(0, process).map(|()| true),
-        Err(Errno::EXISTS) => Ok(sys::read_file(&claim)? == process),
+        Err(Errno::EXISTS) => Ok(sys::read_plain_file(&claim)? == process),
         Err(error) => Err(error),
     }
 }

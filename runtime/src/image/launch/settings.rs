@@ -13,6 +13,8 @@ pub struct Settings {
     pub memory: Option<bool>,
     pub io: Option<bool>,
     pub trace: bool,
+    /// Whether to record in memory and copy that to the file, if the file system is not to decide.
+    pub snapshots: Option<bool>,
     /// How much of a trace, or of steps, each process may keep.
     pub trace_bytes: u64,
     /// The pattern for the function whose calls are the time steps.
@@ -45,6 +47,7 @@ impl Settings {
             memory: is_on("INSTR_MEMORY"),
             io: is_on("INSTR_IO"),
             trace: is_on("INSTR_TRACE") == Some(true),
+            snapshots: is_on("INSTR_SNAPSHOTS"),
             trace_bytes: size.flatten().unwrap_or(USUAL_TRACE_MEBIBYTES) << 20,
             step: pattern("INSTR_STEP"),
             under: pattern("INSTR_UNDER"),

@@ -27,7 +27,9 @@ extern "C" fn slow_path(arrival: &Arrival, frame_pointer: usize) {
     let (stack_pointer, site) = (&raw const arrival.top_of_stack as usize, arrival.site);
     let here = Position { pc: site, stack_pointer, frame_pointer, link: 0 };
     let caller = Position { pc: arrival.top_of_stack, stack_pointer: stack_pointer + CALL_PUSH, ..here };
-    events::handle(&Event { hook: arrival.hook, here, caller, destination: arrival.destination });
+    // `save_all` pushes rsi and rdi as its fifth and sixth words.
+    let arguments = (&raw const *arrival as usize - 6 * size_of::<usize>()) as *mut _;
+    events::handle(&Event { hook: arrival.hook, here, caller, destination: arrival.destination, arguments });
 }
 
 assemble_hooks!(

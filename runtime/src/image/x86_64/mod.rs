@@ -35,14 +35,20 @@ pub mod call {
     pub const PWRITE: usize = 18;
     pub const WRITEV: usize = 20;
     pub const SCHED_YIELD: usize = 24;
+    pub const MREMAP: usize = 25;
     pub const MADVISE: usize = 28;
+    pub const NANOSLEEP: usize = 35;
     pub const GETPID: usize = 39;
     pub const UNAME: usize = 63;
+    pub const FCNTL: usize = 72;
     pub const FLOCK: usize = 73;
     pub const GETRLIMIT: usize = 97;
     pub const GETRUSAGE: usize = 98;
     pub const GETEUID: usize = 107;
+    pub const SIGTIMEDWAIT: usize = 128;
     pub const SIGALTSTACK: usize = 131;
+    pub const FSTATFS: usize = 138;
+    pub const PRCTL: usize = 157;
     pub const ARCH_PRCTL: usize = 158;
     pub const GETTID: usize = 186;
     pub const GETDENTS: usize = 217;
@@ -55,6 +61,7 @@ pub mod call {
     pub const READLINKAT: usize = 267;
     pub const PERF_EVENT_OPEN: usize = 298;
     pub const PRLIMIT: usize = 302;
+    pub const SECCOMP: usize = 317;
     pub const MEMFD_CREATE: usize = 319;
 }
 
@@ -139,6 +146,10 @@ pub fn thread_pointer() -> usize {
 /// The thread id as glibc has it. It changes when a new thread reuses a stack and in a forked child.
 pub fn library_thread_id() -> u32 {
     read_control_block(THREAD_ID) as u32
+}
+
+pub fn thread_word_place() -> *mut usize {
+    (thread_pointer() + THREAD_WORD as usize) as *mut usize
 }
 
 pub fn thread_word() -> usize {

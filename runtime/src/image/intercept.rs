@@ -1,0 +1,78 @@
+//! The few calls that the runtime must act on before they run, or whose arguments a rewrite has made wrong.
+
+use core::ffi::CStr;
+use core::sync::atomic::Ordering;
+
+use super::arch::call;
+use super::events::Event;
+use super::modules::{Loaded, Tables};
+use super::sys::File;
+use super::thread::Thread;
+use crate::layout::module::Traits;
+
+const PR_SET_SECCOMP: u32 = 22;
+const PR_SET_NO_NEW_PRIVS: u32 = 38;
+/// The operations of `seccomp` up to this one install a filter.
+const SECCOMP_SET_MODE_FILTER: u32 = 1;
+
+impl Thread {
+    /// `cell` is that of the function which is being entered.
+    #[cold]
+    #[inline(never)]
+    pub fn intercept(&mut self, modules: &Loaded, cell: u32, event: &Event) {
+        let (process, function) = (self.process, self.tree.function(cell));
+        let is = |traits| function.review.traits.has(traits);
+        // SAFETY: The hook has saved the registers there, and restores them from there.
+        let [first, second] = unsafe { &mut *event.arguments };
+        let is_system_call = |number: usize| is(Traits::SYSCALL) && *first as u32 == number as u32;
+        let is_prctl = |option| {
+            (is(Traits::PRCTL) && *first as u32 == option) || (is_system_call(call::PRCTL) && *second as u32 == option)
+        };
+        if !process.is_current() {
+            // The child of `vfork` changes only itself.
+        } else if is(Traits::SECCOMP_LOAD)
+            || is_prctl(PR_SET_SECCOMP)
+            || (is_system_call(call::SECCOMP) && *second as u32 <= SECCOMP_SET_MODE_FILTER)
+        {
+            process.enter_sandbox();
+        } else if is_prctl(PR_SET_NO_NEW_PRIVS) {
+            // Landlock needs it too.
+            process.lock().store.keep_file_open();
+            process.sandbox.is_expected.store(true, Ordering::Relaxed);
+            self.intercept_next_call_of(Traits::SYSCALL);
+        } else if is(Traits::DROPS_RIGHTS) {
+            process.lock().store.keep_file_open();
+        } else if let Some(caller) = modules.tables_at(event.caller.pc) {
+            if is(Traits::MONSTARTUP) {
+                // It is told where the code ends, and drops what it finds beyond.
+                *second = caller.end_of_code().max(*second);
+            } else if is(Traits::DLOPEN | Traits::DLMOPEN) {
+                let path = if is(Traits::DLOPEN) { first } else { second };
+                *path = self.in_former_folder(caller, *path).unwrap_or(*path);
+            }
+        }
+        // Futexes make `syscall` too frequent to look at every time without cause.
+        if !is(Traits::SYSCALL) || (process.sandbox.is_expected.load(Ordering::Relaxed) && !process.sandbox.is_on()) {
+            function.until_review = 0;
+        }
+    }
+
+    fn intercept_next_call_of(&mut self, traits: Traits) {
+        let function = |cell| (cell != 0).then(|| self.tree.function(cell));
+        let all = core::iter::successors(function(self.tree.newest_function), |later| function(later.review.previous));
+        all.filter(|function| function.review.traits.has(traits)).for_each(|function| function.until_review = 0);
+    }
+
+    /// What a path that starts with `$ORIGIN` meant in the caller's original, unless nothing is there any more.
+    fn in_former_folder(&mut self, caller: Tables, path: usize) -> Option<usize> {
+        const PATH_ONLY: usize = 0o10_000_000;
+        let folder = Some(caller.former_folder()).filter(|folder| !folder.is_empty() && path != 0)?;
+        // SAFETY: The program passes a terminated string.
+        let path = unsafe { CStr::from_ptr(path as _) }.to_bytes_with_nul();
+        let rest = path.strip_prefix(b"$ORIGIN").or_else(|| path.strip_prefix(b"${ORIGIN}"))?;
+        let room = self.spare_room().get_mut(..folder.len() + rest.len()).filter(|_| rest.starts_with(b"/"))?;
+        room.iter_mut().zip(folder.iter().chain(rest)).for_each(|(to, from)| *to = *from);
+        // Only the loader knows what other tokens stand for.
+        (rest.contains(&b'$') || File::open_terminated(room, PATH_ONLY).is_ok()).then_some(room.as_ptr() as usize)
+    }
+}

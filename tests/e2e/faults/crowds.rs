@@ -1,0 +1,74 @@
+//! Very many threads, children and loads of a library, and death at any moment.
+
+use std::hash::{BuildHasher, RandomState};
+
+use instr_testkit::{Report, Sandbox};
+
+tests![
+    ten_thousand_short_threads_are_all_there,
+    a_thousand_children_are_all_there,
+    threads_load_and_unload_a_library,
+    a_thread_that_inherits_a_stack_keeps_its_own_calls,
+    a_kill_at_any_moment_keeps_every_call,
+];
+
+fn record(sandbox: &Sandbox, program: &str, arguments: &[&str]) -> Report {
+    let outcome = sandbox.program(program).args(arguments).succeeds();
+    assert_eq!((&*outcome.stdout, &*outcome.stderr), ("done\n", ""));
+    let report = sandbox.report(".");
+    assert_eq!(report.gaps, [""; 0]);
+    report
+}
+
+fn ten_thousand_short_threads_are_all_there(sandbox: &Sandbox) {
+    sandbox.compile_and_rewrite("faults/crowds.c", &[]);
+    let report = record(sandbox, "app.inst", &["threads", "10000"]);
+    assert_eq!((report.calls("step"), report.processes[0].threads), (100_000, 10_001));
+}
+
+fn a_thousand_children_are_all_there(sandbox: &Sandbox) {
+    sandbox.compile_and_rewrite("faults/crowds.c", &[]);
+    let report = record(sandbox, "app.inst", &["forks", "1000"]);
+    assert_eq!((report.calls("step"), report.processes.len()), (10_000, 1001));
+}
+
+fn threads_load_and_unload_a_library(sandbox: &Sandbox) {
+    sandbox.compile_and_rewrite("faults/crowds.c", &[]);
+    sandbox.compile("faults/plugin.c", "plugin.so", &["-O2", "-shared", "-fPIC"]);
+    sandbox.rewrite("plugin.so", "measured.so", &[]);
+    for program in ["app", "app.inst"] {
+        let report = record(sandbox, program, &["loads", "4000", "./measured.so"]);
+        assert_eq!((report.calls("plugin_entry"), report.calls("plugin_step")), (4000, 400_000));
+        assert!(report.processes[0].finished);
+    }
+}
+
+fn a_thread_that_inherits_a_stack_keeps_its_own_calls(sandbox: &Sandbox) {
+    sandbox.compile("faults/crowds.c", "app", &["-O2"]);
+    sandbox.rewrite("app", "app.inst", &["--include", "step"]);
+    let report = record(sandbox, "app.inst", &["heirs"]);
+    assert!(report.function("step").estimated);
+    let of_thread = |thread| sandbox.instr(&["report", "--thread", thread]).json::<Report>().calls("step");
+    assert_eq!(["0", "1"].map(of_thread), [3_000_001, 5]);
+}
+
+fn a_kill_at_any_moment_keeps_every_call(sandbox: &Sandbox) {
+    sandbox.compile_and_rewrite("faults/crowds.c", &[]);
+    for round in 0..200 {
+        // A quarter of the kills come from outside, most of them while the runtime is setting up.
+        let (out, microseconds) = (round.to_string(), 1 + RandomState::new().hash_one(round) % 15_000);
+        let limit = if round % 4 == 0 { format!("{}e-7", 2 * microseconds) } else { "0".to_owned() };
+        sandbox.write("steps", "");
+        let run = sandbox.launched(&["timeout", "--foreground", "--signal=KILL", &limit], "app.inst");
+        run.args(["killed", &microseconds.to_string()]).env("INSTR_OUT", &out).run();
+        let outcome = sandbox.instr(&["report", &out, "--tree", "--format", "json"]).run();
+        let Ok(taken) = sandbox.read("steps").try_into().map(u64::from_ne_bytes) else {
+            assert!(matches!(outcome.status, 0 | 1), "{outcome}");
+            continue;
+        };
+        let report: Report = outcome.expect_status(0).json();
+        let counted = report.calls("step");
+        assert!(counted.abs_diff(taken) <= 1, "{counted} of {taken} calls, killed after {microseconds} µs");
+        assert!(!report.processes[0].finished);
+    }
+}

@@ -1,0 +1,76 @@
+//! Programs that are compiled or linked in ways that few are.
+
+use std::collections::BTreeSet;
+
+use instr_testkit::Sandbox;
+
+tests![
+    stripped_basic_block_sections_are_no_functions,
+    split_stacks_are_refused_by_name,
+    gprof_still_gets_its_profile,
+    origin_keeps_its_meaning_in_dlopen,
+    an_import_without_a_version_has_its_library,
+];
+
+const BLOCKS: &str = "unusual_builds/blocks.c";
+
+fn stripped_basic_block_sections_are_no_functions(sandbox: &Sandbox) {
+    for flags in [&["-O2"][..], &["-O2", "-fno-PIE", "-no-pie", "-fuse-ld=lld"], &["-O0"]] {
+        sandbox.compile_with("clang-19", BLOCKS, "named", &[flags, &["-fbasic-block-sections=all"]].concat());
+        sandbox.tool("strip").args(["named", "-o", "stripped"]).succeeds();
+        let functions = sandbox.list("named", &[]);
+        let known: BTreeSet<_> = functions.iter().map(|function| function.address).collect();
+        assert!(!functions.iter().any(|function| function.name.contains("__part")));
+        assert!(sandbox.list("stripped", &[]).iter().all(|function| known.contains(&function.address)), "{flags:?}");
+        for program in ["named", "stripped"] {
+            sandbox.rewrite(program, "app.inst", &[]);
+            sandbox.program("app.inst").run().expect_same_as(&sandbox.program(program).succeeds());
+            let report = sandbox.report(".");
+            let calls = |name| {
+                let address = functions.iter().find(|function| function.name == name).map(|it| it.address);
+                report.functions.iter().find(|function| function.address == address).map(|it| it.calls)
+            };
+            let expected = [70_000, 70_000, 70_000, 80_000].map(Some);
+            assert_eq!(["interpret", "choose", "long_chain", "twice"].map(calls), expected, "{program} {flags:?}");
+        }
+    }
+}
+
+fn split_stacks_are_refused_by_name(sandbox: &Sandbox) {
+    for flags in [&["-s"][..], &["-fuse-ld=gold"], &["-s", "-shared", "-fPIC"]] {
+        sandbox.compile(BLOCKS, "app", &[flags, &["-O2", "-fsplit-stack"]].concat());
+        let outcome = sandbox.instr(&["rewrite", "app", "-o", "app.inst"]).run().expect_status(1);
+        assert!(outcome.stderr.contains("-fsplit-stack"), "{outcome}");
+    }
+}
+
+fn gprof_still_gets_its_profile(sandbox: &Sandbox) {
+    sandbox.compile_and_rewrite(BLOCKS, &["-pg"]);
+    sandbox.program("app.inst").succeeds();
+    let flat = sandbox.tool("gprof").args(["--brief", "--flat-profile", "app.inst"]).succeeds();
+    assert!(flat.stdout.lines().any(|line| line.ends_with(" interpret") && line.contains(" 70000 ")), "{flat}");
+}
+
+fn build_plugin(sandbox: &Sandbox, output: &str) {
+    sandbox.compile("faults/plugin.c", output, &["-shared", "-fPIC"]);
+}
+
+fn origin_keeps_its_meaning_in_dlopen(sandbox: &Sandbox) {
+    sandbox.make_folder("home");
+    sandbox.compile("faults/crowds.c", "home/app", &["-O2"]);
+    build_plugin(sandbox, "home/plugin.so");
+    sandbox.rewrite("home/app", "app.inst", &[]);
+    for path in ["$ORIGIN/plugin.so", "${ORIGIN}/../home/plugin.so"] {
+        sandbox.program("app.inst").args(["loads", "400", path]).succeeds();
+    }
+    // With the original gone, it means the output's folder.
+    sandbox.tool("mv").args(["home/plugin.so", "."]).succeeds();
+    sandbox.program("app.inst").args(["loads", "4", "$ORIGIN/plugin.so"]).succeeds();
+}
+
+fn an_import_without_a_version_has_its_library(sandbox: &Sandbox) {
+    build_plugin(sandbox, "libplugin.so");
+    sandbox.compile_and_rewrite("unusual_builds/importer.c", &["-L.", "-lplugin", "-Wl,-rpath,$ORIGIN"]);
+    sandbox.program("app.inst").succeeds();
+    assert_eq!(sandbox.report(".").function("plugin_entry").module.as_deref(), Some("libplugin.so"));
+}
