@@ -9,10 +9,12 @@ mod footprint;
 mod instructions;
 mod parallel;
 mod perf;
+mod programs;
 mod python_suite;
 mod shares;
 mod slowdown;
 mod statistics;
+mod sweep;
 mod table;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -58,6 +60,10 @@ const USUAL_SECTIONS: &[Section] = &[
 const SLOW_SECTIONS: &[Section] = &[
     section("counts", Measure::EachWorkload(counts::measure), "call counts against callgrind (only when named)"),
     section("python-suite", Measure::Once(python_suite::measure), "python3.11's own tests (only when named)"),
+    section("programs", Measure::Once(programs::measure), "the results of real programs (only when named)"),
+    section("sweep", Measure::Once(sweep::host), "rewrites all of /usr/bin and /usr/lib (only when named)"),
+    section("sweep-arm64", Measure::Once(sweep::arm64), "the same for Debian's arm64 packages (only when named)"),
+    section("sweep-conda", Measure::Once(sweep::conda), "the same for conda-forge's packages (only when named)"),
 ];
 
 fn all_sections() -> impl Iterator<Item = &'static Section> {

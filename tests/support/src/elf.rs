@@ -1,10 +1,13 @@
 //! Facts about an ELF file, read without `instr`.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
+use std::time::Duration;
 
 use object::read::elf::ElfFile64;
 use object::{Endianness, Object, ObjectKind, ObjectSection, ObjectSymbol, SymbolKind};
+
+use crate::Sandbox;
 
 /// The address of each function in the symbol table of `binary`, by symbol.
 pub fn function_addresses(binary: &Path) -> HashMap<String, u64> {
@@ -59,4 +62,15 @@ impl Code {
     pub fn address_of(&self, file_offset: u64) -> u64 {
         file_offset.wrapping_sub(self.file_offset).wrapping_add(self.address)
     }
+}
+
+/// What `eu-elflint` objects to in a file, without the indices and addresses that a rewrite changes.
+pub fn elflint_complaints(sandbox: &Sandbox, file: &str) -> BTreeSet<String> {
+    let lint =
+        sandbox.tool("eu-elflint").args(["--gnu-ld", "--quiet", file]).time_limit(Duration::from_secs(1800)).run();
+    let without_numbers = |word: &str| match word.starts_with("0x") {
+        true => String::new(),
+        false => word.replace(|letter: char| letter.is_ascii_digit(), ""),
+    };
+    lint.stdout.lines().map(|line| line.split(' ').map(without_numbers).collect()).collect()
 }
