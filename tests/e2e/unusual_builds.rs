@@ -7,6 +7,8 @@ use instr_testkit::Sandbox;
 tests![
     stripped_basic_block_sections_are_no_functions,
     split_stacks_are_refused_by_name,
+    code_that_is_known_by_its_address_stays_there,
+    leaves_that_only_pointers_lead_to_are_found,
     gprof_still_gets_its_profile,
     origin_keeps_its_meaning_in_dlopen,
     an_import_without_a_version_has_its_library,
@@ -42,6 +44,23 @@ fn split_stacks_are_refused_by_name(sandbox: &Sandbox) {
         let outcome = sandbox.instr(&["rewrite", "app", "-o", "app.inst"]).run().expect_status(1);
         assert!(outcome.stderr.contains("-fsplit-stack"), "{outcome}");
     }
+}
+
+fn code_that_is_known_by_its_address_stays_there(sandbox: &Sandbox) {
+    for flags in [&["-O2"][..], &["-O2", "-s"], &["-O2", "-static"]] {
+        sandbox.compile("unusual_builds/anchored.c", "app", flags);
+        let skipped = sandbox.rewrite("app", "app.inst", &[]).swap_remove(0).skipped;
+        let anchored = skipped.iter().filter(|function| function.reason.contains("knows by its address"));
+        assert_eq!(anchored.count(), 2, "{skipped:?}");
+        sandbox.program("app.inst").succeeds();
+    }
+}
+
+fn leaves_that_only_pointers_lead_to_are_found(sandbox: &Sandbox) {
+    sandbox.compile_and_rewrite("unusual_builds/pointers_only.c", &["-s", "-fno-asynchronous-unwind-tables"]);
+    sandbox.program("app.inst").run().expect_same_as(&sandbox.program("app").succeeds());
+    let functions = sandbox.report(".").functions;
+    assert_eq!(functions.iter().filter(|function| function.address.is_some() && function.calls == 100).count(), 3);
 }
 
 fn gprof_still_gets_its_profile(sandbox: &Sandbox) {

@@ -15,6 +15,9 @@ use crate::unwind::Unwind;
 /// No real operand is this far from its instruction, and a copy could not reach it.
 const FURTHEST_TARGET: u64 = 0x7000_0000;
 
+/// Data hits a function's start with a shorter one by chance.
+const LONG_BRANCH: u8 = 4;
+
 /// Where a piece may lie.
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct Extent {
@@ -140,7 +143,7 @@ impl<'a> Finder<'a, '_> {
     }
 
     /// Whether something whose address is taken is a function rather than a table: no data decodes as a call of
-    /// just the address at which a known function starts.
+    /// just the address at which a known function starts, or as a flow that ends just where a function's padding does.
     fn is_proven_code(&self, address: u64, starts: &BTreeMap<u64, u64>) -> bool {
         let Some(section) = self.section_of(address) else { return false };
         let end = starts.range(address..).next().map_or(section.end, |(&next, _)| next.min(section.end));
@@ -148,10 +151,31 @@ impl<'a> Finder<'a, '_> {
         let is_known =
             |target: &u64| starts.contains_key(target) || self.binary.plt.iter().any(|plt| plt.contains(target));
         let calls_known = piece.scan.sites.iter().any(|site| {
-            site.kind == Kind::Call && is_known(&site.target)
-                || site.kind == Kind::CallSlot && self.is_linkers_slot(site.target)
+            matches!(site.kind, Kind::Call | Kind::Jump) && is_known(&site.target) && site.length >= LONG_BRANCH
+                || matches!(site.kind, Kind::CallSlot | Kind::JumpSlot) && self.is_linkers_slot(site.target)
         });
-        (calls_known || !self.isa.landing_mark(piece.code).is_empty()) && !piece.scan.has(Kind::Undecodable)
+        (calls_known || !self.isa.landing_mark(piece.code).is_empty() || self.is_padded_function(&piece, end))
+            && !piece.scan.has(Kind::Undecodable)
+    }
+
+    /// Whether the piece starts aligned, branches only to its own instructions, and is followed by padding up to the
+    /// next boundary. A table of whole vectors has no such padding.
+    fn is_padded_function(&self, piece: &Piece, limit: u64) -> bool {
+        const ALIGNMENT: u64 = 16;
+        let (range, scan) = (piece.range(), &piece.scan);
+        let gap = range.end..range.end.next_multiple_of(ALIGNMENT);
+        let is_padding = || {
+            let sites = self.isa.scan(self.code(gap.clone()), &|_| false).sites;
+            let fillers = sites.iter().filter(|site| matches!(site.kind, Kind::Padding | Kind::Trap));
+            fillers.map(|site| u64::from(site.length)).sum::<u64>() == gap.end - gap.start
+        };
+        let mut targets = scan.sites.iter().filter_map(|site| site.jump_target());
+        range.start.is_multiple_of(ALIGNMENT)
+            && !gap.is_empty()
+            && gap.end <= limit
+            && scan.sites.iter().any(|site| matches!(site.kind, Kind::Return | Kind::JumpIndirect))
+            && targets.all(|target| scan.starts_at(target.wrapping_sub(range.start)))
+            && is_padding()
     }
 
     /// The functions between the pieces that only pointers lead to.

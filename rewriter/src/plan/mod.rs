@@ -3,6 +3,7 @@
 //! Each step reads only what earlier ones made: [`pieces`] of code, grouped into [`functions`], of which
 //! [`selection`] picks some; then [`routes`] between the copies, [`patches`] of the originals, and the [`layout`].
 
+mod anchors;
 mod behaviour;
 mod block_sections;
 mod bodies;

@@ -47,10 +47,32 @@ struct Heap(UnsafeCell<Lists>);
 struct Lists {
     free: [*mut u8; Heap::CLASSES],
     unused: core::ops::Range<usize>,
+    /// The newest chunk, or 0. Each starts with the address of the one before.
+    chunks: usize,
+    blocks_in_use: usize,
+}
+
+impl Lists {
+    const EMPTY: Self = Self { free: [ptr::null_mut(); Heap::CLASSES], unused: 0..0, chunks: 0, blocks_in_use: 0 };
+}
+
+/// Gives the heap's memory back unless something is kept in it. A library may be loaded again any number of times.
+pub fn release_heap() {
+    // SAFETY: See `Sync` below. No block of the chunks is in use.
+    unsafe {
+        let lists = &mut *HEAP.0.get();
+        if lists.blocks_in_use == 0 {
+            let mut chunk = core::mem::replace(lists, Lists::EMPTY).chunks;
+            while chunk != 0 {
+                let older = *(chunk as *const usize);
+                sys::unmap(core::mem::replace(&mut chunk, older), Heap::CHUNK);
+            }
+        }
+    }
 }
 
 #[global_allocator]
-static HEAP: Heap = Heap(UnsafeCell::new(Lists { free: [ptr::null_mut(); Heap::CLASSES], unused: 0..0 }));
+static HEAP: Heap = Heap(UnsafeCell::new(Lists::EMPTY));
 
 // SAFETY: A module is set up while it is being loaded, and a forked child under the process's lock.
 unsafe impl Sync for Heap {}
@@ -73,6 +95,7 @@ unsafe impl GlobalAlloc for Heap {
         }
         // SAFETY: See `Sync` above.
         let lists = unsafe { &mut *self.0.get() };
+        lists.blocks_in_use += 1;
         let block = lists.free[class];
         if !block.is_null() {
             // SAFETY: `dealloc` stored the next free block in this one.
@@ -81,7 +104,9 @@ unsafe impl GlobalAlloc for Heap {
         }
         if lists.unused.len() < 1 << class {
             let Ok(chunk) = sys::allocate(Self::CHUNK) else { return ptr::null_mut() };
-            lists.unused = chunk..chunk + Self::CHUNK;
+            // SAFETY: The chunk is fresh.
+            unsafe { *(chunk as *mut usize) = core::mem::replace(&mut lists.chunks, chunk) };
+            lists.unused = chunk + 16..chunk + Self::CHUNK;
         }
         lists.unused.start += 1 << class;
         (lists.unused.start - (1 << class)) as *mut u8
@@ -90,8 +115,12 @@ unsafe impl GlobalAlloc for Heap {
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
         // SAFETY: See `Sync` above; the caller is done with the block, which has room for a pointer.
         unsafe {
-            match (*self.0.get()).free.get_mut(Self::class(layout)) {
-                Some(list) => *block.cast() = core::mem::replace(list, block),
+            let lists = &mut *self.0.get();
+            match lists.free.get_mut(Self::class(layout)) {
+                Some(list) => {
+                    *block.cast() = core::mem::replace(list, block);
+                    lists.blocks_in_use -= 1;
+                }
                 None => sys::unmap(block as usize, layout.size()),
             }
         }

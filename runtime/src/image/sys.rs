@@ -186,6 +186,14 @@ pub fn is_readable(address: usize) -> bool {
     address != 0 && unsafe { syscall(call::SIGPROCMASK, [usize::MAX, address, 0, 8]) } != Err(Errno::BAD_ADDRESS)
 }
 
+/// False only if the address is unmapped or holds another value.
+pub fn may_hold(address: usize, value: u32) -> bool {
+    const COMPARE_AND_REQUEUE: usize = 4 | 128;
+    // SAFETY: The kernel only compares, since it is to wake and to move no waiters.
+    let compared = unsafe { syscall(call::FUTEX, [address, COMPARE_AND_REQUEUE, 0, 0, address, value as usize]) };
+    !matches!(compared, Err(Errno::BUSY | Errno::BAD_ADDRESS))
+}
+
 /// Prints the one line that a measured program may print.
 pub fn warn(message: &str) {
     let parts = ["instr: ", message, "\n"].map(|part| [part.as_ptr() as usize, part.len()]);

@@ -54,6 +54,8 @@ pub struct Thread {
     /// Where the main thread's stack and this thread's own can be.
     stacks: [core::ops::Range<usize>; 2],
     control_block: usize,
+    /// The kernel's id of the last thread to take it over.
+    owner: u32,
     next: *mut Thread,
 }
 
@@ -66,14 +68,20 @@ struct FirstPage {
 }
 
 /// All the process's [`Thread`]s, chained by a hash of their control block's address.
-pub struct Threads(&'static mut [*mut Thread; Threads::BUCKETS]);
+pub struct Threads {
+    buckets: &'static mut [*mut Thread; Threads::BUCKETS],
+    count: usize,
+    /// The bucket in which to look for an abandoned one next.
+    search: usize,
+}
 
 impl Threads {
     const BUCKETS: usize = 509;
 
     pub fn new() -> sys::Result<Self> {
         // SAFETY: Fresh memory is null pointers, and is never freed.
-        Ok(Self(unsafe { &mut *(sys::allocate(Self::BUCKETS * size_of::<usize>())? as *mut _) }))
+        let buckets = unsafe { &mut *(sys::allocate(Self::BUCKETS * size_of::<usize>())? as *mut _) };
+        Ok(Self { buckets, count: 0, search: 0 })
     }
 
     fn chain(first: *mut Thread) -> impl Iterator<Item = &'static mut Thread> {
@@ -82,14 +90,42 @@ impl Threads {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &'static mut Thread> {
-        self.0.iter().flat_map(|&first| Self::chain(first))
+        self.buckets.iter().flat_map(|&first| Self::chain(first))
     }
 
-    fn find_or_add(&mut self, process: &'static Process, control_block: usize) -> Option<&'static mut Thread> {
-        let bucket = &mut self.0[control_block % Self::BUCKETS];
-        if let Some(thread) = Self::chain(*bucket).find(|thread| thread.control_block == control_block) {
-            return Some(thread);
+    fn claim(&mut self, process: &'static Process, control_block: usize, tid: u32) -> Option<&'static mut Thread> {
+        let bucket = control_block % Self::BUCKETS;
+        let known = Self::chain(self.buckets[bucket]).find(|thread| thread.control_block == control_block);
+        let thread = known.or_else(|| {
+            let thread = self.remove_abandoned().or_else(|| self.make(process))?;
+            thread.control_block = control_block;
+            thread.next = core::mem::replace(&mut self.buckets[bucket], thread);
+            Some(thread)
+        })?;
+        thread.owner = tid;
+        Some(thread)
+    }
+
+    /// Where stacks come and go at ever new addresses, their states would pile up. This looks at a few.
+    fn remove_abandoned(&mut self) -> Option<&'static mut Thread> {
+        const FEW_STATES: usize = 64;
+        const LOOKS: usize = 8;
+        let mut looks = 0;
+        while self.count > FEW_STATES && looks < LOOKS {
+            self.search = (self.search + 1) % Self::BUCKETS;
+            let mut link = &mut self.buckets[self.search];
+            while let Some(thread) = Self::chain(*link).next() {
+                if thread.is_abandoned() {
+                    *link = thread.next;
+                    return Some(thread);
+                }
+                (link, looks) = (&mut thread.next, looks + 1);
+            }
         }
+        None
+    }
+
+    fn make(&mut self, process: &'static Process) -> Option<&'static mut Thread> {
         let page = sys::allocate(COUNTDOWNS + COUNTDOWN_BYTES).ok()? as *mut FirstPage;
         // SAFETY: The memory is fresh and never freed, and zeros are valid buckets and frames.
         unsafe {
@@ -111,9 +147,11 @@ impl Threads {
                 parallel: parallel::Private::default(),
                 has_arranged_succession: false,
                 stacks: [0..0, 0..0],
-                control_block,
-                next: core::mem::replace(bucket, page.cast()),
+                control_block: 0,
+                owner: NO_OWNER,
+                next: core::ptr::null_mut(),
             });
+            self.count += 1;
             Some(&mut (*page).thread)
         }
     }
@@ -150,7 +188,8 @@ impl Thread {
         let tid = sys::tid();
         // A static program's first thread changes its control block as it starts.
         let control_block = if tid == sys::pid() { 0 } else { arch::thread_pointer() };
-        let thread = known.or_else(|| process.lock().threads.find_or_add(process, control_block))?;
+        let thread = known.or_else(|| process.lock().threads.claim(process, control_block, tid))?;
+        thread.owner = tid;
         if thread.cell.is_null() || thread.cell().tid != tid {
             thread.sampler.stop();
             thread.disown();
@@ -162,6 +201,15 @@ impl Thread {
         thread.library_id = arch::library_thread_id();
         thread.fast_path_id = if thread.counts_events() { NO_OWNER } else { thread.library_id };
         Some(thread)
+    }
+
+    /// Whether its thread has ended, and no control block leads here any more. The old one may be unmapped at any
+    /// moment, so only the kernel can look.
+    fn is_abandoned(&self) -> bool {
+        let word = self.control_block + (arch::thread_word_place() as usize - arch::thread_pointer());
+        self.control_block != 0
+            && !sys::thread_exists(sys::pid(), self.owner)
+            && !sys::may_hold(word, &raw const *self as usize as u32)
     }
 
     /// Cuts all ties to the file, for a new thread or a forked child.

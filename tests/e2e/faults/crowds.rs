@@ -12,8 +12,11 @@ tests![
     a_kill_at_any_moment_keeps_every_call,
 ];
 
-fn record(sandbox: &Sandbox, program: &str, arguments: &[&str]) -> Report {
-    let outcome = sandbox.program(program).args(arguments).succeeds();
+fn record(sandbox: &Sandbox, program: &str, arguments: &[&str], address_space_mebibytes: u64) -> Report {
+    // What the runtime takes must not grow with the crowd.
+    let limit = format!("--as={}", address_space_mebibytes << 20);
+    let outcome =
+        sandbox.launched(&["prlimit", &limit], program).args(arguments).env("MALLOC_ARENA_MAX", "1").succeeds();
     assert_eq!((&*outcome.stdout, &*outcome.stderr), ("done\n", ""));
     let report = sandbox.report(".");
     assert_eq!(report.gaps, [""; 0]);
@@ -22,13 +25,15 @@ fn record(sandbox: &Sandbox, program: &str, arguments: &[&str]) -> Report {
 
 fn ten_thousand_short_threads_are_all_there(sandbox: &Sandbox) {
     sandbox.compile_and_rewrite("faults/crowds.c", &[]);
-    let report = record(sandbox, "app.inst", &["threads", "10000"]);
-    assert_eq!((report.calls("step"), report.processes[0].threads), (100_000, 10_001));
+    for way in ["threads", "churn"] {
+        let report = record(sandbox, "app.inst", &[way, "10000"], 2048);
+        assert_eq!((report.calls("step"), report.processes[0].threads), (100_000, 10_001));
+    }
 }
 
 fn a_thousand_children_are_all_there(sandbox: &Sandbox) {
     sandbox.compile_and_rewrite("faults/crowds.c", &[]);
-    let report = record(sandbox, "app.inst", &["forks", "1000"]);
+    let report = record(sandbox, "app.inst", &["forks", "1000"], 64);
     assert_eq!((report.calls("step"), report.processes.len()), (10_000, 1001));
 }
 
@@ -37,7 +42,7 @@ fn threads_load_and_unload_a_library(sandbox: &Sandbox) {
     sandbox.compile("faults/plugin.c", "plugin.so", &["-O2", "-shared", "-fPIC"]);
     sandbox.rewrite("plugin.so", "measured.so", &[]);
     for program in ["app", "app.inst"] {
-        let report = record(sandbox, program, &["loads", "4000", "./measured.so"]);
+        let report = record(sandbox, program, &["loads", "4000", "./measured.so"], 1024);
         assert_eq!((report.calls("plugin_entry"), report.calls("plugin_step")), (4000, 400_000));
         assert!(report.processes[0].finished);
     }
@@ -46,7 +51,7 @@ fn threads_load_and_unload_a_library(sandbox: &Sandbox) {
 fn a_thread_that_inherits_a_stack_keeps_its_own_calls(sandbox: &Sandbox) {
     sandbox.compile("faults/crowds.c", "app", &["-O2"]);
     sandbox.rewrite("app", "app.inst", &["--include", "step"]);
-    let report = record(sandbox, "app.inst", &["heirs"]);
+    let report = record(sandbox, "app.inst", &["heirs"], 64);
     assert!(report.function("step").estimated);
     let of_thread = |thread| sandbox.instr(&["report", "--thread", thread]).json::<Report>().calls("step");
     assert_eq!(["0", "1"].map(of_thread), [3_000_001, 5]);

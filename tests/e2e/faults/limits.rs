@@ -52,8 +52,10 @@ fn running_out_of_descriptors_loses_nothing(sandbox: &Sandbox) {
 
 fn a_file_size_limit_in_mid_run_keeps_what_came_before(sandbox: &Sandbox) {
     let original = build_trials(sandbox);
-    under(sandbox, "--fsize=200000", "app.inst", &[]).expect_one_complaint_more_than(&original);
-    let report = sandbox.report("fsize=200000");
+    // With the throttle, some paths are never timed, and take no room.
+    let run = sandbox.launched(&["prlimit", "--fsize=200000"], "app.inst").env("INSTR_THROTTLE", "off");
+    run.run().expect_one_complaint_more_than(&original);
+    let report = sandbox.report(".");
     assert_eq!(report.calls("early"), 1);
     assert_says(&report, "too large");
 }

@@ -41,7 +41,8 @@ fn a_disk_that_fills_keeps_what_came_before(sandbox: &Sandbox) {
     let original = build_trials(sandbox);
     for snapshots in ["off", "on"] {
         let run = with_disk(sandbox, "size=2m", &format!("rm -rf kept && ./app.inst '{FILL}'"));
-        run.env("INSTR_SNAPSHOTS", snapshots).run().expect_one_complaint_more_than(&original);
+        let run = run.env("INSTR_SNAPSHOTS", snapshots).env("INSTR_THROTTLE", "off");
+        run.run().expect_one_complaint_more_than(&original);
         let report = sandbox.report("kept");
         assert_eq!(report.calls("early"), 1);
         assert_says(&report, "No space left");

@@ -41,6 +41,7 @@ pub mod call {
     pub const READLINKAT: usize = 78;
     pub const FSTAT: usize = 80;
     pub const EXIT_GROUP: usize = 94;
+    pub const FUTEX: usize = 98;
     pub const NANOSLEEP: usize = 101;
     pub const CLOCK_GETTIME: usize = 113;
     pub const SCHED_YIELD: usize = 124;

@@ -1,0 +1,45 @@
+//! Code that must run at its own address, because something compares the program counter with that address.
+
+use instr_trampolines::Kind;
+use rustc_hash::FxHashMap;
+
+use super::Module;
+use super::pieces::{EdgeKind, Piece};
+
+impl Module<'_> {
+    /// The functions with such code, each with the reason.
+    pub fn anchored_functions(&self) -> FxHashMap<usize, &'static str> {
+        const RESTARTABLE: &str = "has a restartable sequence, which the kernel knows by its address";
+        const CANCELLABLE: &str = "has a system call that a signal handler knows by its address";
+        let pieces = self.restartable_pieces().map(|piece| (piece, RESTARTABLE));
+        let pieces = pieces.chain(self.pieces_with_marked_system_call().map(|piece| (piece, CANCELLABLE)));
+        pieces.filter_map(|(piece, reason)| Some((self.functions.of_piece[piece]?, reason))).collect()
+    }
+
+    /// By convention, the descriptors of `rseq(2)` are gathered in one section.
+    fn restartable_pieces(&self) -> impl Iterator<Item = usize> {
+        const DESCRIPTOR_BYTES: usize = 32;
+        const START_FIELD: u64 = 8;
+        let descriptors = self.binary.section("__rseq_cs").unwrap_or_default().step_by(DESCRIPTOR_BYTES);
+        let starts = descriptors.map_while(|descriptor| self.binary.word_at(descriptor.checked_add(START_FIELD)?));
+        starts.filter_map(|start| Some(self.pieces.place(start)?.piece))
+    }
+
+    /// Since 2.41, glibc cancels a blocked thread only if it finds it between two labels around a system call. What
+    /// shows this is that other code takes the address of the second label, a return that the call runs into.
+    fn pieces_with_marked_system_call(&self) -> impl Iterator<Item = usize> {
+        let (pieces, of_piece) = (&self.pieces, &self.functions.of_piece);
+        let makes_any = pieces.list.iter().any(|piece| piece.scan.facts.system_call);
+        let takers = pieces.list.iter().enumerate().take_while(move |_| makes_any);
+        let taken = takers.flat_map(|(taker, piece)| piece.edges.iter().map(move |edge| (taker, edge)));
+        taken.filter(|(_, edge)| edge.kind == EdgeKind::Address).filter_map(|(taker, edge)| {
+            let address = pieces.address(edge.to);
+            let before = pieces.place(address.checked_sub(1)?)?.piece;
+            let (call, label): (&Piece, &Piece) = (&pieces.list[before], &pieces.list[edge.to.piece]);
+            let is_marked = call.scan.facts.system_call
+                && (before == edge.to.piece || call.scan.falls_through())
+                && label.scan.sites.iter().any(|site| site.offset == edge.to.offset && site.kind == Kind::Return);
+            (is_marked && of_piece[before] != of_piece[taker]).then_some(before)
+        })
+    }
+}
