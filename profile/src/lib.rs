@@ -2,6 +2,7 @@
 
 mod balance;
 mod conditions;
+mod dependence;
 mod locate;
 mod metrics;
 mod model;
@@ -15,6 +16,7 @@ mod trace;
 
 pub use balance::{Categories, Shares, Spread};
 pub use conditions::{Conditions, LabelError};
+pub use dependence::*;
 pub use locate::{LocateError, Located, locate, locate_named};
 pub use metrics::{Amount, Amounts, Metric, MetricId, Unit};
 pub use model::*;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 pub use instr_runtime::layout::trace::Operation;
 
 use crate::trace::{self, Events, Recording, Replay};
-use crate::{FunctionId, MetricId, Profile};
+use crate::{Buffer, Call, FunctionId, MetricId, OneSided, Profile, Site, Unwatched, Watched};
 
 /// One thread's part of a trace.
 #[derive(Debug, Clone)]
@@ -77,6 +77,39 @@ pub enum EventKind {
     Abandon {
         /// That of the `Send`, `Post` or `Collective`.
         request: u64,
+    },
+    /// It is a call of MPI or OpenSHMEM, and is about to return. Those that ask the time or the rank are left out.
+    Call(Call),
+    /// It moved data to or from another PE.
+    OneSided(OneSided),
+    /// With `INSTR_TRACE=deps`: memory of the last operation that the call started, or of a blocking receive.
+    Buffer(Buffer),
+    /// A word of a buffer is watched from here on.
+    Watch {
+        /// Which of the thread's watchpoints does so.
+        slot: usize,
+        /// That of the operation which the call has finished, or 0 for a blocking one.
+        request: u64,
+        /// Which of its buffers it is.
+        watched: Watched,
+        /// The word's.
+        address: u64,
+    },
+    /// Some thread of the process has accessed a watched word.
+    Access {
+        /// That of the `Watch`.
+        slot: usize,
+        /// How long before this event.
+        ago_ns: u64,
+        /// The instruction, or the call of unmeasured code that did so.
+        site: Site,
+    },
+    /// A word is no longer watched.
+    Unwatch {
+        /// That of the `Watch`.
+        slot: usize,
+        /// The reason.
+        why: Unwatched,
     },
     /// A counter has changed by the `Enter` or `Leave` that follows.
     Count {

@@ -212,6 +212,7 @@ impl Decoder<'_> {
             }
             Record::Complete => Some(EventKind::Complete { request: numbers[0] }),
             Record::Abandon => Some(EventKind::Abandon { request: numbers[0] }),
+            _ => self.recording.dependence(record, numbers),
         }
     }
 

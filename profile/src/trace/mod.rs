@@ -2,6 +2,7 @@
 
 mod clocks;
 mod decode;
+mod dependence;
 mod matching;
 mod records;
 mod replay;

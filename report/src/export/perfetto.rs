@@ -159,13 +159,13 @@ fn add_event(buffer: &mut Buffer, track: u64, Event { time_ns, kind }: Event) {
         EventKind::Count { metric, total } => buffer.event(time_ns, counter_track(track, metric), COUNTER, |event| {
             event.number(field::EVENT_COUNTER_VALUE, total);
         }),
-        EventKind::Post(_) | EventKind::Complete { .. } | EventKind::Abandon { .. } => {}
         EventKind::Gap { until_ns } => {
             buffer.event(time_ns, track, SLICE_BEGIN, |event| {
                 event.text(field::EVENT_NAME, "(not recorded)");
             });
             buffer.event(until_ns, track, SLICE_END, |_| {});
         }
+        _ => {}
     }
 }
 

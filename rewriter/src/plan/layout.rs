@@ -71,6 +71,8 @@ fn build_at(
         traits: tables.add(&catalog.traits),
         regions: tables.add(&regions.regions),
         rows: tables.add(&regions.rows),
+        shifts: tables.add(regions.shifts.as_deref().unwrap_or_default()),
+        address: descriptor,
         catalog: tables.add(catalog.names.as_bytes()),
         packed_catalog: tables.add(&catalog.packed_names),
         former_folder: tables.add(options.former_folder.map_or(&[][..], |path| path.as_os_str().as_encoded_bytes())),
@@ -138,7 +140,7 @@ fn regions(
         Choice::Measured(number) => Some(number),
         _ => None,
     };
-    let mut regions = Regions::new(descriptor, module.isa.call_push());
+    let mut regions = Regions::new(descriptor, module.isa.call_push(), module.binary);
     regions
         .rows
         .reserve(module.pieces.list.iter().map(|piece| piece.rows.len() + 1).sum::<usize>() + 3 * drafts.stubs.len());

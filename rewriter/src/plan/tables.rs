@@ -1,9 +1,10 @@
 //! The tables with which the runtime names and unwinds the module's code.
 
-use instr_runtime::layout::module::{Region, Row};
+use instr_runtime::layout::module::{Region, Row, Shift};
 use instr_trampolines::{Draft, OutOfReach};
 
 use super::pieces::Piece;
+use crate::input::{Binary, Slot};
 use crate::unwind::{self, Cfa, Saved};
 
 /// Regions and their rows, added in order of address.
@@ -12,15 +13,26 @@ pub struct Regions {
     call_push: u32,
     pub regions: Vec<Region>,
     pub rows: Vec<Row>,
+    /// `None` in a module that has no use for them.
+    pub shifts: Option<Vec<Shift>>,
 }
 
 impl Regions {
-    pub fn new(descriptor: u64, call_push: u64) -> Self {
-        Self { descriptor, call_push: call_push as u32, regions: Vec::new(), rows: Vec::new() }
+    pub fn new(descriptor: u64, call_push: u64, binary: &Binary) -> Self {
+        let communicates = |slot: &Slot| {
+            let family = slot.symbol.split('_').next().unwrap_or_default();
+            ["mpi", "pmpi", "shmem"].iter().any(|known| known.eq_ignore_ascii_case(family))
+        };
+        let shifts = binary.slots.values().any(communicates).then(Vec::new);
+        Self { descriptor, call_push: call_push as u32, regions: Vec::new(), rows: Vec::new(), shifts }
+    }
+
+    fn place(descriptor: u64, address: u64) -> Result<i32, OutOfReach> {
+        i32::try_from(address.wrapping_sub(descriptor) as i64).map_err(|_| OutOfReach)
     }
 
     fn start(&mut self, address: u64, size: usize, function: u32, probe: [u32; 2]) -> Result<(), OutOfReach> {
-        let start = i32::try_from(address.wrapping_sub(self.descriptor) as i64).map_err(|_| OutOfReach)?;
+        let start = Self::place(self.descriptor, address)?;
         let (first_row, probe) = (self.rows.len() as u32, probe.map(|offset| offset as u16));
         self.regions.push(Region { start, size: size as u32, function, first_row, probe });
         Ok(())
@@ -50,6 +62,12 @@ impl Regions {
             [draft.entry, draft.offset_of(0)],
         )?;
         self.add_rows(piece, |offset| draft.offset_of(offset));
+        if let Some(shifts) = &mut self.shifts {
+            let [copy, original] = [address, piece.start()].map(|address| Self::place(self.descriptor, address));
+            let (copy, original) = (copy?, original?);
+            let shift = |&(from, to): &(u32, u32)| Shift { start: copy + to as i32, original: original + from as i32 };
+            shifts.extend(draft.shifts.iter().map(shift));
+        }
         Ok(())
     }
 

@@ -58,6 +58,10 @@ impl Frames {
         self.at(self.top)
     }
 
+    pub fn below_top(&self) -> Option<&'static mut Frame> {
+        self.top.checked_sub(FRAME_BYTES).map(|place| self.at(place))
+    }
+
     pub fn above(place: u32, frames: u32) -> u32 {
         place + frames * FRAME_BYTES
     }

@@ -7,7 +7,7 @@ use super::code_cache::CodeCache;
 use super::store::Store;
 use super::sys;
 use crate::MARK;
-use crate::layout::module::{Descriptor, MAX_FUNCTIONS, Region, Row, Table, Traits};
+use crate::layout::module::{Descriptor, MAX_FUNCTIONS, Region, Row, Shift, Table, Traits};
 use crate::layout::process::{self as cells, CELL_BYTES, Kind, Link};
 
 const MAX_MODULES: usize = 4096;
@@ -64,6 +64,22 @@ impl Tables {
         let rows: &[Row] = self.slice(self.descriptor().rows);
         let end = regions.get(index + 1).map_or(rows.len(), |next| next.first_row as usize);
         (offset < regions[index].size).then(|| (&regions[index], &rows[regions[index].first_row as usize..end], offset))
+    }
+
+    /// Where the original file has the code at `address`. A probe stands for the instruction before it.
+    fn original_address(self, address: usize) -> Option<u64> {
+        let shifts: &[Shift] = self.slice(self.descriptor().shifts);
+        let (place, (region, ..)) = (address.wrapping_sub(self.0) as i32, self.region(address)?);
+        let after = shifts.partition_point(|shift| shift.start <= place);
+        let original = match shifts[..after].last() {
+            Some(shift) if shift.start >= region.start => {
+                let next = shifts.get(after).map(|next| next.original).filter(|&next| next > shift.original);
+                (shift.original + (place - shift.start)).min(next.map_or(i32::MAX, |next| next - 1))
+            }
+            _ if region.function == Region::UNMEASURED && !shifts.is_empty() => place,
+            _ => return None,
+        };
+        Some(self.descriptor().address.wrapping_add_signed(original.into()))
     }
 }
 
@@ -227,6 +243,12 @@ impl Loaded<'_> {
                 row: rows[..rows.partition_point(|row| row.offset <= offset)].last().copied(),
             })
         })
+    }
+
+    /// `None` unless the address lies in the same module as the function.
+    pub fn original_address(&self, address: usize, function: u32) -> Option<u64> {
+        let has_function = |(_, module): &(_, &Module)| function.wrapping_sub(module.first_function) < module.functions;
+        self.tables().find(has_function)?.0.original_address(address)
     }
 
     pub fn traits(&self, function: u32) -> Traits {

@@ -24,8 +24,14 @@ mod attribute {
 
 /// Opens an event for the calling thread, in the group of `leader` if there is one.
 pub fn open(attributes: &Attributes, leader: Option<usize>) -> sys::Result<File> {
+    open_on(0, attributes, leader)
+}
+
+/// The same for any thread of the process.
+pub fn open_on(tid: u32, attributes: &Attributes, leader: Option<usize>) -> sys::Result<File> {
     const CLOSE_ON_EXEC: usize = 8;
-    let arguments = [&raw const *attributes as usize, 0, usize::MAX, leader.unwrap_or(usize::MAX), CLOSE_ON_EXEC];
+    let arguments =
+        [&raw const *attributes as usize, tid as usize, usize::MAX, leader.unwrap_or(usize::MAX), CLOSE_ON_EXEC];
     // SAFETY: The kernel reads the attributes, which give their own size.
     unsafe { sys::syscall(call::PERF_EVENT_OPEN, arguments) }.map(File)
 }

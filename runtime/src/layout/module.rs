@@ -18,6 +18,10 @@ shared! {
         pub regions: Table,
         /// The regions' [`Row`]s.
         pub rows: Table,
+        /// [`Shift`]s in order of address. Only a module that calls MPI or OpenSHMEM has any.
+        pub shifts: Table,
+        /// Where the descriptor lies, as the file's addresses go.
+        pub address: u64,
         /// The bytes of the [`catalog`](super::catalog).
         pub catalog: Table,
         /// The same as a gzip file, for the profile: writing it is much of a large program's start-up.
@@ -58,6 +62,14 @@ shared! {
         pub frame_pointer_slot: u16,
         /// The same for the return address. Where that has no register, 0 means that the caller is unknown.
         pub return_address_slot: u16,
+    }
+
+    /// From one place up to the next shift's, the code is a copy of that at another.
+    pub struct Shift {
+        /// In the copy.
+        pub start: i32,
+        /// In the original.
+        pub original: i32,
     }
 
     /// What the runtime must know about a function, as a set of bits.

@@ -130,6 +130,8 @@ pub mod missed {
     pub const OUTSIDE_WORLD: u32 = 1;
     /// The system refused to redirect a library's calls.
     pub const NOT_REDIRECTED: u32 = 1 << 1;
+    /// `INSTR_TRACE=deps` could not have hardware watchpoints.
+    pub const NO_WATCHPOINTS: u32 = 1 << 2;
 }
 
 /// The number in the key of a [`Thread`](super::process::Thread) cell that holds the time outside `INSTR_WINDOW`.

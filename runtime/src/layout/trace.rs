@@ -43,6 +43,7 @@ shared! {
 ///   the same members, and on which those agree.
 /// - A *rank* is one of that communicator.
 /// - A *request* is a number that the process uses once, or 0 for a blocking call.
+/// - A *place* is two numbers, each 0 if unknown: a function's number plus one, and an address in the original file.
 ///
 /// A call's `Send`, `Post` and `Collective` are written once it has succeeded, but took effect when it began.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -67,13 +68,29 @@ pub enum Record {
     Complete,
     /// A request that was cancelled, was freed while active, or failed.
     Abandon,
+    /// A call of MPI or OpenSHMEM is about to return: its place; twice a number for its return address and call path,
+    /// plus one if watchpoints were set; and the ticks up to now before, in and after the library.
+    Call,
+    /// A put or get of OpenSHMEM: the bits of [`one_sided`], the peer, the bytes and the remote address.
+    OneSided,
+    /// Memory of the operation before it: the bits of [`buffer`], the address, the span, and a digest or 0.
+    Buffer,
+    /// A watchpoint is set: its slot, the request that has just ended, [`Watched`], and the address.
+    Watch,
+    /// A slot, how many ticks ago its word was accessed, and the place that did so.
+    Access,
+    /// A slot, and [`Unwatched`].
+    Unwatch,
 }
 
 impl Record {
     /// In the order of their values.
     pub const ALL: &[Self] = {
         use Record::*;
-        &[Enter, Leave, Count, Send, Receive, Post, Collective, Complete, Abandon]
+        &[
+            Enter, Leave, Count, Send, Receive, Post, Collective, Complete, Abandon, Call, OneSided, Buffer, Watch,
+            Access, Unwatch,
+        ]
     };
     /// The least kind that does not fit in a record's first number.
     pub const LONG: u64 = 3;
@@ -85,9 +102,10 @@ impl Record {
         match self {
             Self::Leave => 0,
             Self::Enter | Self::Complete | Self::Abandon => 1,
-            Self::Count => 2,
+            Self::Count | Self::Unwatch => 2,
+            Self::OneSided | Self::Buffer | Self::Watch | Self::Access => 4,
             Self::Post => 5,
-            Self::Send | Self::Receive => 6,
+            Self::Send | Self::Receive | Self::Call => 6,
             Self::Collective => 8,
         }
     }
@@ -101,6 +119,63 @@ pub mod root {
     pub const OWN: u64 = 1;
     /// To be added to its rank.
     pub const RANK: u64 = 2;
+}
+
+/// The bits in a [`Record::OneSided`].
+pub mod one_sided {
+    /// The data flows from the peer.
+    pub const GET: u64 = 1;
+    /// The call moves a block, and returns only when it is done with that.
+    pub const BLOCKS: u64 = 1 << 1;
+}
+
+/// The bits in a [`Record::Buffer`].
+pub mod buffer {
+    /// The library fills it.
+    pub const INCOMING: u64 = 1;
+    /// Its datatype leaves out some bytes.
+    pub const HOLES: u64 = 1 << 1;
+    /// It lies on the thread's stack.
+    pub const STACK: u64 = 1 << 2;
+}
+
+/// How many words a thread watches at once. Every processor has that many watchpoints.
+pub const WATCH_SLOTS: usize = 4;
+
+/// Which buffer a watched word lies in.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Watched {
+    /// One that has been sent. Writes are seen.
+    Sent,
+    /// One that has been filled. Reads are seen too.
+    Received,
+    /// The one that the same call is expected to send next. Writes are seen.
+    Upcoming,
+}
+
+impl Watched {
+    /// In the order of their values.
+    pub const ALL: &[Self] = &[Self::Sent, Self::Received, Self::Upcoming];
+}
+
+/// Why a word is no longer watched.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Unwatched {
+    /// It has had as many accesses as are logged.
+    Spent,
+    /// The open call sends it.
+    Sent,
+    /// The open call has the library fill it.
+    Refilled,
+    /// Another buffer needs the slot.
+    Displaced,
+    /// It has been watched for long enough.
+    Expired,
+}
+
+impl Unwatched {
+    /// In the order of their values.
+    pub const ALL: &[Self] = &[Self::Spent, Self::Sent, Self::Refilled, Self::Displaced, Self::Expired];
 }
 
 macro_rules! operations {

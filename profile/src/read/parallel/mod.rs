@@ -148,6 +148,10 @@ fn add_gaps(profile: &mut Profile, extras: &[Extras]) {
                 "its messages to processes outside MPI_COMM_WORLD are on their call paths, but not in the matrix",
             ),
             (
+                usage.missed & missed::NO_WATCHPOINTS != 0,
+                "the use of its message buffers is missing, because hardware watchpoints were unavailable",
+            ),
+            (
                 usage.missed & missed::NOT_REDIRECTED != 0,
                 "the system refused to redirect a library's calls, so only those of measured functions are here",
             ),

@@ -193,6 +193,7 @@ impl<'a> Translator<'a> {
                     stream.file.event(at, |record| record.sized(MEASUREMENT_ON_OFF, |it| it.byte(mode)))
                 })
             }
+            _ => Ok(()),
         }
     }
 

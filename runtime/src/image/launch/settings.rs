@@ -15,6 +15,8 @@ pub struct Settings {
     pub trace: bool,
     /// Whether to record in memory and copy that to the file, if the file system is not to decide.
     pub snapshots: Option<bool>,
+    /// The trace also says when message buffers are used.
+    pub dependences: bool,
     /// How much of a trace, or of steps, each process may keep.
     pub trace_bytes: u64,
     /// The pattern for the function whose calls are the time steps.
@@ -48,6 +50,9 @@ impl Settings {
             io: is_on("INSTR_IO"),
             trace: is_on("INSTR_TRACE") == Some(true),
             snapshots: is_on("INSTR_SNAPSHOTS"),
+            dependences: environment
+                .get("INSTR_TRACE")
+                .is_some_and(|how| how.trim_ascii().eq_ignore_ascii_case(b"deps")),
             trace_bytes: size.flatten().unwrap_or(USUAL_TRACE_MEBIBYTES) << 20,
             step: pattern("INSTR_STEP"),
             under: pattern("INSTR_UNDER"),

@@ -1,6 +1,7 @@
 //! What the calls that pass [`gates`](super::gates) do: messages and collective operations.
 //! Also the bytes of the heap and of I/O, when things happen, in a trace, and which phase of the run is recorded.
 
+mod buffers;
 mod ledger;
 mod map;
 mod meters;
@@ -8,6 +9,7 @@ mod mpi;
 pub mod phases;
 mod resources;
 mod shmem;
+mod sites;
 mod trace;
 
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
@@ -35,6 +37,8 @@ pub enum Family {
 pub enum Action {
     /// Nothing; it is some other call of MPI or OpenSHMEM.
     Time,
+    /// The same for one that only asks the time or the rank. Programs call these as they work, and have no site traced.
+    Local,
     /// It is a Fortran binding. The C call that it makes has the arguments in a known form.
     Binding,
     Mpi(mpi::Signature),
@@ -91,6 +95,8 @@ pub struct Private {
     pub poll: mpi::Poll,
     trace_scratch: map::Scratch,
     trace: trace::Writer,
+    calls: sites::Calls,
+    buffers: buffers::Buffers,
     phase: phases::Phase,
     /// When the probe that the slow path is handling arrived.
     now: u64,
@@ -149,8 +155,17 @@ impl Shared {
 }
 
 pub fn observe(action: &Action, gate: &Gate, call: &mut Call, thread: &mut Thread) {
+    if thread.process.launch.settings.trace {
+        sites::trace(action, gate, call, thread)
+    } else {
+        carry_out(action, gate, call, thread)
+    }
+}
+
+#[inline]
+fn carry_out(action: &Action, gate: &Gate, call: &mut Call, thread: &mut Thread) {
     match action {
-        Action::Time | Action::Binding => call.forward(gate, thread),
+        Action::Time | Action::Local | Action::Binding => call.forward(gate, thread),
         Action::Mpi(signature) => mpi::observe(signature, gate, call, thread),
         Action::Shmem(operation) => shmem::observe(operation, gate, call, thread),
     }

@@ -60,6 +60,8 @@ impl Thread {
         self.parallel.phase =
             Phase { is_outside_window, awaits_edge, depth: self.process.launch.settings.under.map(|_| 0) };
         self.parallel.trace = Writer::default();
+        self.parallel.calls.forget_sites();
+        self.parallel.buffers.forget_watches();
         self.cell().link.key = Kind::Thread.key(if is_outside_window { OUTSIDE_WINDOW } else { 0 });
     }
 

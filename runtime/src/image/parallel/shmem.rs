@@ -2,14 +2,18 @@
 
 use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use super::buffers::Buffer;
 use super::ledger::Flow;
 use super::map::Map;
 use super::resources::Level;
 use super::{Action, ask};
+use crate::image::arch;
 use crate::image::gates::loader::Symbols;
 use crate::image::gates::{Call, Gate};
+use crate::image::sys::SignalsBlocked;
 use crate::image::thread::Thread;
 use crate::layout::parallel::Quantity;
+use crate::layout::trace::{Record, one_sided};
 
 /// What a call does. Fields hold the indices of arguments.
 #[derive(Clone, Copy)]
@@ -20,6 +24,8 @@ pub enum Operation {
         element_bytes: u8,
         count: Option<u8>,
         peer: u8,
+        /// It is neither atomic nor strided.
+        plain: Option<Plain>,
     },
     /// The calling PE contributes `count` elements, to `each` member or once. With `root`, only that member does.
     Collective {
@@ -35,6 +41,15 @@ pub enum Operation {
         frees: bool,
     },
     Free,
+}
+
+/// Which arguments of a put or a get are its addresses.
+#[derive(Clone, Copy)]
+pub struct Plain {
+    remote: u8,
+    /// A single element is passed by value.
+    local: Option<u8>,
+    is_nonblocking: bool,
 }
 
 /// The types that names mention, with `u` in front or not.
@@ -62,6 +77,9 @@ pub fn action(name: &str) -> Option<Action> {
     let old_names = [("shmalloc", "malloc"), ("shfree", "free"), ("shrealloc", "realloc"), ("shmemalign", "align")];
     let renamed = old_names.iter().find(|(old, _)| *old == name).map(|&(_, new)| new);
     let rest = renamed.or(name.strip_prefix("shmem_")).or(name.strip_prefix("shmemx_"))?;
+    if ["my_pe", "n_pes"].contains(&rest) {
+        return Some(Action::Local);
+    }
     Some(operation(rest).map_or(Action::Time, Action::Shmem))
 }
 
@@ -83,9 +101,15 @@ fn operation(name: &str) -> Option<Operation> {
         Some(("float" | "double" | "longdouble", ..)) => 0,
         _ => 1,
     };
+    let addresses = [("put", 0, Some(1)), ("get", 1, Some(0)), ("p", 0, None), ("g", 0, None)];
+    let plain = addresses.iter().find(|(known, ..)| *known == verb).map(|&(_, remote, local)| Plain {
+        remote: remote + context,
+        local: local.map(|local: u8| local + context),
+        is_nonblocking: nonblocking,
+    });
     let transfer = |flow, count: Option<u8>, peer: u8| {
         let count = count.map(|count| count + context);
-        Some(Operation::Transfer { flow, element_bytes: element_bytes?, count, peer: peer + context })
+        Some(Operation::Transfer { flow, element_bytes: element_bytes?, count, peer: peer + context, plain })
     };
     // A nonblocking atomic that returns a value takes the place for it first.
     let atomic = |flow, values: u8| transfer(flow, None, u8::from(nonblocking) + 1 + values * value);
@@ -159,17 +183,39 @@ impl Shared {
     }
 }
 
+impl Plain {
+    #[inline(never)]
+    fn trace(self, call: &Call, thread: &mut Thread, is_get: bool, peer: u32, bytes: u64) {
+        let blocks = self.local.is_some() && !self.is_nonblocking;
+        let flags = if is_get { one_sided::GET } else { 0 } | if blocks { one_sided::BLOCKS } else { 0 };
+        let (ended, _signals) = (arch::ticks(), SignalsBlocked::new());
+        thread.parallel.calls.open.ended = Some(ended);
+        thread.trace(Record::OneSided, ended, &[flags, peer.into(), bytes, call.argument(self.remote.into()) as u64]);
+        if let Some(local) = self.local.filter(|_| bytes > 0 && thread.records_buffers()) {
+            let (address, site) = (call.argument(local.into()), thread.parallel.calls.open.site);
+            let buffer = Buffer { address, span: bytes as usize, has_holes: false, is_incoming: is_get, site };
+            thread.lend(&buffer, !is_get);
+            if blocks {
+                thread.take_back(&buffer, 0);
+            }
+        }
+    }
+}
+
 pub fn observe(operation: &Operation, gate: &Gate, call: &mut Call, thread: &mut Thread) {
     call.forward(gate, thread);
     let shared = &thread.process.parallel.shmem;
     let word = |index: u8| call.argument(index.into()) as u64;
     let int = |index: u8| word(index) as u32;
     match *operation {
-        Operation::Transfer { flow, element_bytes, count, peer } => {
+        Operation::Transfer { flow, element_bytes, count, peer, plain } => {
             let bytes = count.map_or(1, word) * u64::from(element_bytes);
             thread.tally_message(flow, bytes);
             if let Some(own) = shared.own_pe() {
                 thread.add_traffic(flow, own, int(peer), bytes);
+            }
+            if let Some(plain) = plain.filter(|_| thread.process.launch.settings.trace) {
+                plain.trace(call, thread, flow == Flow::In, int(peer), bytes);
             }
         }
         Operation::Collective { element_bytes, count, count_is_int, each, root } => {

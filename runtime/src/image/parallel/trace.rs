@@ -25,6 +25,10 @@ pub struct Writer {
 }
 
 impl Thread {
+    pub(super) fn is_tracing(&self) -> bool {
+        !self.parallel.trace.is_cut && self.parallel.phase.is_recorded()
+    }
+
     /// Records a call's start or end, after what has been counted up to it. Signals must be blocked.
     pub(super) fn trace_probe(&mut self, record: Record, numbers: &[u64]) {
         let (now, Settings { trace, .. }) = (self.parallel.now, &self.process.launch.settings);
@@ -41,7 +45,7 @@ impl Thread {
 
     /// A time before that of the last record stands for that one. Signals must be blocked.
     pub(super) fn trace(&mut self, record: Record, now: u64, numbers: &[u64]) -> Option<()> {
-        if self.parallel.trace.is_cut || !self.parallel.phase.is_recorded() {
+        if !self.is_tracing() {
             return None;
         }
         let before = self.parallel.trace.last.max(self.cell().started);

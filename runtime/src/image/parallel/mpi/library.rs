@@ -81,6 +81,8 @@ questions! {
     Translate = "PMPI_Group_translate_ranks",
     FreeGroup = "PMPI_Group_free",
     TypeSize = "PMPI_Type_size_x",
+    Extent = "PMPI_Type_get_extent_x",
+    TrueExtent = "PMPI_Type_get_true_extent_x",
     Elements = "PMPI_Get_elements_x",
     Cancelled = "PMPI_Test_cancelled",
     Topology = "PMPI_Topo_test",
@@ -163,6 +165,13 @@ impl Library {
     /// Some libraries accept a null type with a count of 0, but would not give its size.
     pub fn bytes(&self, count: u64, datatype: Handle) -> u64 {
         if count == 0 { 0 } else { count * self.about(Question::TypeSize, datatype) as u64 }
+    }
+
+    /// The lower bound and the extent of a type, or its true ones.
+    pub fn bounds(&self, question: Question, datatype: Handle) -> [isize; 2] {
+        let (mut lower, mut extent) = (0, 0);
+        self.call(question, [datatype, &raw mut lower as usize, &raw mut extent as usize]);
+        [lower, extent]
     }
 
     /// The group whose ranks a communicator's messages name. It is to be freed.

@@ -2,6 +2,7 @@
 //!
 //! The library is asked about a call's handles only after the call has succeeded, so errors stay the program's.
 
+mod buffers;
 mod collectives;
 mod communicators;
 mod library;

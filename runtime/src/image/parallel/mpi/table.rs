@@ -219,6 +219,7 @@ pub fn action(name: &str) -> Option<Action> {
     };
     match prefix {
         _ if is_callback => None,
+        "MPI" | "mpi" if is_local(rest) && (is_c || prefix == "mpi") => Some(Action::Local),
         "MPI" | "MPIX" if is_c => Some(in_c().unwrap_or(Action::Time)),
         "PMPI" if is_c => in_c(),
         "mpi" | "mpix" => {
@@ -227,4 +228,9 @@ pub fn action(name: &str) -> Option<Action> {
         }
         _ => None,
     }
+}
+
+fn is_local(name: &str) -> bool {
+    let stem = name.split("_f08").next().unwrap_or(name).trim_end_matches('_');
+    ["Wtime", "Wtick", "Comm_rank", "Comm_size"].iter().any(|local| local.eq_ignore_ascii_case(stem))
 }

@@ -2,6 +2,7 @@
 
 use core::sync::atomic::{AtomicU64, Ordering};
 
+use super::super::buffers::Buffer;
 use super::super::map::Map;
 use super::Observer;
 use super::communicators::Identity;
@@ -40,12 +41,14 @@ enum Job {
         rank: u32,
         tag: u32,
         bytes: u64,
+        buffer: Option<Buffer>,
     },
     /// A negative rank or tag is a wildcard.
     Receive {
         on: Identity,
         rank: i32,
         tag: i32,
+        buffer: Option<Buffer>,
     },
     Collective {
         on: Identity,
@@ -53,7 +56,17 @@ enum Job {
         operation: Operation,
         root: u64,
         bytes: [u64; 2],
+        buffers: [Option<Buffer>; 2],
     },
+}
+
+impl Job {
+    fn buffers(&self) -> impl Iterator<Item = &Buffer> {
+        match self {
+            Self::Send { buffer, .. } | Self::Receive { buffer, .. } => core::slice::from_ref(buffer).iter().flatten(),
+            Self::Collective { buffers, .. } => buffers.iter().flatten(),
+        }
+    }
 }
 
 impl Requests {
@@ -89,11 +102,18 @@ impl Observer<'_> {
             Kind::FreeGroup => self.forget_communicator(),
             Kind::FreeRequest => {
                 let request = self.take_request(Role::Request, 0);
-                self.tally();
+                self.timed_tally();
                 self.abandon(request?.1)
             }
-            kind => self.tally().and_then(|()| self.trace_after(kind)),
+            kind => self.timed_tally().and_then(|()| self.trace_after(kind)),
         }
+    }
+
+    fn timed_tally(&mut self) -> Option<()> {
+        self.thread.parallel.calls.open.began = arch::ticks();
+        let outcome = self.tally();
+        self.thread.parallel.calls.open.ended = Some(arch::ticks());
+        outcome
     }
 
     fn trace_after(&mut self, kind: Kind) -> Option<()> {
@@ -119,7 +139,7 @@ impl Observer<'_> {
         let mut own_status = Status::default();
         let status = self.status_or(&raw mut own_status as usize);
         let matched = self.take_request(Role::Message, 0).map(|(_, request)| request);
-        self.tally()?;
+        self.timed_tally()?;
         if self.signature.place(Role::Source).is_none() && matched.is_none() {
             return self.start_job(Role::Request, self.send_job());
         }
@@ -138,14 +158,16 @@ impl Observer<'_> {
         let (count, status_bytes) = (self.request_count(), self.library.abi.status_bytes);
         // A generalised request's callback may wait too, and then finds no scratch memory to overwrite.
         let mut scratch = core::mem::take(&mut self.thread.parallel.trace_scratch);
-        let Some(room) = scratch.room((count + 1) * (size_of::<Awaited>() + status_bytes)) else { return self.tally() };
+        let Some(room) = scratch.room((count + 1) * (size_of::<Awaited>() + status_bytes)) else {
+            return self.timed_tally();
+        };
         // SAFETY: The room holds that many, and then as many statuses.
         let awaited = unsafe {
             (0..count).for_each(|at| (room as *mut Awaited).add(at).write(self.take_request(Role::Request, at)));
             core::slice::from_raw_parts_mut(room as *mut Awaited, count)
         };
         let statuses = self.status_or(awaited.as_ptr_range().end as usize).unwrap_or(0);
-        let completed = self.tally().map_or(0, |()| self.completed_count());
+        let completed = self.timed_tally().map_or(0, |()| self.completed_count());
         for nth in 0..completed {
             let Some(Some((_, request))) = awaited.get_mut(self.completed_index(nth)) else { continue };
             if let (Some(job), number @ 1..) = (request.job, core::mem::take(&mut request.number)) {
@@ -174,12 +196,23 @@ impl Observer<'_> {
     fn send_job(&self) -> Option<Job> {
         let (rank, bytes) = self.outgoing()?;
         let on = self.identify(self.handle(Role::Communicator)?)?;
-        Some(Job::Send { on, rank: rank as u32, tag: self.int(Role::Tag)? as u32, bytes })
+        Some(Job::Send {
+            on,
+            rank: rank as u32,
+            tag: self.int(Role::Tag)? as u32,
+            bytes,
+            buffer: self.send_buffer(bytes),
+        })
     }
 
     fn receive_job(&self) -> Option<Job> {
         let (rank, tag) = (self.source()?, self.int(Role::SourceTag).unwrap_or(-1));
-        Some(Job::Receive { on: self.identify(self.handle(Role::Communicator)?)?, rank, tag })
+        Some(Job::Receive {
+            on: self.identify(self.handle(Role::Communicator)?)?,
+            rank,
+            tag,
+            buffer: self.receive_buffer(),
+        })
     }
 
     fn collective_job(&self, how: Contribution) -> Option<Job> {
@@ -190,7 +223,8 @@ impl Observer<'_> {
             _ => root::NONE,
         };
         let bytes = [self.contribution(how), self.collected(operation)].map(|bytes| bytes.unwrap_or(0));
-        Some(Job::Collective { on: self.identify(communicator)?, communicator, operation, root, bytes })
+        let buffers = self.collective_buffers(operation, bytes);
+        Some(Job::Collective { on: self.identify(communicator)?, communicator, operation, root, bytes, buffers })
     }
 
     fn prepare_job(&mut self, job: Option<Job>) -> Option<()> {
@@ -210,19 +244,26 @@ impl Observer<'_> {
         let Some(job) = job else { return 0 };
         let request = if has_request { self.shared.traced.last_number.fetch_add(1, Ordering::Relaxed) + 1 } else { 0 };
         match job {
-            Job::Send { on: [members, lineage], rank, tag, bytes } => {
+            Job::Send { on: [members, lineage], rank, tag, bytes, .. } => {
                 self.write(Record::Send, AT_START, &[members, lineage, request, rank.into(), tag.into(), bytes])
             }
-            Job::Receive { on: [members, lineage], rank, tag } => {
+            Job::Receive { on: [members, lineage], rank, tag, .. } => {
                 let [rank, tag] = [rank, tag].map(|wanted| u64::try_from(wanted).map_or(0, |wanted| wanted + 1));
                 self.write(Record::Post, AT_START, &[members, lineage, request, rank, tag])
             }
-            Job::Collective { on: [members, lineage], communicator, operation, root, bytes: [sent, received] } => {
+            Job::Collective {
+                on: [members, lineage], communicator, operation, root, bytes: [sent, received], ..
+            } => {
                 let before = self.count_collective(communicator).unwrap_or(0);
                 let numbers = [members, lineage, request, operation as u64, before, root, sent, received];
                 self.write(Record::Collective, AT_START, &numbers)
             }
         };
+        let is_message = matches!(job, Job::Send { .. });
+        job.buffers().for_each(|buffer| self.thread.lend(buffer, is_message));
+        if !has_request {
+            self.take_back(&job, request);
+        }
         request
     }
 
@@ -231,20 +272,34 @@ impl Observer<'_> {
         let now = arch::ticks();
         match job {
             // A collective operation cannot be cancelled, and its status may be anything.
-            Job::Collective { .. } => self.write(Record::Complete, now, &[request]),
+            Job::Collective { .. } => self.complete_job(&job, request),
             _ if self.shared.has_cancelled.load(Ordering::Relaxed)
                 && self.library.about(Question::Cancelled, status) != 0 =>
             {
                 self.write(Record::Abandon, now, &[request])
             }
-            Job::Send { .. } => self.write(Record::Complete, now, &[request]),
-            Job::Receive { on: [members, lineage], .. } => {
+            Job::Send { .. } => self.complete_job(&job, request),
+            Job::Receive { on: [members, lineage], buffer, .. } => {
                 // SAFETY: The receive has completed with this status.
                 let (rank, tag, bytes) = unsafe { self.library.received(status) };
                 let [rank, tag] = [rank, tag].map(|number| (number as u32).into());
-                self.write(Record::Receive, now, &[members, lineage, request, rank, tag, bytes])
+                self.write(Record::Receive, now, &[members, lineage, request, rank, tag, bytes]);
+                let filled = buffer?.filled_with(bytes)?;
+                if request == 0 {
+                    self.thread.lend(&filled, false);
+                }
+                self.thread.take_back(&filled, request);
+                Some(())
             }
         }
+    }
+
+    fn complete_job(&mut self, job: &Job, request: u64) -> Option<()> {
+        self.write(Record::Complete, arch::ticks(), &[request]).map(|()| self.take_back(job, request))
+    }
+
+    fn take_back(&mut self, job: &Job, request: u64) {
+        job.buffers().for_each(|buffer| self.thread.take_back(buffer, request));
     }
 
     fn abandon(&mut self, request: Request) -> Option<()> {

@@ -1,0 +1,276 @@
+//! Shares the four watchpoints among a thread's streams, and puts what they see in the trace.
+//!
+//! A trap costs 10 µs in a virtual machine, and some processors copy memory much more slowly while any watchpoint is
+//! set. So rounds grow rarer as a stream goes on, and part of the time nothing is watched.
+
+use super::super::sites;
+use super::watchpoint::{Access, MOST_ACCESSES, Trigger, Watchpoint};
+use super::{Buffer, Stream};
+use crate::image::arch;
+use crate::image::sys::{self, Clock};
+use crate::image::thread::Thread;
+use crate::layout::parallel::missed;
+use crate::layout::trace::{Record, Unwatched, WATCH_SLOTS, Watched};
+
+/// A process with more threads is not watched, since any of them may use a buffer.
+const MOST_THREADS: usize = 256;
+/// A stretch of the program between two calls counts as work from this length on.
+const WORK_NS: u64 = 20_000;
+/// After so many stretches of work or so many calls, a watch yields to any other.
+const PATIENCE: [u32; 2] = [8, 512];
+/// After so many it ends.
+const LIFETIME: [u32; 2] = [64, 4096];
+
+/// One word, watched on every thread.
+struct Watch {
+    address: usize,
+    watched: Watched,
+    stream: (usize, u32),
+    round: u32,
+    word: u32,
+    /// In stretches of work and in calls.
+    age: [u32; 2],
+}
+
+struct Slot {
+    watch: Option<Watch>,
+    threads: usize,
+    watchpoints: [Option<Watchpoint>; MOST_THREADS],
+}
+
+pub struct Watches {
+    pid: u32,
+    is_available: bool,
+    sees_kernel: bool,
+    last_return: u64,
+    last_review: u64,
+    /// Ticks with nothing watched, and with something.
+    ticks: [u64; 2],
+    slots: [Slot; WATCH_SLOTS],
+}
+
+/// The stream with the lowest gets the watchpoints. What arrives says more than what leaves.
+fn rank_of(round: u32, is_incoming: bool) -> u32 {
+    if is_incoming { round } else { 2 * round + 1 }
+}
+
+impl Watch {
+    fn is_older_than(&self, limits: [u32; 2]) -> bool {
+        self.age[0] >= limits[0] || self.age[1] >= limits[1]
+    }
+
+    fn yields_to(&self, buffer: &Buffer, stream: &Stream) -> bool {
+        let own = rank_of(self.round, self.watched == Watched::Received);
+        self.is_older_than(PATIENCE) || own > rank_of(stream.rounds, buffer.is_incoming)
+    }
+}
+
+impl Slot {
+    fn watchpoints(&mut self) -> impl Iterator<Item = &mut Watchpoint> {
+        self.watchpoints[..self.threads].iter_mut().flatten()
+    }
+
+    fn clear(&mut self) -> Option<Watch> {
+        self.watchpoints[..core::mem::take(&mut self.threads)].fill_with(|| None);
+        self.watch.take()
+    }
+
+    /// Sets the trigger on every thread that has run measured code, or on none.
+    fn set(&mut self, trigger: &Trigger, pid: u32, thread: &Thread) -> Option<()> {
+        let process = thread.process.lock();
+        let tids = process.threads.iter().filter(|other| !other.cell.is_null()).map(|other| other.cell().tid);
+        let is_set = tids.filter(|&tid| sys::thread_exists(pid, tid)).try_for_each(|tid| {
+            *self.watchpoints.get_mut(self.threads)? = Some(Watchpoint::set(trigger, tid).ok()?);
+            self.threads += 1;
+            Some(())
+        });
+        if is_set.is_none() {
+            self.clear();
+        }
+        is_set
+    }
+}
+
+impl Watches {
+    /// The kernel takes milliseconds over a first watchpoint, so that is tried now, as the library starts.
+    pub fn new(thread: &Thread) -> Option<&'static mut Self> {
+        let place = sys::allocate(size_of::<Self>()).ok()? as *mut Self;
+        let works = |sees_kernel| {
+            let trigger = Trigger { address: place as usize, bytes: 1, sees_reads: true, sees_kernel, limit: 1 };
+            Watchpoint::set(&trigger, 0).is_ok()
+        };
+        let sees_kernel = works(true);
+        let is_available = sees_kernel || works(false);
+        if !is_available {
+            report_lack(thread);
+        }
+        // SAFETY: The memory is fresh, and is never freed. It is filled piece by piece, to spare the stack.
+        unsafe {
+            for slot in (0..WATCH_SLOTS).map(|index| &raw mut (*place).slots[index]) {
+                (&raw mut (*slot).watch).write(None);
+                (0..MOST_THREADS).for_each(|index| (&raw mut (*slot).watchpoints[index]).write(None));
+            }
+            let watches = &mut *place;
+            (watches.pid, watches.is_available, watches.sees_kernel) = (sys::pid(), is_available, sees_kernel);
+            Some(watches)
+        }
+    }
+
+    /// A forked child has none of the mappings.
+    pub fn close(&mut self) {
+        if self.pid == sys::pid() {
+            self.slots.iter_mut().for_each(|slot| _ = slot.clear());
+        }
+    }
+
+    fn live(&self) -> impl Iterator<Item = &Watch> + Clone {
+        self.slots.iter().filter_map(|slot| slot.watch.as_ref())
+    }
+
+    pub fn note_return(&mut self, now: u64) {
+        // The first call starts the library, which is no time to be shared out.
+        if core::mem::replace(&mut self.last_return, now) == 0 {
+            self.last_review = now;
+        }
+    }
+
+    /// Returns whether any watch goes on.
+    pub fn review(&mut self, now: u64, thread: &mut Thread) -> bool {
+        let is_watching = self.live().next().is_some();
+        if self.last_return != 0 {
+            self.ticks[usize::from(is_watching)] += now.saturating_sub(core::mem::replace(&mut self.last_review, now));
+        }
+        if !is_watching {
+            return false;
+        }
+        let has_worked = now.saturating_sub(self.last_return) >= thread.process.calibration.ticks_in(WORK_NS);
+        for index in 0..WATCH_SLOTS {
+            let slot = &mut self.slots[index];
+            let Some(watch) = &mut slot.watch else { continue };
+            watch.age = [watch.age[0] + u32::from(has_worked), watch.age[1] + 1];
+            let is_over = watch.is_older_than(LIFETIME) || !thread.is_tracing();
+            if is_over || slot.watchpoints().any(|watchpoint| watchpoint.has_news()) {
+                thread.off_the_clock(|thread| {
+                    if let Some(why) = self.collect(index, thread).or(is_over.then_some(Unwatched::Expired)) {
+                        self.end(index, why, thread);
+                    }
+                });
+            }
+        }
+        self.live().next().is_some()
+    }
+
+    /// Records the slot's new accesses. Returns why its watch is over, if it is.
+    fn collect(&mut self, index: usize, thread: &mut Thread) -> Option<Unwatched> {
+        let (slot, modules) = (&mut self.slots[index], thread.loaded_modules());
+        let (now_ns, now) = (sys::nanoseconds(Clock::Monotonic), arch::ticks());
+        let (mut is_used, mut is_spent) = (false, false);
+        for watchpoint in slot.watchpoints() {
+            while let Some(Access { pc, time_ns, stack }) = watchpoint.take() {
+                // A gate copies the top of its caller's frame, in case that holds arguments.
+                if modules.code_at(pc).is_some_and(|code| code.in_runtime) {
+                    continue;
+                }
+                let mut callers = [pc].into_iter().chain(stack.iter().copied());
+                let place = callers.find_map(|pc| sites::place_at(&modules, pc.wrapping_sub(1)));
+                let ([function, address], age) = (place.unwrap_or_default(), now_ns.saturating_sub(time_ns));
+                let age = thread.process.calibration.ticks_in(age);
+                thread.trace(Record::Access, now, &[index as u64, age, function, address]);
+                is_used = true;
+            }
+            is_spent |= watchpoint.accesses_left == 0;
+        }
+        (is_spent || (is_used && slot.watch.as_ref()?.watched == Watched::Received)).then_some(Unwatched::Spent)
+    }
+
+    fn end(&mut self, index: usize, why: Unwatched, thread: &mut Thread) {
+        let Some(watch) = self.slots[index].clear() else { return };
+        let now = arch::ticks();
+        thread.trace(Record::Unwatch, now, &[index as u64, why as u64]);
+        if why != Unwatched::Displaced || watch.is_older_than(PATIENCE) {
+            thread.parallel.buffers.with_stream(watch.stream, |stream| {
+                stream.rounds = stream.rounds.max(watch.round + 1);
+                stream.next_word = stream.next_word.max(watch.word + 1);
+                // An uneven pause keeps the rounds out of step with the program's loops.
+                stream.pause = (now >> 8) as u32 % 2 + stream.rounds.saturating_mul(stream.rounds) / 64;
+            });
+        }
+    }
+
+    /// Ends the watches that an operation on this buffer settles, without the library's own accesses to it.
+    pub fn end_inside(&mut self, buffer: &Buffer, thread: &mut Thread) {
+        for index in 0..WATCH_SLOTS {
+            match self.slots[index].watch.as_ref().filter(|watch| buffer.holds(watch.address)) {
+                Some(_) if buffer.is_incoming => self.end(index, Unwatched::Refilled, thread),
+                // Any number of operations may read a buffer at once.
+                Some(watch) if watch.watched == Watched::Sent && watch.stream != buffer.stream() => {}
+                Some(_) => self.end(index, Unwatched::Sent, thread),
+                None => {}
+            }
+        }
+    }
+
+    pub fn have_room_for(&self, buffer: &Buffer, stream: &Stream) -> bool {
+        let [idle, busy] = self.ticks;
+        self.is_available
+            && (stream.rounds == 0 || busy <= 2 * idle)
+            && self.live().all(|watch| watch.stream != buffer.stream() || watch.is_older_than(PATIENCE))
+            && self.live().filter(|watch| !watch.yields_to(buffer, stream)).count() < WATCH_SLOTS
+    }
+
+    pub fn start_round(
+        &mut self,
+        buffer: &Buffer,
+        stream: &Stream,
+        watched: Watched,
+        request: u64,
+        thread: &mut Thread,
+    ) {
+        let began = arch::ticks();
+        for index in 0..WATCH_SLOTS {
+            let is_crowded = self.live().count() > WATCH_SLOTS / 2;
+            if is_crowded && self.slots[index].watch.as_ref().is_some_and(|watch| watch.yields_to(buffer, stream)) {
+                let why = self.collect(index, thread).unwrap_or(Unwatched::Displaced);
+                self.end(index, why, thread);
+            }
+        }
+        let is_on_stack = thread.stack_top(buffer.address).is_some();
+        let words = if buffer.is_incoming { WATCH_SLOTS } else { WATCH_SLOTS / 2 };
+        for word in (stream.next_word..).take(words) {
+            let Some(index) = self.slots.iter().position(|slot| slot.watch.is_none()) else { break };
+            let (address, bytes) = buffer.word(word);
+            if self.live().any(|watch| watch.address == address && watch.stream == buffer.stream()) {
+                continue;
+            }
+            let trigger = Trigger {
+                address,
+                bytes,
+                sees_reads: buffer.is_incoming,
+                // The kernel reads the stack for every sample.
+                sees_kernel: self.sees_kernel && !is_on_stack,
+                limit: if buffer.is_incoming && !is_on_stack { 1 } else { MOST_ACCESSES },
+            };
+            if self.slots[index].set(&trigger, self.pid, thread).is_none() {
+                thread.parallel.buffers.with_stream(buffer.stream(), |stream| stream.pause = PATIENCE[0]);
+                // A debugger or `INSTR_EVENTS` may hold some of the watchpoints, and the rest will do.
+                if self.live().next().is_none() && watched != Watched::Upcoming {
+                    report_lack(thread);
+                }
+                break;
+            }
+            let watch = Watch { address, watched, stream: buffer.stream(), round: stream.rounds, word, age: [0; 2] };
+            self.slots[index].watch = Some(watch);
+            thread.trace(Record::Watch, arch::ticks(), &[index as u64, request, watched as u64, address as u64]);
+        }
+        // With many threads, setting watchpoints is most of their cost.
+        self.ticks[1] += 4 * arch::ticks().saturating_sub(began);
+    }
+}
+
+fn report_lack(thread: &Thread) {
+    thread.process.header().usage.missed |= missed::NO_WATCHPOINTS;
+    thread.process.warn(
+        "INSTR_TRACE=deps cannot see when buffers are used: hardware watchpoints are unavailable \
+         (kernel.perf_event_paranoid must be 2 or less, and perf_event_open allowed)",
+    );
+}

@@ -1,0 +1,117 @@
+//! Says in the trace where each communication call was made, and how much of its time was the library's.
+
+use super::Action;
+use super::map::Map;
+use crate::image::gates::{Call, Gate};
+use crate::image::modules::Loaded;
+use crate::image::sys::SignalsBlocked;
+use crate::image::thread::Thread;
+use crate::image::{arch, attach};
+use crate::layout::module::Traits;
+use crate::layout::trace::Record;
+
+/// A place in the program as records give it: a function's number plus one, and an address in the original file.
+/// Either is 0 if it is unknown.
+pub type Place = [u64; 2];
+
+#[derive(Default)]
+pub struct Calls {
+    /// By return address and call path: the place, and a number for the pair.
+    known: Map<(Place, u32)>,
+    count: u32,
+    pub open: Open,
+}
+
+/// The call that the thread is in.
+#[derive(Clone, Copy, Default)]
+pub struct Open {
+    /// The number of its site.
+    pub site: u32,
+    /// It is a Fortran binding that has yet to make its C call.
+    awaits_c_call: bool,
+    /// When the library began.
+    pub began: u64,
+    /// When it ended, if recording has done more since.
+    pub ended: Option<u64>,
+}
+
+impl Calls {
+    /// For a thread that starts a new call tree.
+    pub fn forget_sites(&mut self) {
+        self.known.with(|known| known.clear());
+    }
+}
+
+/// Makes the call and records it, in a traced run.
+#[inline(never)]
+pub fn trace(action: &Action, gate: &Gate, call: &mut Call, thread: &mut Thread) {
+    if matches!(action, Action::Local) {
+        // Copying arguments that it does not have would read the caller's variables, which may be watched.
+        let mut nothing = [0; Call::MOST_ARGUMENTS];
+        call.stack = nothing.as_mut_ptr();
+        return call.forward(gate, thread);
+    }
+    if core::mem::take(&mut thread.parallel.calls.open.awaits_c_call) {
+        return super::carry_out(action, gate, call, thread);
+    }
+    let entered = arch::ticks();
+    let ([function, address], site) = thread.site_of(call);
+    let awaits_c_call = matches!(action, Action::Binding);
+    let is_watched = thread.review_watches(entered);
+    let open = Open { site, awaits_c_call, began: arch::ticks(), ended: None };
+    let outer = core::mem::replace(&mut thread.parallel.calls.open, open);
+    super::carry_out(action, gate, call, thread);
+    let Open { began, ended, .. } = core::mem::replace(&mut thread.parallel.calls.open, outer);
+    let ended = ended.unwrap_or_else(arch::ticks);
+
+    let (_signals, now) = (SignalsBlocked::new(), arch::ticks());
+    thread.note_return(now);
+    let site = u64::from(site) << 1 | u64::from(is_watched);
+    let [before, library, after] = [(entered, began), (began, ended), (ended, now)].map(|(a, b)| b.saturating_sub(a));
+    thread.trace(Record::Call, now, &[function, address, site, before, library, after]);
+}
+
+/// The place of an instruction of a measured function.
+pub fn place_at(modules: &Loaded, pc: usize) -> Option<Place> {
+    let function = modules.code_at(pc).filter(|code| !code.traits.has(Traits::IMPORT))?.function?;
+    Some([u64::from(function) + 1, modules.original_address(pc, function).unwrap_or(0)])
+}
+
+impl Thread {
+    /// Signals must be blocked.
+    pub fn loaded_modules(&mut self) -> Loaded<'static> {
+        self.process.modules.read((attach::tables(), attach::first_function()), &mut self.code_cache)
+    }
+
+    fn site_of(&mut self, call: &Call) -> (Place, u32) {
+        // SAFETY: On every architecture a gate keeps its return address just below the arguments.
+        let return_address = arch::return_address(unsafe { *call.stack.sub(1) });
+        let key = (return_address, self.frames.top().node);
+        self.parallel.calls.known.with(|known| known.get(key).copied()).unwrap_or_else(|| {
+            self.parallel.calls.count += 1;
+            let site = (self.caller(return_address).unwrap_or_default(), self.parallel.calls.count);
+            self.parallel.calls.known.with(|known| known.insert(key, site));
+            site
+        })
+    }
+
+    /// A function that jumped to the library has left no address. The reader can find its jump.
+    #[cold]
+    fn caller(&mut self, return_address: usize) -> Option<Place> {
+        let _signals = SignalsBlocked::new();
+        let (modules, pc) = (self.loaded_modules(), return_address.wrapping_sub(1));
+        let (gate, below) = (self.frames.top(), self.frames.below_top()?);
+        let timed = below.function_cell().map(|cell| self.tree.function(cell).link.number());
+        let without_address = |function: u32| [u64::from(function) + 1, 0];
+        let Some(code) = modules.code_at(pc).filter(|_| below.stack_pointer != gate.stack_pointer) else {
+            return timed.map(without_address);
+        };
+        // SAFETY: The address lies in a region.
+        let called = unsafe { arch::direct_callee(return_address) }.and_then(|entry| place_at(&modules, entry));
+        let in_filtered_function = || {
+            let address = modules.original_address(pc, timed?).filter(|_| code.function.is_none());
+            Some([u64::from(timed?) + 1, address.unwrap_or(0)])
+        };
+        called.map(|[function, _]| [function, 0]).or_else(|| place_at(&modules, pc)).or_else(in_filtered_function)
+    }
+}
