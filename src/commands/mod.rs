@@ -7,6 +7,7 @@ mod diff;
 mod events;
 mod export;
 mod list;
+mod manual;
 mod report;
 mod rewrite;
 mod run;
@@ -28,6 +29,7 @@ pub enum Command {
     Events(events::Args),
     Compare(compare::Args),
     Completions(completions::Args),
+    Manual(manual::Args),
 }
 
 impl Command {
@@ -44,6 +46,7 @@ impl Command {
             Self::Events(args) => events::run(&args),
             Self::Compare(args) => compare::run(&args),
             Self::Completions(args) => completions::run(&args),
+            Self::Manual(args) => manual::run(&args),
         }
     }
 }

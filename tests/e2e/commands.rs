@@ -19,6 +19,7 @@ tests![
     every_csv_is_rectangular,
     the_filter_from_score_removes_the_costly_function,
     completions_name_the_options,
+    man_pages_cover_every_command,
 ];
 
 fn build(sandbox: &Sandbox) {
@@ -161,4 +162,12 @@ fn completions_name_the_options(sandbox: &Sandbox) {
         let script = sandbox.instr(&["completions", shell]).succeeds().stdout;
         assert!(["launcher", "min-size", "budget"].iter().all(|option| script.contains(option)), "{shell}");
     }
+}
+
+fn man_pages_cover_every_command(sandbox: &Sandbox) {
+    sandbox.instr(&["manual", "man/man1"]).succeeds();
+    let page = |name| sandbox.tool("groff").args(["-ww", "-man", "-Tascii", "-P-cbou", name]).succeeds();
+    let [main, rewrite] = ["man/man1/instr.1", "man/man1/instr-rewrite.1"].map(page);
+    assert!(["instr-analyze(1)", "INSTR_THROTTLE"].iter().all(|word| main.stdout.contains(word)), "{main}");
+    assert!(rewrite.stdout.contains("--min-size") && rewrite.stderr.is_empty(), "{rewrite}");
 }
