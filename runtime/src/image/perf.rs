@@ -37,8 +37,9 @@ pub fn open_on(tid: u32, attributes: &Attributes, leader: Option<usize>) -> sys:
 }
 
 pub enum Record {
-    Sample(Position, Snapshot),
-    /// The thread went to sleep at this time, in nanoseconds.
+    /// With its time, in nanoseconds.
+    Sample(u64, Position, Snapshot),
+    /// The thread went to sleep at this time.
     Blocked(u64),
     /// The thread got a processor again.
     Resumed(u64),
@@ -128,7 +129,7 @@ impl Ring {
                 let size_index = 3 + u64::from(arch::SAMPLED_REGISTERS.count_ones());
                 let filled = if word(size_index) == 0 { 0 } else { word(size_index + 1 + word(size_index) / 8) };
                 let addresses = at.stack_pointer..at.stack_pointer + filled as usize;
-                Record::Sample(at, Snapshot { ring: *self, start: position + 8 * (size_index + 1), addresses })
+                Record::Sample(word(1), at, Snapshot { ring: *self, start: position + 8 * (size_index + 1), addresses })
             }
             SWITCH if word(0) & SWITCH_OUT == 0 => Record::Resumed(word(1)),
             SWITCH if word(0) & PREEMPTED == 0 => Record::Blocked(word(1)),

@@ -187,21 +187,25 @@ impl Thread {
 
     #[inline(never)]
     fn read_rings(&mut self, modules: &Loaded, [fast, slow]: [Ring; 2], period: u32, elapsed: i64) {
-        let (mut samples, mut blocked_ns, mut blocked_at) = (0, 0, None);
+        let (mut seen_until, mut blocked_ns, mut blocked_at) = (0, 0, None);
         self.sampler.seen = self.sampler.latest();
         let overflowed = fast.drain(self.sampler.seen, |record| match record {
-            Record::Sample(position, snapshot) => {
+            Record::Sample(time, position, snapshot) => {
                 self.record_snapshot(modules, position, snapshot, period);
-                samples += 1;
+                seen_until = time;
             }
             Record::Blocked(time) => blocked_at = Some(time),
-            Record::Resumed(time) => blocked_ns += blocked_at.take().map_or(0, |since| time.saturating_sub(since)),
+            Record::Resumed(time) => {
+                blocked_ns += blocked_at.take().map_or(0, |since| time.saturating_sub(since));
+                seen_until = time;
+            }
             Record::Other => {}
         });
-        let mut covered = samples * period / SLOW_PERIOD;
+        // An earlier sample may even be from before the top frame's call, since this ring wakes no probe.
         slow.drain(slow.head().load(Ordering::Acquire), |record| match record {
-            Record::Sample(..) if covered > 0 => covered -= 1,
-            Record::Sample(at, snapshot) if overflowed => self.record_snapshot(modules, at, snapshot, SLOW_PERIOD),
+            Record::Sample(time, at, snapshot) if overflowed && time > seen_until => {
+                self.record_snapshot(modules, at, snapshot, SLOW_PERIOD);
+            }
             _ => {}
         });
         if overflowed {
