@@ -116,7 +116,7 @@ enum SortKey {
 enum Show {
     /// Time, network load and memory for each process
     Ranks,
-    /// Time for each thread
+    /// Time, network load and memory for each thread
     Threads,
     /// Each function's least, mean and greatest time over ranks or threads
     Balance,

@@ -7,6 +7,7 @@ use crate::messages::assert_as_announced;
 tests![
     an_unknown_mpi_gets_its_times,
     the_standard_abi,
+    the_calls_of_a_newer_shmem,
     gates_survive_exceptions_and_their_module,
     heap_and_io,
     throttled_functions_get_their_own_bytes,
@@ -31,6 +32,14 @@ fn the_standard_abi(sandbox: &Sandbox) {
     build_with_library(sandbox, "parallel/standard_abi.c", "libmpi_abi.so.1");
     sandbox.program("app.inst").succeeds();
     assert_as_announced(sandbox, &sandbox.report("."));
+}
+
+fn the_calls_of_a_newer_shmem(sandbox: &Sandbox) {
+    build_with_library(sandbox, "parallel/newer_shmem.c", "libsma.so");
+    sandbox.program("app.inst").succeeds();
+    let report = sandbox.report(".");
+    assert_eq!(report.matrix(), [((1, 2), (1, 40)), ((1, 3), (1, 11))].into());
+    assert!(report.gaps[0].contains("team's context"), "{:?}", report.gaps);
 }
 
 fn gates_survive_exceptions_and_their_module(sandbox: &Sandbox) {

@@ -16,6 +16,7 @@ tests![
     only_under_a_function,
     only_in_a_window,
     steps_and_views,
+    a_killed_rank_keeps_its_memory_and_its_child_has_no_messages,
     senseless_settings_are_named,
 ];
 
@@ -130,6 +131,19 @@ fn a_trace_pairs_messages_across_hosts(sandbox: &Sandbox) {
     let is_step = |kind| matches!(kind, EventKind::Enter(function) if profile.functions[function.0].name == "step");
     let steps = profile.timelines.iter().map(|line| line.events().filter(|event| is_step(event.kind)).count());
     assert_eq!(steps.collect::<Vec<_>>(), [5, 5]);
+
+    // Both hosts have this machine's clock, so one is put back by an hour, in its file's header.
+    const STARTED_NS: usize = 40;
+    let host = format!("{}/hosts/node1", sandbox.runs(".")[0]);
+    let file = format!("{host}/{}", sandbox.entries(&host)[0]);
+    let mut bytes = sandbox.read(&file);
+    let started = bytes[STARTED_NS..].first_chunk_mut().unwrap();
+    *started = (u64::from_le_bytes(*started) - 3_600_000 * MILLISECOND).to_le_bytes();
+    sandbox.write(&file, bytes);
+    let (profile, messages) = read_trace(sandbox);
+    let times: Vec<u64> = profile.replay().map(|(_, event)| event.time_ns).collect();
+    let span = times.iter().max().unwrap() - times.iter().min().unwrap();
+    assert!(messages == 12 && span < 600_000 * MILLISECOND, "{messages} messages in {span} ns");
 }
 
 fn a_full_trace_ends_in_a_gap(sandbox: &Sandbox) {
@@ -187,6 +201,18 @@ fn steps_and_views(sandbox: &Sandbox) {
             "{table}"
         );
     }
+}
+
+fn a_killed_rank_keeps_its_memory_and_its_child_has_no_messages(sandbox: &Sandbox) {
+    sandbox.compile_with(Mpi::OPEN_MPI.c, "parallel/killed.c", "app", &["-O2"]);
+    sandbox.rewrite("app", "app.inst", &[]);
+    assert_ne!(Mpi::OPEN_MPI.launch(sandbox, 1, "app.inst").run().status, 0);
+    let processes = sandbox.report(".").processes;
+    let rank = processes.iter().find(|process| !process.finished).unwrap();
+    assert!(rank.peak_rss_bytes.min(rank.heap_high_water_bytes) > Some(40 << 20), "{rank:?}");
+    let mut sent: Vec<_> = view(sandbox, "ranks").iter().map(|row| format!("{} {}", row[3], row[12])).collect();
+    sent.sort();
+    assert_eq!(sent, ["false 20", "true 0"]);
 }
 
 fn senseless_settings_are_named(sandbox: &Sandbox) {

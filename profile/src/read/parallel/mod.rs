@@ -134,14 +134,19 @@ fn add_gaps(profile: &mut Profile, extras: &[Extras]) {
         }
     });
     let needs: Vec<u32> = needs.collect();
+    let team_context = profile.functions.iter().position(|function| function.name == "shmem_team_create_ctx");
     for (Process { threads, gaps, .. }, extras) in profile.processes.iter_mut().zip(extras) {
         let usage = extras.header.usage;
-        let mut called = threads.iter().flat_map(|thread| &thread.functions);
+        let called = threads.iter().flat_map(|thread| &thread.functions);
         let is_cut = |thread: &ThreadExtras| thread.trace.as_ref().is_some_and(|trace| trace.blocks.cut_at.is_some());
         let flagged = [
             (
-                called.any(|cost| needs[cost.function.0] & !usage.watching != 0),
+                called.clone().any(|cost| needs[cost.function.0] & !usage.watching != 0),
                 "its messages are missing, because its MPI or OpenSHMEM is linked statically or of an unknown kind",
+            ),
+            (
+                called.clone().any(|cost| Some(cost.function.0) == team_context),
+                "the matrix has its transfers on a team's context under the peer's number in that team",
             ),
             (
                 usage.missed & missed::OUTSIDE_WORLD != 0,
