@@ -2,12 +2,12 @@
 
 use std::cell::RefCell;
 use std::collections::HashMap;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use instr_analysis::{Call, Callee, Line, Sources};
-use instr_profile::{Function, Origin};
+use instr_profile::{Function, Origin, Profile};
 use instr_rewriter::Original;
 
 use crate::output;
@@ -22,8 +22,9 @@ pub struct Originals {
 }
 
 impl Originals {
-    pub fn new(named: &[PathBuf], run: &Path) -> Rc<Self> {
-        Rc::new(Self { named: named.to_vec(), folders: vec![run.join(".."), ".".into()], opened: RefCell::default() })
+    pub fn new(named: &[PathBuf], runs: &[Profile]) -> Rc<Self> {
+        let folders = runs.iter().map(|run| run.folder.join("..")).chain([".".into()]).collect();
+        Rc::new(Self { named: named.to_vec(), folders, opened: RefCell::default() })
     }
 
     fn of(&self, function: &Function) -> Option<Rc<Original>> {

@@ -19,7 +19,18 @@ fn advice(it, name) {
     }
 }
 
+let takes_turns = run.delays.some(|delay| delay.kind != "collective" && !delay.is_exchange);
+let scale_poorly = findings.filter(|finding| finding.rule == "poor-scaling").map(|finding| finding.function);
+
 for it in run.imbalances {
+    // Ranks with different jobs of equal length wait because of a late message, which has a rule of its own.
+    if it.over == "ranks" && takes_turns && it.idle > 0 && !it.overloaded {
+        continue;
+    }
+    // Work that stays on one member is what a study has just reported.
+    if it.idle > 0 && it.place.function in scale_poorly {
+        continue;
+    }
     let name = run.functions[it.place.function].name;
     let member = if it.over == "ranks" { "rank" } else { "thread" };
     let work = if it.place.region == () { name } else { `A parallel region of ${name}` };
@@ -30,7 +41,7 @@ for it in run.imbalances {
         `and a least of ${duration(it.min_ns)} over ${it.members} ${it.over}.`
     };
     if it.spent_in != it.place.function {
-        evidence += ` The time is spent in ${run.functions[it.spent_in].name}.`;
+        evidence += ` The time is in its callee ${run.functions[it.spent_in].name}.`;
     }
     if it.shows_in != () && it.wait_ns > 0 {
         let waits_in = run.functions[it.shows_in.calls].name;

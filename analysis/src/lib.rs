@@ -2,9 +2,14 @@
 
 mod diff;
 mod essential;
+mod order;
 mod rules;
 mod score;
 
 pub use diff::{Change, Diff, FunctionChange, PathChange, Regression};
-pub use rules::{Analysis, Call, Callee, Efficiency, Finding, Line, Script, ScriptError, Skipped, Sources};
+pub use order::hot_first;
+pub use rules::{
+    Analysis, AnalysisError, Call, Callee, Efficiency, Energy, Finding, Growth, Line, Modelled, Point, PowerModel,
+    Request, Script, ScriptError, Skipped, Sources, Study,
+};
 pub use score::{Advice, Score, Scored};

@@ -35,7 +35,9 @@ pub fn measure(sandbox: &Sandbox) -> Vec<Row> {
     let run = instr_profile::locate(&sandbox.path(lammps)).expect("the job left a run");
     let profile = multiply(Profile::read(&run.folder).expect("the run is readable"));
     let mut out = BufWriter::new(File::create(sandbox.path("ranks")).expect("the sandbox is writable"));
-    instr_report::export::html::write(&mut out, &Totals::of(&profile)).and_then(|()| out.flush()).expect("a page");
+    instr_report::export::html::write(&mut out, &Totals::of(&profile), &[(); 0])
+        .and_then(|()| out.flush())
+        .expect("a page");
     rows.extend(page(sandbox, "ranks", "1,000 ranks generated from `lmp`, with messages between all pairs"));
 
     sandbox.compile_and_rewrite("bench/calls.c", &[]);

@@ -1,5 +1,6 @@
 //! Measures `instr` against its targets and its peers, and prints a Markdown table. Start it with `bench/run`.
 
+mod analysis;
 mod calls;
 mod commands;
 mod counts;
@@ -53,6 +54,7 @@ const USUAL_SECTIONS: &[Section] = &[
     section("heap", Measure::Once(parallel::heap), "what counting its bytes adds to a malloc or a free"),
     section("mpi-slowdown", Measure::Once(parallel::slowdown), "lmp on 2 ranks, with and without a trace"),
     section("many-ranks", Measure::Once(parallel::many_ranks), "a report on 10,000 generated ranks"),
+    section("analysis", Measure::Once(analysis::measure), "analyze on a trace of 10 million events"),
     section("footprint", Measure::Once(footprint::measure), "start-up time and memory"),
 ];
 

@@ -41,6 +41,19 @@ interface Timeline {
   messages: [sent: Place, received: Place][];
 }
 
+/** As `instr analyze --format json` prints it. */
+interface Finding {
+  rule: string;
+  function: string;
+  location: string | null;
+  saving_ns: number;
+  evidence: string;
+  advice: string;
+  proven: boolean;
+  module: string;
+  address: number | null;
+}
+
 interface Data {
   program: string;
   run: string;
@@ -51,6 +64,7 @@ interface Data {
   slowdown: number;
   coarselySampled: boolean;
   caveats: string[];
+  findings: Finding[];
   categories: string[];
   measures: { name: string; unit: Unit }[];
   functions: Costs & {

@@ -1,6 +1,7 @@
 // The first view: where the time went, what measuring cost, and what is missing or estimated.
 
 import { bar, bars, card, element, hint } from "page/dom";
+import { findingsCard } from "page/findings";
 import { flamePreview } from "page/flame";
 import { amount, counted, share, sum } from "page/units";
 
@@ -105,6 +106,7 @@ export function summaryView(run) {
   return element(
     "div",
     { class: "stack" },
+    run.data.findings.length > 0 && findingsCard(run.data.findings),
     tiles(run),
     caveats.length > 0 && card("Missing", null, element("ul", { class: "caveats" }, ...caveats)),
     element("div", { class: "columns" }, topFunctions(run), balance(run)),

@@ -31,6 +31,7 @@ const ENVIRONMENT: &str = "\
 Environment of a measured program:
   INSTR_OUT       where each run's folder is made; by default the starting folder
   INSTR_RUN       the run's name; processes that share it share a profile
+  INSTR_LABELS    what sets the run apart in a study, such as cells=400
   INSTR_EVENTS    counters, such as PAPI_TOT_INS,page-faults
   INSTR_THROTTLE  off times every call
   INSTR_FILTER    a filter file to apply at start

@@ -53,6 +53,7 @@ macro_rules! tests {
 mod aarch64;
 mod aarch64_kernel;
 mod accuracy;
+mod analyze;
 mod bad_input;
 mod call_tree;
 mod commands;
@@ -103,6 +104,10 @@ const NOT_EMULATED: &[&str] = &[
 /// Modules that need installed programs, native speed or the real kernel.
 const ON_THE_HOST: &[(&str, Tests)] = &[
     ("accuracy", accuracy::TESTS),
+    ("analyze::balance", analyze::balance::TESTS),
+    ("analyze::serial", analyze::serial::TESTS),
+    ("analyze::studies", analyze::studies::TESTS),
+    ("analyze::waits", analyze::waits::TESTS),
     ("bad_input", bad_input::TESTS),
     ("commands", commands::TESTS),
     ("compare", compare::TESTS),

@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::rc::Rc;
+use std::time::{Duration, Instant};
 
 use instr_report::units;
 use rhai::{Array, Dynamic, Engine, EvalAltResult, Map, Position, Scope};
@@ -11,7 +12,9 @@ use serde_json::Value;
 use super::places::{Locator, Place};
 use super::{Finding, Script, Skipped};
 
-const MOST_STEPS: u64 = 20_000_000;
+const MOST_STEPS: u64 = 10_000_000;
+/// One step can be as long as a copy of all the facts.
+const MOST_TIME: Duration = Duration::from_secs(120);
 const MOST_FINDINGS: usize = 10_000;
 /// For any one value, with all that it holds. The facts of a very large program fit.
 const MOST_ITEMS: usize = 1 << 22;
@@ -22,9 +25,9 @@ const DEEPEST: usize = 48;
 #[derive(Debug, thiserror::Error)]
 #[error("{file}{}: {message}", line.map(|line| format!(":{line}")).unwrap_or_default())]
 pub struct ScriptError {
-    file: String,
-    line: Option<usize>,
-    message: String,
+    pub(super) file: String,
+    pub(super) line: Option<usize>,
+    pub(super) message: String,
 }
 
 /// What the scripts have said so far.
@@ -72,7 +75,8 @@ impl Interpreter {
         let error = |at: Position, message: String| ScriptError { file: script.name.clone(), line: at.line(), message };
         let parsed = self.engine.compile(script.text.trim_start_matches('\u{feff}'));
         let parsed = parsed.map_err(|cause| error(cause.position(), cause.err_type().to_string()))?;
-        let shared = self.facts.len();
+        let (shared, start) = (self.facts.len(), Instant::now());
+        self.engine.on_progress(move |steps| (steps % 64 == 0 && start.elapsed() > MOST_TIME).then_some(Dynamic::UNIT));
         self.facts.push_constant("findings", self.results.borrow().reported.clone());
         let outcome = self.engine.run_ast_with_scope(&mut self.facts, &parsed);
         self.facts.rewind(shared);
@@ -97,6 +101,9 @@ fn innermost(mut error: EvalAltResult) -> (Position, String) {
         EvalAltResult::ErrorTooManyOperations(_) => {
             (at, format!("stopped after {} steps; look for a loop that does not end", units::count(MOST_STEPS)))
         }
+        EvalAltResult::ErrorTerminated(..) => {
+            (at, format!("stopped after {} s; look for a loop that copies a large array", MOST_TIME.as_secs()))
+        }
         EvalAltResult::ErrorRuntime(thrown, _) => (at, thrown.to_string()),
         other => (at, other.to_string()),
     }
@@ -109,7 +116,7 @@ fn register_units(engine: &mut Engine) {
         ("percent", units::percent),
         ("count", |number| units::count(number.round() as u64)),
         ("bytes", |bytes| units::bytes(bytes as u64)),
-        ("decimal", |number| format!("{number:.2}")),
+        ("decimal", |number| format!("{number:.2}").trim_end_matches('0').trim_end_matches('.').into()),
     ];
     for (name, spell) in spellings {
         engine.register_fn(name, spell).register_fn(name, move |number: i64| spell(number as f64));

@@ -1,5 +1,6 @@
 //! `instr analyze`
 
+mod plot;
 mod text;
 
 use std::fs;
@@ -7,11 +8,12 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::Context;
-use instr_analysis::{Analysis, Finding, Script};
-use instr_profile::Totals;
+use anyhow::{Context, ensure};
+use instr_analysis::{Analysis, Finding, PowerModel, Request, Script};
+use instr_profile::{Profile, Totals};
 use instr_report::{csv, json};
 
+use super::export::destination;
 use crate::output::{self, Format, FormatArg};
 use crate::reporting::read_profile;
 use crate::sources::Originals;
@@ -20,15 +22,27 @@ use crate::sources::Originals;
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// A run's folder, or a folder of runs to take the newest from
-    #[arg(default_value = ".", value_hint = clap::ValueHint::DirPath)]
-    profile: PathBuf,
+    /// A run's folder, or a folder of runs to take the newest from; several make a scaling study
+    #[arg(default_value = ".", value_name = "PROFILE", value_hint = clap::ValueHint::DirPath)]
+    profiles: Vec<PathBuf>,
     /// Also apply the rules in this Rhai script
     #[arg(long, value_name = "FILE")]
     rules: Vec<PathBuf>,
     /// The original of a rewritten file, if it has moved; or a build of it with debug information
     #[arg(long, value_name = "FILE")]
     binary: Vec<PathBuf>,
+    /// Draw the study in this SVG file
+    #[arg(long, value_name = "FILE")]
+    plot: Option<PathBuf>,
+    /// Coefficients that turn counters into energy, in place of the built-in ones
+    #[arg(long, value_name = "FILE")]
+    power_model: Option<PathBuf>,
+    /// Write the symbols, hottest first, for lld's --symbol-ordering-file
+    #[arg(long, value_name = "FILE")]
+    symbol_order: Option<PathBuf>,
+    /// The program or library whose symbols to order [default: the one with the most time]
+    #[arg(long, value_name = "NAME", requires = "symbol_order")]
+    module: Option<String>,
     /// Print the facts that rules see, as JSON, instead of findings
     #[arg(long, conflicts_with = "format")]
     facts: bool,
@@ -38,18 +52,38 @@ pub struct Args {
 
 const EXAMPLES: &str = "\
 Examples:
-  instr analyze                        the newest run in this folder
-  instr analyze --rules site.rhai      with rules of your own";
+  instr analyze                                the newest run in this folder
+  instr analyze n1/ n2/ n4/ --plot scale.svg   a study of one problem on 1, 2 and 4 ranks
+  instr analyze --rules site.rhai              with rules of your own
+  instr analyze --symbol-order hot.txt         and a hot-first order for the linker";
 
 pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
-    let script = |path: &PathBuf| Ok(Script { name: path.display().to_string(), text: read_text(path)? });
-    let scripts = args.rules.iter().map(script).collect::<anyhow::Result<Vec<_>>>()?;
+    let scripts = args.rules.iter().map(|path| read_script(path)).collect::<anyhow::Result<Vec<_>>>()?;
+    let power_model = match &args.power_model {
+        Some(path) => PowerModel::parse(&read_script(path)?)?,
+        None => PowerModel::default(),
+    };
     for path in &args.binary {
         fs::metadata(path).with_context(|| format!("cannot read {}", path.display()))?;
     }
-    let profile = read_profile(&args.profile)?;
-    instr_report::caveats(&Totals::of(&profile)).iter().for_each(output::warn);
-    let analysis = Analysis::new(&profile, &scripts, Originals::new(&args.binary, &profile.folder))?;
+    let profiles = &args.profiles.iter().map(|path| read_profile(path)).collect::<anyhow::Result<Vec<_>>>()?;
+    profiles.iter().flat_map(|profile| instr_report::caveats(&Totals::of(profile))).for_each(output::warn);
+    let sources = Originals::new(&args.binary, profiles);
+    let analysis = Analysis::new(Request { profiles, scripts: &scripts, power_model: &power_model, sources })?;
+    let profile = &profiles[analysis.profile];
+    if profiles.len() > 1 {
+        output::note(format_args!("the findings are about {}", profile.folder.display()));
+    }
+    ensure!(
+        args.plot.is_none() || !analysis.studies.is_empty(),
+        "--plot needs a study: give runs that differ in their ranks, their threads or a number in INSTR_LABELS"
+    );
+    if let Some(path) = &args.symbol_order {
+        write_symbol_order(path, profile, args.module.as_deref())?;
+    }
+    if let Some(path) = &args.plot {
+        destination::file(path, |out| plot::write(out, &analysis.studies))?;
+    }
     output::print(|out| match args.format.format {
         _ if args.facts => json::write(out, &analysis.facts),
         Format::Table => text::write(out, &analysis),
@@ -62,8 +96,29 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn read_text(path: &Path) -> anyhow::Result<String> {
-    fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))
+/// What the built-in rules find in one run.
+pub fn usual_findings(profile: &Profile) -> anyhow::Result<Vec<Finding>> {
+    let (profiles, power_model) = (std::slice::from_ref(profile), &PowerModel::default());
+    Ok(Analysis::new(Request { profiles, scripts: &[], power_model, sources: Originals::new(&[], profiles) })?.findings)
+}
+
+fn read_script(path: &Path) -> anyhow::Result<Script> {
+    let name = path.display().to_string();
+    Ok(Script { text: fs::read_to_string(path).with_context(|| format!("cannot read {name}"))?, name })
+}
+
+fn write_symbol_order(path: &Path, profile: &Profile, module: Option<&str>) -> anyhow::Result<()> {
+    let (module, symbols) = instr_analysis::hot_first(&Totals::of(profile), module);
+    ensure!(
+        !symbols.is_empty(),
+        "no function of `{module}` that has a symbol ran; `instr report` shows the modules, which must not be stripped"
+    );
+    destination::file(path, |out| symbols.iter().try_for_each(|symbol| writeln!(out, "{symbol}")))?;
+    output::note(format_args!(
+        "wrote the order; build {module} with -ffunction-sections -fuse-ld=lld -Wl,--symbol-ordering-file={}",
+        output::quoted(path)
+    ));
+    Ok(())
 }
 
 fn write_csv(out: &mut dyn Write, findings: &[Finding]) -> io::Result<()> {

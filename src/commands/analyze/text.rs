@@ -2,11 +2,14 @@
 
 use std::io::{self, Write};
 
-use instr_analysis::{Analysis, Finding};
+use instr_analysis::{Analysis, Energy, Finding, Growth, Study};
+use instr_report::table::{Column, Table};
 use instr_report::text::write_wrapped;
 use instr_report::units::{counted, duration, percent, share};
 
 use crate::output;
+
+const MOST_ROWS: usize = 10;
 
 pub fn write(out: &mut dyn Write, analysis: &Analysis) -> io::Result<()> {
     let (width, span) = (output::width(), duration(analysis.span_ns));
@@ -28,6 +31,8 @@ pub fn write(out: &mut dyn Write, analysis: &Analysis) -> io::Result<()> {
             write_indented(out, paragraph, width)?;
         }
     }
+    analysis.studies.iter().try_for_each(|study| write_study(out, study, width))?;
+    write_energy(out, &analysis.energy, width)?;
     for remark in remarks(analysis) {
         writeln!(out)?;
         write_wrapped(out, &remark, width)?;
@@ -38,8 +43,68 @@ pub fn write(out: &mut dyn Write, analysis: &Analysis) -> io::Result<()> {
 /// The notes, and what the skipped rules lack.
 pub fn remarks(analysis: &Analysis) -> Vec<String> {
     let lacks: Vec<_> = analysis.skipped.iter().map(|it| format!("{} ({})", it.rule, it.needs.join(", "))).collect();
-    let skipped = format!("Not checked, for lack of counters in INSTR_EVENTS: {}.", lacks.join(", "));
+    let skipped = format!("Rules that lack counters in INSTR_EVENTS: {}.", lacks.join(", "));
     analysis.notes.iter().cloned().chain((!lacks.is_empty()).then_some(skipped)).collect()
+}
+
+pub fn growth_name(growth: &Growth) -> String {
+    growth.mpi_call.as_ref().map_or_else(|| growth.name.clone(), |call| format!("{call} in {}", growth.name))
+}
+
+fn write_study(out: &mut dyn Write, study: &Study, width: Option<usize>) -> io::Result<()> {
+    let mut runs = Table::new([
+        Column::number(study.parameter.clone()),
+        Column::number("time"),
+        Column::number("speed-up"),
+        Column::number("efficiency"),
+    ]);
+    for point in &study.points {
+        let speedup = point.speedup.map(|speedup| format!("{speedup:.2}")).unwrap_or_default();
+        runs.push([
+            point.value.to_string(),
+            duration(point.span_ns),
+            speedup,
+            point.efficiency.map(percent).unwrap_or_default(),
+        ]);
+    }
+    let times = study.points.iter().map(|point| Column::number(format!("at {}", point.value)).optional(0));
+    let mut functions = Table::new(times.chain([Column::number("model"), Column::name("function")]));
+    for growth in study.functions.iter().take(MOST_ROWS) {
+        functions.push(
+            growth.times_ns.iter().map(|&time| duration(time)).chain([growth.model.clone(), growth_name(growth)]),
+        );
+    }
+    for table in [runs, functions] {
+        writeln!(out)?;
+        table.write(out, width)?;
+    }
+    let Some(limit) = study.functions.first() else { return Ok(()) };
+    let (name, time) = (growth_name(limit), duration(limit.predicted_ns));
+    write_wrapped(
+        out,
+        &format!("At 8 times the last value, {name} is likely to take longest: {time} by its model."),
+        width,
+    )
+}
+
+fn write_energy(out: &mut dyn Write, energy: &Energy, width: Option<usize>) -> io::Result<()> {
+    if let Some(joules) = energy.measured_joules {
+        writeln!(out)?;
+        write_wrapped(
+            out,
+            &format!("Measured energy (RAPL, all processors of the run's hosts): {joules:.1} J."),
+            width,
+        )?;
+    }
+    let mut table =
+        Table::new([Column::number("modelled energy"), Column::number("modelled power"), Column::name("function")]);
+    for it in energy.modelled.iter().take(MOST_ROWS) {
+        table.push([format!("{:.3} J", it.joules), format!("{:.1} W", it.watts), it.function.clone()]);
+    }
+    if !energy.modelled.is_empty() {
+        writeln!(out)?;
+    }
+    table.write(out, width)
 }
 
 fn title(finding: &Finding, span_ns: u64) -> String {

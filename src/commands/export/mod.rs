@@ -1,6 +1,6 @@
 //! `instr export`
 
-mod destination;
+pub mod destination;
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -68,7 +68,10 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     instr_report::caveats(totals).iter().for_each(output::warn);
     let path = &args.output;
     match args.to {
-        Target::Html => destination::file(path, |out| html::write(out, totals)),
+        Target::Html => {
+            let findings = super::analyze::usual_findings(&profile)?;
+            destination::file(path, |out| html::write(out, totals, &findings))
+        }
         Target::Cube => destination::file(path, |out| cube::write(out, totals)),
         Target::Tau => destination::folder(path, |folder| tau::write(folder, totals)),
         Target::Otf2 | Target::Perfetto if profile.timelines.is_empty() => {

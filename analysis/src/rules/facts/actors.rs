@@ -10,24 +10,24 @@ use super::tree::{ROOT, Tree};
 
 /// A shorter call handles one element of someone else's loop.
 const ELEMENT_NS: f64 = 2_000.0;
-/// A caller with less of a function's time does not make it a shared one.
-const LEAST_CALLER_SHARE: f64 = 0.03;
+/// A function is a shared one if its other callers have this much of its time. The loop of time steps, which
+/// communicates, needs more: it often calls what a set-up has called once.
+const LEAST_SHARE_OF_OTHERS: f64 = 0.03;
+const LEAST_SHARE_BESIDE_STEPS: f64 = 0.15;
 
 /// For each node, whether it only does what its caller asks.
 pub fn helpers(tree: &Tree) -> Vec<bool> {
     let work = |node: usize| tree.nodes[node].total(|share| share.work_ns);
     let caller = |node: usize| tree.owner(tree.nodes[node].parent);
-    let mut by_caller: FxHashMap<_, FxHashMap<_, f64>> = FxHashMap::default();
-    for node in (1..tree.nodes.len()).filter(|&node| tree.nodes[node].role == Role::Own) {
-        *by_caller.entry(tree.id(node)).or_default().entry(caller(node).map(|it| tree.id(it))).or_default() +=
-            work(node);
+    let (mut in_all, mut by_caller) = (FxHashMap::<_, f64>::default(), FxHashMap::<_, f64>::default());
+    for (node, caller) in (1..tree.nodes.len()).filter_map(|node| Some((node, caller(node)?))) {
+        *in_all.entry(tree.id(node)).or_default() += work(node);
+        *by_caller.entry((tree.id(node), tree.id(caller))).or_default() += work(node);
     }
-    let is_shared = |callers: &FxHashMap<_, f64>| {
-        let least = LEAST_CALLER_SHARE * callers.values().sum::<f64>();
-        callers.iter().filter(|&(caller, &work): &(&Option<_>, _)| caller.is_some() && work >= least).count() > 1
+    let is_shared = |node: usize, caller: usize| {
+        let least = if tree.nodes[caller].communicates { LEAST_SHARE_BESIDE_STEPS } else { LEAST_SHARE_OF_OTHERS };
+        by_caller[&(tree.id(node), tree.id(caller))] < (1.0 - least) * in_all[&tree.id(node)]
     };
-    let shared: FxHashMap<_, bool> =
-        by_caller.iter().map(|(&function, callers)| (function, is_shared(callers))).collect();
     let is_helper = |index: usize| {
         let node = &tree.nodes[index];
         let Some(caller) = caller(index) else { return false };
@@ -36,7 +36,7 @@ pub fn helpers(tree: &Tree) -> Vec<bool> {
         }
         let is_element = work(index) < ELEMENT_NS * node.total(|share| share.calls);
         let is_delay = node.is_paced() && work(index) > 0.9 * work(caller) && !tree.nodes[caller].communicates;
-        match (shared[&tree.id(index)], is_main(tree, caller)) {
+        match (is_shared(index, caller), is_main(tree, caller)) {
             (shared, true) => shared && node.is_paced(),
             (shared, false) => shared || is_element || is_delay,
         }

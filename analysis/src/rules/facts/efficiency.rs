@@ -19,11 +19,11 @@ pub struct Efficiency {
 }
 
 impl Efficiency {
-    pub(super) fn of(tree: &Tree, ranks: &Team, regions: &[Team], span_ns: f64) -> Option<Self> {
+    pub(super) fn of(tree: &Tree, ranks: &Team, regions: &[Team]) -> Option<Self> {
         let team = if ranks.members.len() > 1 { ranks } else { best(regions, |team| team.members.len() as f64)? };
         let useful = team.work(tree, ROOT);
         let longest = most(useful.iter().copied()).max(1.0);
-        let (load_balance, communication) = (mean(&useful) / longest, longest / span_ns.max(longest));
+        let (load_balance, communication) = (mean(&useful) / longest, longest / ranks.span_ns.max(longest));
         Some(Self { over: team.over, load_balance, communication, parallel: load_balance * communication })
     }
 }

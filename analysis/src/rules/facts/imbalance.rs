@@ -34,6 +34,9 @@ pub struct Imbalance {
     /// An OpenMP loop hands out its iterations as it runs.
     pub dynamic_schedule: bool,
     pub saving_ns: u64,
+    /// That of `place`.
+    #[serde(skip)]
+    pub node: usize,
 }
 
 /// What all the searches in one run share.
@@ -202,6 +205,7 @@ impl Search<'_> {
             wait_ns: mean(&shows_in.times) as u64,
             dynamic_schedule: tree.subtree(divider).any(hands_out),
             saving_ns: saving_ns as u64,
+            node: divider,
         })
     }
 }

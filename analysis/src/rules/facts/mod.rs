@@ -1,9 +1,13 @@
 //! What scripts know about a run. `docs/rules.md` describes every field.
 
 mod actors;
+mod delays;
 mod efficiency;
 mod functions;
+mod history;
 mod imbalance;
+mod phases;
+mod replay;
 mod roles;
 mod team;
 mod tree;
@@ -11,11 +15,15 @@ mod tree;
 use instr_profile::Profile;
 use serde::Serialize;
 
+use self::delays::{Delay, Judge};
 pub use self::efficiency::Efficiency;
-use self::functions::FunctionFacts;
+pub use self::functions::FunctionFacts;
 use self::imbalance::{Imbalance, Search};
-use self::team::{Team, slowest};
-use self::tree::{ROOT, Tree};
+pub use self::phases::{Phase, Phases};
+use self::replay::Traced;
+use self::team::Team;
+pub use self::team::{best, most};
+use self::tree::Tree;
 
 /// A little under the 5% that is promised, because savings are estimates.
 const WORTHWHILE_SHARE: f64 = 0.04;
@@ -40,6 +48,7 @@ pub struct Run {
     pub efficiency: Option<Efficiency>,
     pub functions: Vec<FunctionFacts>,
     pub imbalances: Vec<Imbalance>,
+    pub delays: Vec<Delay>,
 }
 
 impl Run {
@@ -47,14 +56,17 @@ impl Run {
         let mut tree = Tree::new(profile);
         let events = functions::counted(&tree);
         let functions = functions::functions(&mut tree, &events);
-        let (ranks, span_ns) = Team::of_ranks(&tree);
+        let ranks = Team::of_ranks(&tree);
+        let (span_ns, regions) = (ranks.span_ns, ranks.regions(&tree));
         let worth_ns = (WORTHWHILE_SHARE * span_ns).max(LEAST_SAVING_NS);
-        let (workers, helpers) = (ranks.without_coordinator(&tree), actors::helpers(&tree));
-        // Only the busiest rank's threads can hold up the run.
-        let busiest = ranks.members.get(slowest(&ranks.work(&tree, ROOT)));
-        let regions = busiest.map(|&lead| Team::of_regions(&tree, lead)).unwrap_or_default();
-        let search = Search { tree: &tree, helpers: &helpers, worth_ns, caused: None };
-        let imbalances = [&workers].into_iter().chain(&regions).flat_map(|it| search.imbalances(it, &it.waits(&tree)));
+        let workers = ranks.without_coordinator(&tree);
+        let traced = Traced::read(&mut tree, &workers);
+        let (tallies, caused) = traced.map(|traced| (traced.tallies, traced.caused)).unzip();
+        let (helpers, waits) = (actors::helpers(&tree), workers.waits(&tree));
+        let search = Search { tree: &tree, helpers: &helpers, worth_ns, caused: caused.as_deref() };
+        let mut imbalances = search.imbalances(&workers, &waits);
+        let delays = Judge { search: &search, team: &workers, imbalances: &imbalances }.delays(tallies, &waits);
+        imbalances.extend(regions.iter().flat_map(|team| search.imbalances(team, &team.waits(&tree))));
         let processes = || profile.processes.iter();
         Self {
             ranks: ranks.members.len(),
@@ -65,9 +77,10 @@ impl Run {
             contention: ranks.contention(),
             peak_rss_bytes: processes().filter_map(|it| it.memory.peak_rss_bytes).fold(0, u64::saturating_add),
             events,
-            efficiency: Efficiency::of(&tree, &ranks, &regions, span_ns),
+            efficiency: Efficiency::of(&tree, &ranks, &regions),
             functions,
-            imbalances: imbalances.collect(),
+            imbalances,
+            delays,
         }
     }
 }

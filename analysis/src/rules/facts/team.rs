@@ -11,6 +11,10 @@ const CALL_NS: f64 = 20_000.0;
 const BYTE_NS: f64 = 2.0;
 /// What a call loses, on top of that, to a member that is waiting for a processor.
 const TIME_SLICE_NS: f64 = 8e6;
+/// On an idle machine: the share of the slowest member's time by which equal work stays above the mean, and the
+/// share of equal work for which members wait in each step. The margins for a busy one come from trials under load.
+const LEAST_UNEVENNESS: f64 = 0.05;
+const LEAST_JITTER: f64 = 0.15;
 
 /// What a team is made of.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
@@ -38,6 +42,8 @@ pub struct Team {
     pub members: Vec<Member>,
     /// The node under which they work together.
     pub root: usize,
+    /// The longest time that any rank spent between the start and the end of MPI.
+    pub span_ns: f64,
 }
 
 /// A call in which members wait, and how long each does.
@@ -47,8 +53,8 @@ pub struct Wait {
 }
 
 impl Team {
-    /// The leading thread of each rank, and the longest time that any spent between the start and the end of MPI.
-    pub fn of_ranks(tree: &Tree) -> (Self, f64) {
+    /// The leading thread of each rank.
+    pub fn of_ranks(tree: &Tree) -> Self {
         let mut outside = vec![0.0; tree.threads.len()];
         let edges =
             tree.nodes.iter().filter(|it| matches!(it.role, Role::Start | Role::Communication(Exchange::Finish)));
@@ -66,7 +72,7 @@ impl Team {
             let contention = process(thread).conditions.contention(span_ns).min(0.75);
             Member { thread, number: process(thread).rank.unwrap_or(0), contention }
         };
-        (Self { over: Over::Ranks, members: leads.iter().map(member).collect(), root: ROOT }, span_ns)
+        Self { over: Over::Ranks, members: leads.iter().map(member).collect(), root: ROOT, span_ns }
     }
 
     /// Leaves out the one rank, if there is one, that only hands out work and collects results. It waits by design.
@@ -83,8 +89,9 @@ impl Team {
         team
     }
 
-    /// A team for each call path on which a rank's leading thread opens OpenMP regions.
-    pub fn of_regions(tree: &Tree, lead: Member) -> Vec<Self> {
+    /// A team for each call path on which the busiest rank opens OpenMP regions. No other's can hold up the run.
+    pub fn regions(&self, tree: &Tree) -> Vec<Self> {
+        let Some(&lead) = self.members.get(slowest(&self.work(tree, ROOT))) else { return Vec::new() };
         let process = tree.threads[lead.thread].0;
         let first = tree.threads.partition_point(|&(other, _)| other < process);
         let is_opener = |node: &usize| tree.nodes[*node].role == Role::Opener;
@@ -94,7 +101,7 @@ impl Team {
             let threads = tree.nodes[root].shares.iter().map(|share| share.thread);
             let threads = threads.filter(|&thread| tree.threads[thread].0 == process);
             let members = threads.map(|thread| Member { thread, number: (thread - first) as u32, ..lead }).collect();
-            Self { over: Over::Threads, members, root }
+            Self { over: Over::Threads, members, root, span_ns: self.span_ns }
         };
         outermost.map(team).filter(|team| team.members.len() > 1).collect()
     }
@@ -133,14 +140,26 @@ impl Team {
         let unevenness = |times: &[f64]| gain(times) / most(times.iter().copied()).max(1.0);
         let running: Vec<f64> =
             times.iter().zip(&self.members).map(|(time, it)| time * (1.0 - it.contention)).collect();
+        let contention = self.contention();
+        if is_paced {
+            return unevenness(times) >= LEAST_UNEVENNESS + 0.2 * contention;
+        }
         // Only a process's first thread says how long it waited for a processor, so threads need a wider margin.
-        let margin = if self.over == Over::Threads && !is_paced { 0.5 } else { 0.2 };
-        unevenness(times) >= 0.05 + margin * self.contention() && (is_paced || unevenness(&running) >= 0.05)
+        let margin = if self.over == Over::Threads { 0.5 } else { 0.2 + 0.3 * contention.powi(2) };
+        unevenness(times) >= LEAST_UNEVENNESS + margin * contention
+            && unevenness(&running) >= LEAST_UNEVENNESS
+            && gain(times) >= self.preempted_ns()
+    }
+
+    /// What a busy machine can add to any one function, however short, by always preempting a member there.
+    fn preempted_ns(&self) -> f64 {
+        0.27 * self.contention().powi(2) * self.span_ns
     }
 
     /// The most waiting that chance differences from step to step cause, for this much work on each member.
     pub fn jitter_ns(&self, work_ns: f64, is_paced: bool) -> f64 {
-        work_ns * (0.15 + if is_paced { 0.5 } else { 2.0 } * self.contention())
+        let margin = if is_paced { 0.5 } else { 2.0 };
+        (work_ns * (LEAST_JITTER + margin * self.contention())).max(self.preempted_ns())
     }
 
     /// Estimates the waiting in each call from the profile alone.

@@ -27,8 +27,20 @@ macro_rules! modules {
 }
 
 /// The page's JavaScript modules, under the names by which they import each other.
-const MODULES: &[(&str, &str)] =
-    &modules!("dom", "flame", "functions", "grid", "main", "memory", "ranks", "run", "summary", "timeline", "units");
+const MODULES: &[(&str, &str)] = &modules!(
+    "dom",
+    "findings",
+    "flame",
+    "functions",
+    "grid",
+    "main",
+    "memory",
+    "ranks",
+    "run",
+    "summary",
+    "timeline",
+    "units"
+);
 const STYLES: &str = concat!(include_str!("../../../page/page.css"), include_str!("../../../page/charts.css"));
 /// It draws the heat map and the message matrix. Its licence is in its first lines.
 const PLOTLY_GZIP: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/plotly.js.gz"));
@@ -48,6 +60,7 @@ struct Data<'a> {
     slowdown: f64,
     coarsely_sampled: bool,
     caveats: Vec<String>,
+    findings: serde_json::Value,
     categories: [&'static str; Category::ALL.len()],
     measures: Vec<MeasureData<'a>>,
     #[serde(flatten)]
@@ -63,8 +76,8 @@ struct MeasureData<'a> {
     unit: &'static str,
 }
 
-/// Writes the page.
-pub fn write(out: &mut dyn Write, totals: &Totals) -> io::Result<()> {
+/// Writes the page, headed by the findings of an analysis.
+pub fn write(out: &mut dyn Write, totals: &Totals, findings: &[impl Serialize]) -> io::Result<()> {
     let program = summary::programs(totals);
     let address = |source| format!("data:text/javascript;base64,{}", BASE64_STANDARD.encode(source));
     let imports: BTreeMap<_, _> = MODULES.iter().map(|&(name, source)| (name, address(source))).collect();
@@ -87,7 +100,7 @@ pub fn write(out: &mut dyn Write, totals: &Totals) -> io::Result<()> {
     // In base 64, no name can end the element.
     let mut encoder = EncoderWriter::new(&mut *out, &BASE64_STANDARD);
     let mut json = BufWriter::new(GzEncoder::new(&mut encoder, Compression::new(4)));
-    serde_json::to_writer(&mut json, &data(totals, &program))?;
+    serde_json::to_writer(&mut json, &data(totals, &program, serde_json::to_value(findings)?))?;
     json.into_inner()?.finish()?;
     writeln!(encoder.finish()?, "</script>")?;
     drop(encoder);
@@ -97,7 +110,7 @@ pub fn write(out: &mut dyn Write, totals: &Totals) -> io::Result<()> {
     Ok(())
 }
 
-fn data<'a>(totals: &Totals<'a>, program: &'a str) -> Data<'a> {
+fn data<'a>(totals: &Totals<'a>, program: &'a str, findings: serde_json::Value) -> Data<'a> {
     let (measures, processes) = (Measure::all(totals), numbered(totals));
     let describe = |measure: &Measure<'a>| MeasureData {
         name: measure.name,
@@ -118,6 +131,7 @@ fn data<'a>(totals: &Totals<'a>, program: &'a str) -> Data<'a> {
         slowdown: totals.slowdown(),
         coarsely_sampled: totals.threads().any(|thread| thread.placement == Placement::Ticked),
         caveats: summary::caveats(totals),
+        findings,
         categories: Category::ALL.map(Category::name),
         measures: measures.iter().map(describe).collect(),
         calls: calls::Calls::new(totals, &measures),

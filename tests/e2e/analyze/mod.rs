@@ -1,0 +1,36 @@
+//! `instr analyze`: each rule finds a planted problem at its line, and says nothing about a look-alike.
+
+pub mod balance;
+pub mod serial;
+pub mod studies;
+pub mod waits;
+
+use instr_testkit::{Finding, Mpi, Sandbox, marked_line};
+
+const RANKS: &str = "analyze/ranks.c";
+const SERIAL: &str = "analyze/serial.c";
+
+fn build_ranks(sandbox: &Sandbox, flags: &[&str]) {
+    sandbox.compile_with(Mpi::OPEN_MPI.c, RANKS, "app", &[&["-O2"], flags].concat());
+    sandbox.rewrite("app", "app.inst", &[]);
+}
+
+/// Runs one mode of `ranks.c`, and gives the folder that holds the run.
+fn run_ranks(sandbox: &Sandbox, mode: &str, ranks: u32, traced: bool) -> String {
+    let folder = format!("{mode}-{ranks}-{traced}");
+    // Ranks that spin while they wait would starve the other tests.
+    let run = Mpi::OPEN_MPI.launch(sandbox, ranks, "app.inst").arg(mode).env("OMPI_MCA_mpi_yield_when_idle", "1");
+    run.env("INSTR_OUT", &folder).env("INSTR_TRACE", if traced { "1" } else { "0" }).succeeds();
+    folder
+}
+
+fn line(mark: &str) -> String {
+    marked_line(RANKS, mark)
+}
+
+/// Where a problem is planted, the waiting that it causes may also be worth overlapping.
+#[track_caller]
+fn exactly<const N: usize>(mut findings: Vec<Finding>) -> [Finding; N] {
+    findings.retain(|finding| N == 0 || finding.rule != "overlap");
+    findings.try_into().unwrap_or_else(|findings| panic!("expected {N} findings: {findings:#?}"))
+}

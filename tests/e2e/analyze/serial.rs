@@ -1,0 +1,81 @@
+//! Counters, energy, the linker's order, and a user's own rules.
+
+use instr_testkit::{Sandbox, marked_line, repository};
+use serde_json::Value;
+
+use super::{SERIAL, exactly};
+
+tests![
+    repeated_page_faults_are_found_and_first_touches_are_not,
+    energy_is_modelled_and_measured,
+    lld_takes_the_symbol_order,
+    the_manuals_rule_runs_and_a_broken_one_prints_nothing,
+];
+
+fn repeated_page_faults_are_found_and_first_touches_are_not(sandbox: &Sandbox) {
+    sandbox.compile_and_rewrite(SERIAL, &["-g"]);
+    for mode in ["drop", "keep"] {
+        sandbox.program("app.inst").arg(mode).env("INSTR_EVENTS", "page-faults").env("INSTR_OUT", mode).succeeds();
+    }
+    let [finding] = exactly(sandbox.findings(&["drop"]));
+    assert_eq!((&*finding.rule, &*finding.function), ("page-faults", "fill"));
+    assert_eq!(finding.location, Some(marked_line(SERIAL, "fill")));
+    exactly::<0>(sandbox.findings(&["keep"]));
+}
+
+/// The counter is a file here, which a measured shell moves past the end of its range.
+fn energy_is_modelled_and_measured(sandbox: &Sandbox) {
+    sandbox.rewrite("/bin/dash", "sh.inst", &[]);
+    for (zone, name) in [(0, "package-0\n"), (1, "psys\n")] {
+        sandbox.make_folder(&format!("powercap/intel-rapl:{zone}"));
+        for (file, text) in [("name", name), ("energy_uj", "262141000000\n"), ("max_energy_range_uj", "262143000000\n")]
+        {
+            sandbox.write(&format!("powercap/intel-rapl:{zone}/{file}"), text);
+        }
+    }
+    let script = "for zone in powercap/*; do echo 5000000 > $zone/energy_uj; done";
+    let settings = [("INSTR_POWERCAP", "powercap"), ("INSTR_EVENTS", "page-faults")];
+    sandbox.program("sh.inst").args(["-c", script]).envs(&settings).succeeds();
+    sandbox.write("model", "\u{feff}# A joule each\r\nPage-Faults = 1e9\r\n");
+    let energy = &sandbox.instr(&["analyze", "--power-model", "model"]).json::<Value>()["energy"];
+    assert_eq!(energy["measured_joules"], 7.0);
+    let joules = energy["modelled"][0]["joules"].as_f64().unwrap();
+    assert!(joules >= 1.0 && joules.fract() == 0.0, "{energy:#}");
+    sandbox.write("model", "watts = 1\nwatts\n");
+    let outcome = sandbox.instr(&["analyze", "--power-model", "model"]).run().expect_status(1);
+    assert!(outcome.stderr.contains("model:2: "), "{outcome}");
+}
+
+fn lld_takes_the_symbol_order(sandbox: &Sandbox) {
+    let flags = ["-O2", "-ffunction-sections", "-fuse-ld=lld"];
+    sandbox.compile_and_rewrite(SERIAL, &flags);
+    sandbox.program("app.inst").arg("drop").succeeds();
+    sandbox.instr(&["analyze", "--symbol-order", "order"]).succeeds();
+    let order = String::from_utf8(sandbox.read("order")).unwrap();
+    sandbox.compile(SERIAL, "ordered", &[&flags[..], &["-Wl,--symbol-ordering-file=order,--fatal-warnings"]].concat());
+    let listing = sandbox.tool("nm").args(["-n", "--format=just-symbols", "ordered"]).succeeds().stdout;
+    let ours =
+        |text: &str| Vec::from_iter(text.lines().filter(|it| ["main", "fill", "work"].contains(it)).map(String::from));
+    assert!(
+        order.starts_with("fill\n") && ours(&order).len() == 3 && ours(&listing) == ours(&order),
+        "{order}\n{listing}"
+    );
+}
+
+fn the_manuals_rule_runs_and_a_broken_one_prints_nothing(sandbox: &Sandbox) {
+    sandbox.compile_and_rewrite(SERIAL, &["-g"]);
+    sandbox.program("app.inst").arg("30").succeeds();
+    exactly::<0>(sandbox.findings(&[]));
+    let manual = std::fs::read_to_string(repository().join("docs/rules.md")).unwrap();
+    sandbox.write("site.rhai", manual.split("```rhai").nth(1).and_then(|rest| rest.split("```").next()).unwrap());
+    let [finding] = exactly(sandbox.findings(&["--rules", "site.rhai"]));
+    assert_eq!((&*finding.rule, &*finding.function), ("hot-spot", "work"));
+    let table = sandbox.instr(&["analyze", "--rules", "site.rhai", "--format", "csv"]).succeeds().stdout;
+    assert!(
+        table.starts_with("rule,function,location,saving_ns,") && table.contains("\nhot-spot,work,work.h:"),
+        "{table}"
+    );
+    sandbox.write("broken.rhai", "\n\nrun.function.len()");
+    let outcome = sandbox.instr(&["analyze", "--rules", "site.rhai", "--rules", "broken.rhai"]).run().expect_status(1);
+    assert!(outcome.stdout.is_empty() && outcome.stderr.contains("broken.rhai:3: "), "{outcome}");
+}

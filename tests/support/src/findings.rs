@@ -1,0 +1,52 @@
+//! What `instr analyze` prints.
+
+#![allow(missing_docs, reason = "the fields are those of the JSON")]
+
+use std::fs;
+
+use serde::Deserialize;
+
+use crate::{Sandbox, fixture};
+
+/// An entry of `findings`.
+#[derive(Debug, Deserialize)]
+pub struct Finding {
+    pub rule: String,
+    pub function: String,
+    pub location: Option<String>,
+    pub saving_ns: u64,
+    pub evidence: String,
+    pub advice: String,
+    pub proven: bool,
+    pub address: Option<u64>,
+}
+
+impl Finding {
+    /// Checks its rule, function and location, and that its saving is within a factor of two of the right one.
+    #[track_caller]
+    pub fn assert_is(&self, rule: &str, function: &str, location: &str, saving_ms: u64) {
+        let found = (&*self.rule, &*self.function, self.location.as_deref());
+        assert_eq!(found, (rule, function, Some(location)), "{self:#?}");
+        assert!((saving_ms / 2..=saving_ms * 2).contains(&(self.saving_ns / 1_000_000)), "{self:#?}");
+    }
+}
+
+impl Sandbox {
+    /// Runs `instr analyze`, which must succeed.
+    #[track_caller]
+    pub fn findings(&self, arguments: &[&str]) -> Vec<Finding> {
+        #[derive(Deserialize)]
+        struct Analysis {
+            findings: Vec<Finding>,
+        }
+        self.instr(&["analyze"]).args(arguments).json::<Analysis>().findings
+    }
+}
+
+/// The `file:line` of the line of a fixture that ends in the comment `// mark`.
+#[track_caller]
+pub fn marked_line(source: &str, mark: &str) -> String {
+    let text = fs::read_to_string(fixture(source)).expect("the fixture is readable");
+    let line = text.lines().position(|line| line.ends_with(&format!("// {mark}"))).expect("a line has the mark");
+    format!("{}:{}", source.rsplit('/').next().unwrap_or(source), line + 1)
+}
