@@ -74,7 +74,7 @@ fn descendants_with_no_measured_ancestor_left(sandbox: &Sandbox) {
     sandbox.make_folder("elsewhere");
     // The pipe keeps the shell until the last descendant has ended.
     let until_all_end = ["sh", "-c", "\"$@\" | cat", "sh"];
-    for (way, runs) in ["exec", "daemon", "background"].into_iter().zip(1..) {
+    for (way, runs) in ["exec", "daemon"].into_iter().zip(1..) {
         sandbox.launched(&until_all_end, "app.inst").arg(way).succeeds();
         assert_eq!((sandbox.runs(".").len(), sandbox.report(".").calls("main")), (runs, 2), "{way}");
     }

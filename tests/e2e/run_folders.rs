@@ -12,6 +12,7 @@ tests![
     a_child_in_another_folder_joins_the_run,
     a_measured_descendant_joins_the_run,
     an_exec_of_a_measured_program_joins_the_run,
+    a_child_inherits_nothing_of_the_recorder,
     a_running_program_can_be_read,
     an_unwritable_folder_costs_one_line,
     a_file_size_limit_costs_one_line,
@@ -110,6 +111,15 @@ fn an_exec_of_a_measured_program_joins_the_run(sandbox: &Sandbox) {
     sandbox.rewrite("app", "other", &[]);
     sandbox.program("app.inst").arg("exec").args(sandbox.arch.launcher()).arg("./other").succeeds();
     assert_eq!(steps_by_run(sandbox), [STEPS / 2 + STEPS]);
+}
+
+fn a_child_inherits_nothing_of_the_recorder(sandbox: &Sandbox) {
+    build(sandbox);
+    let inherited =
+        "cat /proc/self/limits; ls /proc/self/fd; grep -E '^Sig(Blk|Ign)' /proc/self/status; env | grep -v ^_=";
+    let [original, measured] =
+        ["app", "app.inst"].map(|app| sandbox.program(app).args(["shell", inherited]).succeeds());
+    measured.expect_same_as(&original);
 }
 
 fn a_running_program_can_be_read(sandbox: &Sandbox) {

@@ -6,8 +6,6 @@ const FRAMELESS: &str = "__libc_start_main __libc_start_main_impl __libc_start_c
 const SWITCHES_STACK: &str =
     "swapcontext setcontext longjmp _longjmp siglongjmp __longjmp_chk jump_fcontext ontop_fcontext";
 const ENDS_PROCESS: &str = "_exit _Exit quick_exit execl execle execlp execv execve execveat execvp execvpe fexecve";
-const STARTS_PROGRAM: &str = "execl execle execlp execv* fexecve fork vfork _Fork daemon posix_spawn* system popen \
-    _gfortran_execute_command_line* _gfortran_system _gfortran_system_sub";
 const THROWS: &str = "__cxa_throw __cxa_rethrow _Unwind_Resume _Unwind_RaiseException _ZSt17rethrow_exception* \
     _ZSt19__throw_* _ZSt20__throw_* _ZSt24__throw_* longjmp _longjmp siglongjmp __longjmp_chk pthread_exit thrd_exit";
 const STARTS_THREAD: &str = "pthread_create thrd_create _ZNSt6thread15_M_start_thread*";
@@ -67,7 +65,6 @@ impl Knowledge {
             (SWITCHES_STACK, Traits::SWITCHES_STACK),
             (ENDS_PROCESS, Traits::ENDS_PROCESS),
             (STARTS_THREAD, Traits::STARTS_THREAD),
-            (STARTS_PROGRAM, Traits::STARTS_PROGRAM),
             (THROWS, Traits::THROWS),
             (SIMPLE, Traits::SIMPLE),
             (LOCKS, Traits::LOCKS),

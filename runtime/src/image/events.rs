@@ -3,7 +3,6 @@
 use core::sync::atomic::Ordering;
 
 use super::arch::{self, CALL_PUSH};
-use super::launch::lineage;
 use super::modules::Loaded;
 use super::thread::Thread;
 use super::unwind::Position;
@@ -146,9 +145,6 @@ impl Thread {
         self.review(function, node);
         if traits.has(Traits::STARTS_THREAD) && !self.process.threaded.swap(true, Ordering::Relaxed) {
             self.time_again(|traits| traits.has(Traits::LOCKS));
-        }
-        if let Some(folder) = self.process.launch.folder.ok().filter(|_| traits.has(Traits::STARTS_PROGRAM)) {
-            lineage::pass_on(folder);
         }
         if traits.has(Traits::INTERCEPTED) {
             self.intercept(modules, function, event);

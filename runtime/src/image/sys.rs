@@ -126,7 +126,6 @@ pub enum Limit {
     FileSize = 1,
     Stack = 3,
     Descriptors = 7,
-    Locks = 10,
 }
 
 pub fn limit(which: Limit) -> u64 {
@@ -303,9 +302,11 @@ pub fn read_file(path: &[u8]) -> Result<Vec<u8>> {
 
 /// For a shared folder, where the name may be a link, or a pipe that would never answer.
 pub fn read_plain_file(path: &[u8]) -> Result<Vec<u8>> {
-    const NONBLOCKING: usize = 0o4000;
     File::open(path, NONBLOCKING | arch::O_NOFOLLOW)?.read_with(call::READ)
 }
+
+/// Keeps a planted pipe from holding up `open`.
+pub const NONBLOCKING: usize = 0o4000;
 
 /// A descriptor. It does not outlive the probe that opened it, so the program never sees or closes it.
 pub struct File(pub usize);

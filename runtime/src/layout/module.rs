@@ -116,8 +116,6 @@ impl Traits {
     pub const CALLS_UNMEASURED: Self = Self(1 << 11);
     /// An import that never waits, never calls back, and uses little stack.
     pub const SIMPLE: Self = Self(1 << 12);
-    /// It starts another program, or a process that may.
-    pub const STARTS_PROGRAM: Self = Self(1 << 14);
     /// A gate that may be throttled, because it only asks whether a message has come. Only the runtime sets this.
     pub const POLLS: Self = Self(1 << 15);
     /// `INSTR_STEP` names it. Only the runtime sets this.

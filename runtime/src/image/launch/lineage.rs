@@ -1,63 +1,40 @@
-//! Lets a process find the run of a measured ancestor that is no longer above it: one that has exited, or that `exec`
-//! has replaced.
+//! Lets a process find the run that it recorded in before its `exec`, when no measured ancestor is left to ask.
 //!
-//! A variable or a descriptor would show in whatever the program starts. The limit on file locks is inherited too,
-//! and Linux has not enforced it since 2.4.25. So a process that starts another lowers it from no limit to a huge
-//! number, which holds its id and a hash of its run's folder.
+//! A variable, a descriptor or a limit would show in whatever the program starts. So the process looks for its own
+//! earlier file, wherever the launch is likely to have started.
 
 use alloc::format;
 use alloc::vec::Vec;
+use core::mem::{MaybeUninit, offset_of};
 
-use super::{folder, hash, join};
-use crate::image::procfs::Environment;
-use crate::image::sys::{self, Limit};
+use super::{folder, join};
+use crate::image::arch::O_NOFOLLOW;
+use crate::image::procfs::{Environment, Status};
+use crate::image::sys::{self, File};
+use crate::layout::process::Header;
+use crate::layout::run::{EXTENSION, HOSTS_FOLDER};
 
-const HASH_BITS: u32 = 40;
-const PID_BITS: u32 = 22;
-const MARK: u64 = 1 << (HASH_BITS + PID_BITS);
-
-#[derive(Clone, Copy)]
-struct Mark {
-    pid: u32,
-    folder: u64,
-}
-
-fn digest(folder: &[u8]) -> u64 {
-    hash(&[folder]) >> (u64::BITS - HASH_BITS)
-}
-
-fn mark_in(limit: u64) -> Option<Mark> {
-    let rest = limit.checked_sub(MARK).filter(|&rest| rest < MARK)?;
-    Some(Mark { pid: (rest >> HASH_BITS) as u32, folder: rest & ((1 << HASH_BITS) - 1) })
-}
-
-/// Marks the descendants to come. A limit that someone has set stays as it is.
-pub fn pass_on(folder: &[u8]) {
-    let Ok([soft, hard]) = sys::swap_limits(Limit::Locks, None) else { return };
-    if hard == u64::MAX && mark_in(soft).map_or(soft == hard, |mark| mark.folder != digest(folder)) {
-        let _ =
-            sys::swap_limits(Limit::Locks, Some([MARK | u64::from(sys::pid()) << HASH_BITS | digest(folder), hard]));
+pub fn earlier_folder(environment: &Environment, status: Status, host: &[u8]) -> Option<Vec<u8>> {
+    let out = environment.get("INSTR_OUT").unwrap_or(b".");
+    let mut places = alloc::vec![out.to_vec()];
+    // Listing folders costs time, so others are tried only if no shell has vouched for this one.
+    let shells = environment.get("PWD");
+    if !out.starts_with(b"/") && shells.is_none_or(|shells| sys::read_link(b"/proc/self/cwd").as_deref() != Ok(shells))
+    {
+        places.extend(shells.into_iter().chain([&b".."[..], b"../.."]).map(|place| join(&[place, out])));
     }
+    let file = format!("{}-0.{EXTENSION}", sys::pid());
+    let is_own = |run: &Vec<u8>| {
+        start_time_in(&join(&[run, HOSTS_FOLDER.as_bytes(), host, file.as_bytes()])) == Some(status.start_time)
+    };
+    places.iter().flat_map(|place| folder::all_in(place)).find(is_own)
 }
 
-/// The folder that this process's mark stands for. It is the marker's own while that runs. After that, it is looked
-/// for wherever the launch may have started.
-pub fn marked_folder(environment: &Environment, ancestors: impl Iterator<Item = u32>) -> Option<Vec<u8>> {
-    let mark = mark_in(sys::limit(Limit::Locks))?;
-    let is_it = |folder: &Vec<u8>| digest(folder) == mark.folder;
-    folder::of_process(mark.pid).filter(is_it).or_else(|| {
-        let links = ["/proc/self/cwd".into(), "/proc/self/exe".into()].into_iter();
-        let links = links.chain(ancestors.map(|pid| format!("/proc/{pid}/cwd")));
-        let places = links.filter_map(|link| sys::read_link(link.as_bytes()).ok());
-        let places =
-            ["PWD", "OLDPWD"].into_iter().filter_map(|name| environment.get(name)).map(Vec::from).chain(places);
-        let out = environment.get("INSTR_OUT").unwrap_or(b".");
-        if out.starts_with(b"/") {
-            return folder::all_in(out).into_iter().find(is_it);
-        }
-        places.into_iter().find_map(|place| {
-            let ends = (0..=place.len()).rev().filter(|&end| place.get(end).is_none_or(|&byte| byte == b'/'));
-            ends.flat_map(|end| folder::all_in(&join(&[&place[..end], out]))).find(is_it)
-        })
-    })
+/// It tells the file of this process from that of an earlier one with the same id.
+fn start_time_in(path: &[u8]) -> Option<u64> {
+    let file = File::open(path, sys::NONBLOCKING | O_NOFOLLOW).ok()?;
+    file.identity().ok().filter(|identity| identity.owner == sys::effective_user())?;
+    let mut room = [MaybeUninit::uninit(); offset_of!(Header, kernel_start_time) + size_of::<u64>()];
+    let field = file.read_once(&mut room).ok()?.get(offset_of!(Header, kernel_start_time)..)?;
+    field.try_into().ok().map(u64::from_ne_bytes)
 }

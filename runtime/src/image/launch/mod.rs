@@ -2,7 +2,7 @@
 
 pub mod filter;
 pub mod folder;
-pub mod lineage;
+mod lineage;
 mod run;
 mod settings;
 

@@ -23,7 +23,9 @@ pub fn folder(
     let out = environment.get("INSTR_OUT");
     let named = environment.get("INSTR_RUN").map(file_name);
     let inherited = ancestors(status).find_map(folder::of_process);
-    let inherited = inherited.or_else(|| lineage::marked_folder(environment, ancestors(status)));
+    // Ranks are many, and their launch has a name.
+    let earlier = || rank.is_none().then(|| lineage::earlier_folder(environment, status, host)).flatten();
+    let inherited = inherited.or_else(earlier);
     if let Some(inherited) = inherited
         && named.as_ref().is_none_or(|name| folder::is_run(&inherited, name))
         && out.is_none_or(|out| !out.starts_with(b"/") || folder::is_in(&inherited, out))
