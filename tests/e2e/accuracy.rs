@@ -16,6 +16,9 @@ tests![
     wrapper_of_a_rare_long_callee_without_perf,
     only_throttled_functions_are_marked_as_estimates,
     under_a_large_frame,
+    under_a_large_frame_of_two_callers,
+    asleep_behind_a_pointer,
+    a_phase_keeps_its_own_calls_of_a_hot_function,
     in_an_import_with_deep_frames,
     in_a_callback_from_a_hot_import,
     asleep_in_a_hot_import,
@@ -164,6 +167,20 @@ fn assert_most_time_in(sandbox: &Sandbox, select: &[&str], case: &str, path: &[&
 
 fn under_a_large_frame(sandbox: &Sandbox) {
     assert_most_time_in(sandbox, &[], "large_frame", &["main", "above_large_frame", "large_frame", "spin"]);
+}
+
+fn under_a_large_frame_of_two_callers(sandbox: &Sandbox) {
+    assert_most_time_in(sandbox, &[], "large_frame_of_two", &["main", "dear_caller", "large_frame_of_two", "spin"]);
+}
+
+fn asleep_behind_a_pointer(sandbox: &Sandbox) {
+    assert_most_time_in(sandbox, &[], "sleeping_pointer", &["main", "maybe_sleep"]);
+}
+
+fn a_phase_keeps_its_own_calls_of_a_hot_function(sandbox: &Sandbox) {
+    sandbox.compile_and_rewrite("accuracy/hidden_callers.c", &[]);
+    sandbox.program("app.inst").arg("phase").env("INSTR_UNDER", "phase").succeeds();
+    assert_eq!(sandbox.report(".").calls("spin"), 1001);
 }
 
 fn in_an_import_with_deep_frames(sandbox: &Sandbox) {

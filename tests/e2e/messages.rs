@@ -87,6 +87,7 @@ fn polls(sandbox: &Sandbox, mpi: Mpi) {
             assert_eq!(report.path(&["main", caller, name]).calls.to_string(), calls, "{name}");
             assert_eq!(report.function(name).estimated, may_go_untimed, "{name}");
         }
+        assert_eq!(report.path(&["seldom", "MPI_Iprobe"]).calls, 10);
         let (callers, probes) = (report.function("probe"), report.function("MPI_Iprobe"));
         assert!(probes.self_ns > callers.self_ns, "{}", report.outline());
     }

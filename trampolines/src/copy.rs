@@ -81,16 +81,19 @@ pub struct Switch {
     pub relative: bool,
     /// How many entries the twin has.
     pub cases: u32,
-    /// How many the table has, by the comparison that guards the jump, if the code leaves no doubt of the table.
-    pub bound: Option<u32>,
+    /// The comparison that bounds the index, if there is one and the code leaves no doubt of the table.
+    pub guard: Option<Guard>,
+    /// Nothing can get past the twin, so the jump needs no other translation.
+    pub is_complete: bool,
 }
 
-impl Switch {
-    /// The twin has all the entries, so the jump needs no other translation. If it were to get past the twin after
-    /// all, it would go on in the original.
-    pub fn is_complete(&self) -> bool {
-        self.bound.is_some_and(|bound| bound <= self.cases)
-    }
+/// A comparison from which straight code leads to a [`Switch`], unless the index is too large.
+#[derive(Debug, Clone, Copy)]
+pub struct Guard {
+    /// Its offset.
+    pub start: u32,
+    /// How many values it lets through.
+    pub bound: u32,
 }
 
 /// What becomes of a call or a jump.

@@ -10,7 +10,7 @@ mod draft;
 mod scan;
 mod x86_64;
 
-pub use copy::{Body, Entry, Route, Routes, Shortcut, Switch, Translation, copy};
+pub use copy::{Body, Entry, Guard, Route, Routes, Shortcut, Switch, Translation, copy};
 pub use draft::{Draft, OutOfReach, Target};
 use instr_runtime::{Hooks, Image, Machine};
 pub use scan::{Facts, Kind, Scan, Site};

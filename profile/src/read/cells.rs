@@ -59,6 +59,8 @@ pub struct ThreadCells {
 pub struct FunctionCell {
     pub cell: layout::Function,
     pub untimed_calls: u64,
+    /// The node of its last timed call.
+    pub last_node: Option<usize>,
 }
 
 /// A node with its references as indices into its thread's lists.
@@ -205,7 +207,7 @@ impl Parser {
         let untimed_calls = (cell.credit / 2).saturating_add_signed(-i64::from(left));
         let functions = &mut self.threads[thread].functions;
         self.known.insert(offset, (thread, Known::Function(functions.len())));
-        functions.push(FunctionCell { cell, untimed_calls });
+        functions.push(FunctionCell { cell, untimed_calls, last_node: None });
         Some(())
     }
 
@@ -243,7 +245,11 @@ impl Parser {
             _ => index,
         };
         self.known.insert(offset, (thread, Known::Node(index)));
-        self.threads[thread].nodes.push(NodeCell { cell, kind, parent, target, function });
+        let cells = &mut self.threads[thread];
+        if let Some(function) = function.filter(|&function| cells.functions[function].cell.review.last_node == offset) {
+            cells.functions[function].last_node = Some(index);
+        }
+        cells.nodes.push(NodeCell { cell, kind, parent, target, function });
         Some(())
     }
 }

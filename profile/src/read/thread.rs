@@ -149,10 +149,16 @@ impl Reader<'_> {
                 shares[function].push((path, node.cell.represented_calls.into()));
             }
         }
+        let has_phase = self.cells.functions.iter().any(|function| function.cell.review.traits.has(Traits::PHASE));
         for ((function, mut shares), _) in
             self.cells.functions.iter().zip(shares).zip(&self.doubled).filter(|(_, doubled)| !**doubled)
         {
             let mut left = function.untimed_calls;
+            // The last untimed calls were on the same side of a phase's edge as the last timed one, or at its site.
+            let follows_last = has_phase || function.cell.review.traits.has(Traits::POLLS);
+            if let Some(path) = function.last_node.filter(|_| follows_last).and_then(|node| path_of_node[node]) {
+                shares.push((path, u128::from(left).saturating_sub(shares.iter().map(|&(_, weight)| weight).sum())));
+            }
             // A path that was seen at all was taken at least once.
             for &(path, _) in &shares {
                 if left > 0 && paths[path].cost.calls == 0 {

@@ -1,6 +1,6 @@
 //! Translated twins of the constant tables that a function's indirect jumps read.
 
-use instr_trampolines::{Kind, Switch, Translation};
+use instr_trampolines::{Kind, Site, Switch, Translation};
 
 use super::Module;
 use super::functions::Function;
@@ -66,8 +66,24 @@ impl Module<'_> {
             let found = found.ok().filter(|cases| cases.relative == switch.relative);
             found.map(|cases| switch.cases = cases.targets.len() as u32).is_some()
         });
-        let are_complete = jumps.iter().filter(|(_, switch)| switch.is_complete()).count() == all_jumps;
+        let are_complete = jumps.len() == all_jumps && self.are_guarded(function, &jumps, &tables);
+        jumps.iter_mut().for_each(|(_, switch)| switch.is_complete = are_complete);
         Switches { jumps, tables, are_complete }
+    }
+
+    /// Whether each jump can be reached only through a guard that lets no index past the end of its twin.
+    fn are_guarded(&self, function: &Function, jumps: &[(usize, Switch)], tables: &[Cases]) -> bool {
+        let branches = function.parts(&self.pieces).flat_map(|piece| &piece.scan.sites).filter_map(Site::jump_target);
+        let cases = tables.iter().flat_map(|cases| &cases.targets).map(|&place| self.pieces.address(place));
+        let mut landings: Vec<u64> = branches.chain(cases).collect();
+        landings.sort_unstable();
+        jumps.iter().all(|&(piece, switch)| {
+            switch.guard.filter(|guard| guard.bound <= switch.cases).is_some_and(|guard| {
+                let [first, last] =
+                    [guard.start, switch.jump.offset].map(|offset| self.pieces.address(Place { piece, offset }));
+                landings.get(landings.partition_point(|&at| at <= first)).is_none_or(|&next| next > last)
+            })
+        })
     }
 
     fn cases(&self, translations: &[Translation], table: u64, relative: bool, end: u64) -> Cases {

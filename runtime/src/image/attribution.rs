@@ -11,7 +11,7 @@ use super::perf::Snapshot;
 use super::thread::Thread;
 use super::unwind::{Activation, Position, Stack, Walk};
 use crate::layout::module::Traits;
-use crate::layout::process::{Kind, SAMPLE_UNIT_NS};
+use crate::layout::process::{Kind, Review, SAMPLE_UNIT_NS};
 
 const DEEPEST_PATH: usize = 24;
 /// A shorter sleep is not worth a guess.
@@ -69,10 +69,14 @@ impl Thread {
         let cannot_sleep = !self.top_traits().has(Traits::IMPORT | Traits::WAITS | Traits::CALLS_UNMEASURED);
         let notable =
             nanoseconds > NOTABLE_SLEEP_NS && ticks as u64 > self.process.calibration.ticks_in(NOTABLE_SLEEP_NS);
-        match (cannot_sleep && notable).then(|| self.path_to_likely_import()).flatten() {
+        let suspect = || self.path_to_likely_import().or_else(|| self.path_to_likely_caller_of_other_code());
+        match (cannot_sleep && notable).then(suspect).flatten() {
             Some(path) => {
                 self.record_path(&path, (nanoseconds / SAMPLE_UNIT_NS) as u32);
-                self.always_time(path.cells[0]);
+                // Any other suspect may be hot, and the sleep no more than a page fault.
+                if self.tree.function(path.cells[0]).review.traits.has(Traits::IMPORT) {
+                    self.always_time(path.cells[0]);
+                }
             }
             // Samples say nothing of this time, so it is not shared out.
             None => {
@@ -130,20 +134,30 @@ impl Thread {
         }
     }
 
-    /// Draws one of the throttled imports that can be deep or asleep, by their shares of the time.
+    /// One of the throttled imports that can be deep or asleep.
     fn path_to_likely_import(&mut self) -> Option<Path> {
-        let (mut chosen, mut total, mut cell) = (None, 0, self.tree.newest_import);
+        self.draw(self.tree.newest_import, |review| review.previous_import, |traits| !traits.has(Traits::SIMPLE))
+    }
+
+    /// One of the throttled functions that call filtered code, or call through pointers.
+    fn path_to_likely_caller_of_other_code(&mut self) -> Option<Path> {
+        self.draw(self.tree.newest_function, |review| review.previous, |traits| traits.has(Traits::CALLS_UNMEASURED))
+    }
+
+    /// Draws from the throttled functions of a list that last ran under the top frame, by their shares of the time.
+    fn draw(&mut self, mut cell: u32, next: fn(&Review) -> u32, suits: fn(Traits) -> bool) -> Option<Path> {
+        let (mut chosen, mut total) = (None, 0);
         while cell != 0 {
             let review = &self.tree.function(cell).review;
             let mut path = Path::default();
             path.add_caller(cell);
-            if review.skipped > 0 && !review.traits.has(Traits::SIMPLE) && self.add_last_callers(&mut path) {
+            if review.skipped > 0 && suits(review.traits) && self.add_last_callers(&mut path) {
                 total += review.load;
                 if self.throttle.random() % total < review.load {
                     chosen = Some(path);
                 }
             }
-            cell = review.previous_import;
+            cell = next(review);
         }
         chosen
     }
@@ -184,6 +198,7 @@ impl Thread {
             }
         }
         if !reached_top {
+            self.sampler.cut_short += u32::from(path.depth > 0);
             self.add_last_callers(&mut path);
         }
         self.record_path(&path, weight);

@@ -8,7 +8,9 @@ use super::arch::{self, call};
 use super::sys::{self, File};
 use super::unwind::{Position, Stack};
 
-const DATA_BYTES: usize = 64 << 10;
+const LEAST_DATA_BYTES: usize = 64 << 10;
+/// A ring holds about this many samples, or more.
+const LEAST_SAMPLES: usize = 16;
 /// Offsets in `perf_event_mmap_page`.
 pub const HEAD: usize = 1024;
 const TAIL: usize = 1032;
@@ -50,6 +52,7 @@ pub enum Record {
 pub struct Ring {
     control: usize,
     data: usize,
+    data_bytes: usize,
     sample_bytes: u64,
 }
 
@@ -71,22 +74,23 @@ impl Ring {
         };
         // Time in the kernel, such as a page fault's, is sampled too where the user may see it.
         let event = open(0).or_else(|_| open(attribute::EXCLUDE_KERNEL))?;
+        let data_bytes = (LEAST_SAMPLES * stack_bytes as usize).next_power_of_two().max(LEAST_DATA_BYTES);
         // SAFETY: The kernel picks the place. The mapping keeps the event alive once the descriptor is closed.
-        let control = unsafe { event.map(0, arch::page_bytes() + DATA_BYTES, sys::SHARED, 0) }?;
+        let control = unsafe { event.map(0, arch::page_bytes() + data_bytes, sys::SHARED, 0) }?;
         let fixed_words = 5 + u64::from(arch::SAMPLED_REGISTERS.count_ones());
-        let ring = Self { control, data: 0, sample_bytes: 8 * fixed_words + u64::from(stack_bytes) };
+        let ring = Self { control, data: 0, data_bytes, sample_bytes: 8 * fixed_words + u64::from(stack_bytes) };
         Ok(Self { data: control + ring.field(DATA_OFFSET).load(Ordering::Relaxed) as usize, ..ring })
     }
 
     pub fn close(self) {
         // SAFETY: The ring is the runtime's own, and is consumed here.
-        unsafe { sys::unmap(self.control, arch::page_bytes() + DATA_BYTES) };
+        unsafe { sys::unmap(self.control, arch::page_bytes() + self.data_bytes) };
     }
 
     /// Ends the event, and leaves its head readable.
     pub fn retire(self) {
         // SAFETY: The ring is the runtime's own, and is consumed here.
-        let _ = unsafe { sys::replace_with_zeros(self.control, self.data - self.control + DATA_BYTES) };
+        let _ = unsafe { sys::replace_with_zeros(self.control, self.data - self.control + self.data_bytes) };
     }
 
     fn field(&self, offset: usize) -> &'static AtomicU64 {
@@ -101,13 +105,13 @@ impl Ring {
 
     fn word(&self, position: u64) -> u64 {
         // SAFETY: Records are aligned, and the position wraps inside the mapping.
-        unsafe { ((self.data + position as usize % DATA_BYTES) as *const u64).read_volatile() }
+        unsafe { ((self.data + position as usize % self.data_bytes) as *const u64).read_volatile() }
     }
 
     /// Passes on the records up to `head` and frees their room. Returns whether some may have been lost.
     pub fn drain(&self, head: u64, mut each: impl FnMut(Record)) -> bool {
         let mut position = self.field(TAIL).load(Ordering::Relaxed);
-        let was_full = head - position + 2 * self.sample_bytes > DATA_BYTES as u64;
+        let was_full = head - position + 2 * self.sample_bytes > self.data_bytes as u64;
         while position < head {
             each(self.record(position));
             position += (self.word(position) >> 48).max(8);

@@ -22,17 +22,21 @@ const PERIOD: u32 = 4;
 const EARLY_SAMPLES: u32 = 400;
 const LATER_PERIOD: u32 = 16;
 const STACK_BYTES: u32 = 1024;
+/// Once this many samples have not shown all the untimed callers, the frames are taken to be large.
+const CUT_SHORT_SAMPLES: u32 = 4;
+const LARGE_STACK_BYTES: u32 = 8192;
 /// Rings are read at timed probes only. A second, slower one covers long stretches without any.
 const SLOW_PERIOD: u32 = 128;
 const SLOW_STACK_BYTES: u32 = 128;
 
 enum Source {
     None,
-    /// `period` is the fast ring's.
+    /// `period` and `stack_bytes` are the fast ring's.
     Perf {
         fast: Ring,
         slow: Ring,
         period: u32,
+        stack_bytes: u32,
     },
     Tick {
         last_ns: u64,
@@ -46,12 +50,14 @@ pub struct Sampler {
     /// A word that differs from `seen` when there is a sample to take. If it is null, `seen` is a time for that.
     pub news: *const AtomicU64,
     pub seen: u64,
+    /// How many samples ended before the innermost timed call.
+    pub cut_short: u32,
     source: Source,
     serial: u32,
 }
 
 impl Sampler {
-    pub const OFF: Self = Self { news: core::ptr::null(), seen: 0, source: Source::None, serial: 0 };
+    pub const OFF: Self = Self { news: core::ptr::null(), seen: 0, cut_short: 0, source: Source::None, serial: 0 };
 
     pub fn stop(&mut self) {
         if let Source::Perf { fast, slow, .. } = core::mem::replace(&mut self.source, Source::None) {
@@ -126,20 +132,21 @@ pub fn find_coarse_clock(page: usize) -> Option<*const AtomicU64> {
     })
 }
 
-fn open_fast_ring(period: u32) -> sys::Result<Ring> {
-    Ring::open(u64::from(period) * SAMPLE_UNIT_NS, STACK_BYTES, true)
+fn open_fast_ring(period: u32, stack_bytes: u32) -> sys::Result<Ring> {
+    Ring::open(u64::from(period) * SAMPLE_UNIT_NS, stack_bytes, true)
 }
 
 impl Thread {
     /// Returns whether there is a way to sample.
     #[cold]
     pub fn start_sampling(&mut self) -> bool {
-        let rings = open_fast_ring(PERIOD).and_then(|fast| {
+        let rings = open_fast_ring(PERIOD, STACK_BYTES).and_then(|fast| {
             let slow = Ring::open(u64::from(SLOW_PERIOD) * SAMPLE_UNIT_NS, SLOW_STACK_BYTES, false);
             slow.map(|slow| (fast, slow)).inspect_err(|_| fast.close())
         });
         if let Ok((fast, slow)) = rings {
-            (self.sampler.news, self.sampler.source) = (fast.head(), Source::Perf { fast, slow, period: PERIOD });
+            (self.sampler.news, self.sampler.source) =
+                (fast.head(), Source::Perf { fast, slow, period: PERIOD, stack_bytes: STACK_BYTES });
             self.cell().sampling = sampling::PERF;
         } else if let Some(word) = find_coarse_clock(self.process.kernel_clock_page) {
             self.sampler.news = word;
@@ -164,7 +171,10 @@ impl Thread {
     pub fn collect_samples(&mut self, modules: &Loaded, event: &Event, entering: Option<u32>, elapsed: i64) {
         match self.sampler.source {
             _ if !self.sampler.has_news() => {}
-            Source::Perf { fast, slow, period } => self.read_rings(modules, [fast, slow], period, elapsed),
+            Source::Perf { fast, slow, period, .. } => {
+                self.read_rings(modules, [fast, slow], period, elapsed);
+                self.adapt_fast_ring();
+            }
             _ => {
                 let weight = self.sampler.take_ticks();
                 let mut stack = self.live_stack(event.here.stack_pointer);
@@ -213,13 +223,22 @@ impl Thread {
             self.time_again(|_| true);
         }
         self.record_sleep(blocked_ns, elapsed);
-        if period == PERIOD
-            && self.sampler.serial > EARLY_SAMPLES
-            && let Ok(later) = open_fast_ring(LATER_PERIOD)
-        {
-            (self.sampler.news, self.sampler.seen) = (later.head(), 0);
-            self.sampler.source = Source::Perf { fast: later, slow, period: LATER_PERIOD };
-            self.cell().sample_weight = LATER_PERIOD;
+    }
+
+    fn adapt_fast_ring(&mut self) {
+        let Source::Perf { fast, slow, period: old_period, stack_bytes: old_bytes } = self.sampler.source else {
+            return;
+        };
+        let period = if self.sampler.serial > EARLY_SAMPLES { LATER_PERIOD } else { old_period };
+        let needs_more = self.sampler.cut_short >= CUT_SHORT_SAMPLES;
+        let stack_bytes = if needs_more { LARGE_STACK_BYTES } else { old_bytes };
+        if (period, stack_bytes) != (old_period, old_bytes) {
+            // The limit on locked memory may leave no room for a larger ring.
+            self.sampler.cut_short = 0;
+            let Ok(new) = open_fast_ring(period, stack_bytes) else { return };
+            (self.sampler.news, self.sampler.seen) = (new.head(), 0);
+            self.sampler.source = Source::Perf { fast: new, slow, period, stack_bytes };
+            self.cell().sample_weight = period;
             // This may be a signal handler, and the hook that it interrupted may be about to read the old head.
             fast.retire();
         }

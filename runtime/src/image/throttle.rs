@@ -113,7 +113,9 @@ impl Thread {
         function.review.last_node = node;
         self.tree.node(node).represented_calls += u64::from(review.skipped);
         // Under pressure, calls that need the slow path anyway do not wait for the review to be due.
-        if function.until_review > 0 && review.skipped == 0 && self.throttle.pressure < HIGH_PRESSURE {
+        // A poll does, since one that keeps cutting its skips short would keep the pressure up by itself.
+        let waits = self.throttle.pressure < HIGH_PRESSURE || review.traits.has(Traits::POLLS);
+        if function.until_review > 0 && review.skipped == 0 && waits {
             function.until_review -= 1;
             return;
         }
@@ -179,10 +181,30 @@ impl Thread {
     pub fn time_next_call(&mut self, number: u32) {
         let Some(cell) = self.tree.find_function(number) else { return };
         let function = self.tree.function(cell);
-        self.empty_countdown(function);
-        if u64::from(function.review.skipped) < LEAST_SKIP {
+        if u64::from(self.end_skip(function)) < LEAST_SKIP {
             self.time_for_a_while(function);
         }
+    }
+
+    /// Has every function's next call timed, because no later one is to stand for the untimed calls so far.
+    pub fn end_all_skips(&mut self) {
+        let mut cell = if self.throttle.has_countdowns { self.tree.newest_function } else { 0 };
+        while cell != 0 {
+            let function = self.tree.function(cell);
+            self.end_skip(function);
+            cell = function.review.previous;
+        }
+    }
+
+    /// Puts the untimed calls since the function's last timed one on that one's path, and returns their number.
+    fn end_skip(&mut self, function: &mut Function) -> u32 {
+        self.empty_countdown(function);
+        let skipped = core::mem::take(&mut function.review.skipped);
+        if skipped > 0 {
+            self.tree.node(function.review.last_node).represented_calls += u64::from(skipped);
+            function.review.calls += u64::from(skipped);
+        }
+        skipped
     }
 
     fn time_for_a_while(&mut self, function: &mut Function) {

@@ -7,7 +7,7 @@ use super::decode::decoder;
 use super::encode::{Assembler, Condition, Operation, Register};
 use super::liveness::only_sets_flags;
 use crate::draft::{Link, Origin};
-use crate::{Body, Code, Site, Switch, Target, Translation};
+use crate::{Body, Code, Site, Target, Translation};
 
 pub const RED_ZONE: i32 = 128;
 /// Three saved registers and the translated target.
@@ -77,7 +77,7 @@ impl Assembler<'_> {
     pub fn indirect_jump(&mut self, body: &Body, site: &Site) {
         let jump = Jump::read(body, site);
         let switch = body.switches.iter().find(|switch| switch.jump == *site);
-        if switch.is_some_and(Switch::is_complete) {
+        if switch.is_some_and(|switch| switch.is_complete) {
             return self.original_jump(&jump);
         }
         // Behind a twin of its table a jump is rarely reached, and an interpreter has hundreds that are all alike.

@@ -31,15 +31,19 @@ pub fn only_sets_flags(instruction: &Instruction) -> bool {
 }
 
 pub fn reads_flags_first(code: Code) -> bool {
-    let mut unset = STATUS_FLAGS;
-    for instruction in decoder(code).into_iter().take(32) {
+    let (mut unset, mut address) = (STATUS_FLAGS, code.address);
+    for _ in 0..32 {
+        let Some(bytes) = code.bytes.get(address.wrapping_sub(code.address) as usize..) else { break };
+        let instruction = decoder(Code { address, bytes }).decode();
         if instruction.rflags_read() & unset != 0 && instruction.mnemonic() != Mnemonic::Syscall {
             return true;
         }
         unset &= !instruction.rflags_modified();
-        if unset == 0 || instruction.flow_control() != FlowControl::Next {
-            break;
-        }
+        address = match instruction.flow_control() {
+            FlowControl::Next if unset != 0 => instruction.next_ip(),
+            FlowControl::UnconditionalBranch if unset != 0 => instruction.near_branch_target(),
+            _ => break,
+        };
     }
     false
 }
@@ -139,5 +143,6 @@ mod tests {
         let reads = |bytes| reads_flags_first(Code { address: 0, bytes });
         assert!(reads(&[0xff, 0xc0, 0x11, 0xd0])); // inc eax; adc eax, edx
         assert!(!reads(&[0x01, 0xc8, 0x11, 0xd0])); // add eax, ecx; adc eax, edx
+        assert!(reads(&[0xeb, 0x01, 0xc3, 0x11, 0xd0])); // jmp 1f; ret; 1: adc eax, edx
     }
 }

@@ -1,13 +1,13 @@
 //! A quicker way for an indirect jump whose target comes straight from a constant table: it reads a translated twin of
 //! the table. Nothing rests on the guess. Where the table or the index is not as expected, the jump goes on as any other.
 
-use iced_x86::{Instruction, InstructionInfoFactory, Mnemonic, OpKind, Register as Named};
+use iced_x86::{FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register as Named};
 
 use super::decode::decoder;
 use super::encode::{Assembler, Condition, Operation, Register};
 use super::indirect::{Jump, RED_ZONE};
 use crate::draft::{Link, Origin};
-use crate::{Body, Code, Kind, Site, Switch, Target};
+use crate::{Body, Code, Guard, Kind, Site, Switch, Target};
 
 /// Keeps the whole within the reach of a short branch.
 const LONGEST_WAY_TO_THE_JUMP: u32 = 48;
@@ -42,24 +42,43 @@ fn address_load<'a>(body: &Body<'a>, base: Named, offset: u32) -> Option<&'a Sit
     references.find(loads_base)
 }
 
-/// How many values `cmp index, last; ja default` lets through, if that ends at an offset.
-fn guard(body: &Body, end: u32) -> Option<u32> {
-    let mut earlier =
-        (0..end).rev().filter(|&offset| body.scan.starts_at(offset.into())).map(|at| instruction_at(body, at));
-    earlier.next().filter(|branch| branch.mnemonic() == Mnemonic::Ja)?;
-    let comparison = earlier.take(4).find(|earlier| earlier.rflags_modified() != 0)?;
-    let last = comparison.try_immediate(1).ok().filter(|_| comparison.mnemonic() == Mnemonic::Cmp)?;
-    u32::try_from(last).ok()?.checked_add(1)
+/// The `cmp index, last; ja default` that leads to the instruction which reads the table.
+fn guard(body: &Body, load: &Instruction) -> Option<Guard> {
+    const FURTHEST: usize = 8;
+    let (mut index, mut is_before_branch, mut factory) = (load.memory_index(), false, InstructionInfoFactory::new());
+    let starts = (0..(load.ip() - body.code.address) as u32).rev().filter(|&at| body.scan.starts_at(at.into()));
+    for start in starts.take(FURTHEST) {
+        let earlier = instruction_at(body, start);
+        let changes_index = factory.info(&earlier).used_registers().iter().any(|used| {
+            used.register().full_register() == index && !matches!(used.access(), OpAccess::Read | OpAccess::CondRead)
+        });
+        let is_whole_copy = earlier.op0_register().size() >= 4 && earlier.op1_register().is_gpr();
+        match earlier.mnemonic() {
+            Mnemonic::Ja if !is_before_branch => is_before_branch = true,
+            Mnemonic::Cmp if is_before_branch && earlier.op0_register().full_register() == index => {
+                let bound = u32::try_from(earlier.try_immediate(1).ok()?).ok()?.checked_add(1)?;
+                return Some(Guard { start, bound });
+            }
+            Mnemonic::Mov | Mnemonic::Movzx if changes_index && is_whole_copy => {
+                index = earlier.op1_register().full_register();
+            }
+            _ if changes_index || earlier.flow_control() != FlowControl::Next => return None,
+            _ if is_before_branch && earlier.rflags_modified() != 0 => return None,
+            _ => {}
+        }
+    }
+    None
 }
 
 pub fn recognise(body: &Body, site: &Site) -> Option<Switch> {
     let jump = Some(Jump::read(body, site)).filter(|jump| !jump.keep_flags && !jump.crowded)?;
     let offset = |instruction: &Instruction| (instruction.ip() - body.code.address) as u32;
-    let block_start = jump.block.last().map_or(site.offset, offset);
-    let bound = guard(body, block_start);
-    let switch = |start, table, relative| Switch { start, jump: *site, table, relative, cases: 0, bound };
+    let switch = |load: &Instruction, table, relative| {
+        let (start, guard) = (offset(load), guard(body, load));
+        Switch { start, jump: *site, table, relative, cases: 0, guard, is_complete: false }
+    };
     if jump.instruction.op0_kind() == OpKind::Memory {
-        return Some(switch(site.offset, absolute_table(&jump.instruction)?, false));
+        return Some(switch(&jump.instruction, absolute_table(&jump.instruction)?, false));
     }
     let (target, mut factory) = (jump.instruction.op0_register(), InstructionInfoFactory::new());
     let mut uses = |instruction: &Instruction, register: Named| {
@@ -75,7 +94,7 @@ pub fn recognise(body: &Body, site: &Site) -> Option<Switch> {
         let sets_target = earlier.op0_register() == target;
         match (earlier.mnemonic(), base) {
             (Mnemonic::Mov, None) if sets_target && earlier.op1_kind() == OpKind::Memory => {
-                return Some(switch(offset(earlier), absolute_table(earlier)?, false));
+                return Some(switch(earlier, absolute_table(earlier)?, false));
             }
             (Mnemonic::Add, None) if sets_target && earlier.op1_kind() == OpKind::Register => {
                 base = Some(earlier.op1_register());
@@ -84,8 +103,12 @@ pub fn recognise(body: &Body, site: &Site) -> Option<Switch> {
                 let reads_table = indexes(earlier, 4) && earlier.memory_base() == base && base != target;
                 let load = address_load(body, base, offset(earlier))
                     .filter(|_| reads_table && earlier.memory_displacement64() == 0)?;
-                let bound = bound.filter(|_| load.offset >= block_start);
-                return Some(Switch { bound, ..switch(offset(earlier), load.target, true) });
+                let switch = switch(earlier, load.target, true);
+                let between = (load.end()..switch.start).filter(|&at| body.scan.starts_at(at.into()));
+                let keeps_base = |guard: &Guard| {
+                    load.offset > guard.start && !between.map(|at| instruction_at(body, at)).any(|it| uses(&it, base))
+                };
+                return Some(Switch { guard: switch.guard.filter(keeps_base), ..switch });
             }
             _ if [target, Named::RSP].into_iter().chain(base).any(|register| uses(earlier, register)) => return None,
             _ => {}

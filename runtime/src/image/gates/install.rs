@@ -193,6 +193,7 @@ fn build(process: &Process, wanted: &[Wanted]) -> Option<&'static Set> {
     let gate = |(index, wanted): (usize, &Wanted)| Gate {
         target: wanted.target,
         function: 0,
+        site: 0.into(),
         code: place(index),
         action: wanted.action,
         is_inner_name: wanted.name.starts_with("PMPI_"),

@@ -25,6 +25,8 @@ pub struct Gate {
     pub target: usize,
     /// Its number in the process.
     pub function: u32,
+    /// For a poll, where its last call returned to.
+    pub site: AtomicUsize,
     code: usize,
     action: Action,
     /// It has a `PMPI_` name, by which the library calls itself.
@@ -148,8 +150,10 @@ pub extern "C" fn route(gate: &Gate, return_address: usize, call: &mut Call) -> 
     match &gate.action {
         Action::Mpi(_) if is_inner && thread.parallel.open_call.awaits_c_call => jump(code::handlers().run),
         _ if is_inner => jump(gate.target),
-        Action::Mpi(signature) if signature.polls => parallel::untimed_poll(signature, gate, call, thread)
-            .map_or(jump(gate.code + code::TIMED), |result| Routed { next: 0, result }),
+        Action::Mpi(signature) if signature.polls => {
+            parallel::untimed_poll(signature, gate, return_address, call, thread)
+                .map_or(jump(gate.code + code::TIMED), |result| Routed { next: 0, result })
+        }
         _ => jump(gate.code + code::TIMED),
     }
 }

@@ -79,6 +79,9 @@ impl Thread {
     pub fn follow_entry(&mut self, function: &Function) {
         if function.review.traits.has(Traits::PHASE) {
             self.parallel.phase.depth = self.parallel.phase.depth.map(|depth| depth + 1);
+            if self.parallel.phase.depth == Some(1) {
+                self.end_all_skips();
+            }
         }
         if self.is_traced(function) {
             self.trace_probe(Record::Enter, &[function.link.number().into()]);
@@ -92,6 +95,9 @@ impl Thread {
         }
         if function.review.traits.has(Traits::PHASE) {
             self.parallel.phase.depth = self.parallel.phase.depth.map(|depth| depth.saturating_sub(1));
+            if self.parallel.phase.depth == Some(0) {
+                self.end_all_skips();
+            }
         }
     }
 

@@ -78,6 +78,7 @@ global_asm!(
     THREAD_WORD = const THREAD_WORD,
     COUNTDOWNS = const COUNTDOWNS,
     module_base = const offset_of!(Attachment, countdown_base),
+    gate_site = const offset_of!(Gate, site),
     gate_function = const offset_of!(Gate, function),
     open_call = const offset_of!(Thread, parallel.open_call.stack),
     poll_handles = const offset_of!(Thread, parallel.poll.handles),

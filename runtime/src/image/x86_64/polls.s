@@ -7,6 +7,9 @@ gate_function \name
     cmp \count, 1
     jne instr_gate_route
 .endif
+    mov rax, [rsp]
+    cmp rax, [r11 + {gate_site}]
+    jne instr_gate_route
     mov rax, fs:[{THREAD_WORD}]
     btr rax, 63
     jnc instr_gate_route

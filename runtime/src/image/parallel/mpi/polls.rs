@@ -39,7 +39,7 @@ impl Poll {
 
 /// Returns the call's result, or `None` if it is to go through the gate.
 #[inline]
-pub fn untimed(signature: &Signature, gate: &Gate, call: &mut Call, thread: &mut Thread) -> Option<usize> {
+pub fn untimed(signature: &Signature, gate: &Gate, site: usize, call: &mut Call, thread: &mut Thread) -> Option<usize> {
     let shared = &thread.process.parallel.mpi;
     let library = shared.library()?;
     let count = match signature.place(Role::Request).filter(|&place| call.registers[place] != 0) {
@@ -47,10 +47,15 @@ pub fn untimed(signature: &Signature, gate: &Gate, call: &mut Call, thread: &mut
         None => 0,
     };
     if !thread.parallel.poll.is_pending() {
+        // Another site's first call is timed, so that no path to communication goes unseen.
+        let is_same_site = gate.site.load(Ordering::Relaxed) == site;
+        if !is_same_site && shared.polls_may_go_untimed() {
+            gate.site.store(site, Ordering::Relaxed);
+        }
         if *thread.countdown(gate.function) <= 0 {
             return None;
         }
-        let is_plain = !thread.parallel.open_call.encloses(call) && !thread.sampler.has_tick();
+        let is_plain = is_same_site && !thread.parallel.open_call.encloses(call) && !thread.sampler.has_tick();
         let saved = is_plain.then(|| save_handles(signature, library, call, count, &mut thread.parallel.poll.room));
         let Some(handles) = saved.flatten() else { return time_it(gate, thread) };
         let result = make_call(gate, call, thread);
