@@ -1,5 +1,6 @@
 //! Measures `instr` against its targets and its peers, and prints a Markdown table. Start it with `bench/run`.
 
+mod aarch64_programs;
 mod analysis;
 mod calls;
 mod commands;
@@ -61,6 +62,7 @@ const USUAL_SECTIONS: &[Section] = &[
 /// These take many minutes, and run only when named.
 const SLOW_SECTIONS: &[Section] = &[
     section("counts", Measure::EachWorkload(counts::measure), "call counts against callgrind (only when named)"),
+    section("arm-programs", Measure::Once(aarch64_programs::measure), "Debian's arm64 programs (only when named)"),
     section("python-suite", Measure::Once(python_suite::measure), "python3.11's own tests (only when named)"),
     section("programs", Measure::Once(programs::measure), "the results of real programs (only when named)"),
     section("sweep", Measure::Once(sweep::host), "rewrites all of /usr/bin and /usr/lib (only when named)"),

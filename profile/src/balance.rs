@@ -90,7 +90,9 @@ impl Categories {
             for path in &thread.paths {
                 let outer @ (around, is_inside) = path.parent.map_or(COMPUTE, |parent| of_path[parent]);
                 let is_part = |id: crate::FunctionId| {
-                    let is_import = profile.functions[id.0].address.is_none();
+                    // On aarch64, libgomp waits in `syscall`, which a static program has among its own functions.
+                    let function = &profile.functions[id.0];
+                    let is_import = function.address.is_none() || function.symbol.as_deref() == Some("syscall");
                     (is_import && around != Category::Compute) || (is_inside && self.0[id.0].0 != Category::OpenMp)
                 };
                 let own = path.function.map_or(COMPUTE, |id| if is_part(id) { outer } else { self.0[id.0] });

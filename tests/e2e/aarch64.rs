@@ -1,6 +1,6 @@
 //! What only aarch64 has: guarded branches, a branch's short reach, several page sizes and vector lengths.
 
-use instr_testkit::{Report, Run, Sandbox};
+use instr_testkit::{Installed, Report, Run, Sandbox, Workload};
 
 tests![
     branch_targets_are_enforced,
@@ -12,6 +12,8 @@ tests![
     vectors_survive_by_their_own_convention_and_in_streaming_mode,
     a_tls_descriptor_keeps_the_scratch_registers,
     outlined_functions_are_counted,
+    a_new_thread_has_none_of_its_parents_frames,
+    python_counts_as_on_the_host_or_in_the_trace,
 ];
 
 /// So the copies must go above the static data, and be reached through veneers.
@@ -117,4 +119,18 @@ fn outlined_functions_are_counted(sandbox: &Sandbox) {
     assert!(
         report.functions.iter().any(|function| function.name.starts_with("OUTLINED_FUNCTION") && function.calls > 0)
     );
+}
+
+fn a_new_thread_has_none_of_its_parents_frames(sandbox: &Sandbox) {
+    sandbox.compile_and_rewrite("programs/small_stacks.c", &["-static"]);
+    let report = same_behaviour(sandbox, |program| sandbox.program(program));
+    let starts = report.paths.iter().filter(|path| path.path.last().is_some_and(|name| name == "start_thread"));
+    assert_eq!(starts.map(|path| path.path.len()).collect::<Vec<_>>(), [1], "{}", report.outline());
+}
+
+fn python_counts_as_on_the_host_or_in_the_trace(sandbox: &Sandbox) {
+    let counts = Installed::new(sandbox, &Workload::BARE_PYTHON).compare_counts_with_host();
+    println!("{counts:?}");
+    assert!(counts.same_results && counts.compared > 20 * counts.unsteady, "{counts:#?}");
+    assert!(counts.compared > 0 && counts.differences.is_empty(), "{counts:#?}");
 }

@@ -105,7 +105,7 @@ fn already_rewritten(sandbox: &Sandbox) {
     sandbox.compile(PROGRAM, "original", &["-O2"]);
     sandbox.rewrite("original", "app", &[]);
     assert_refused(sandbox, &["already"]);
-    sandbox.tool("strip").arg("app").succeeds();
+    sandbox.tool(sandbox.arch.tool("strip")).arg("app").succeeds();
     assert_refused(sandbox, &["already"]);
 }
 

@@ -81,14 +81,21 @@ type Tests = &'static [(&'static str, fn(&Sandbox))];
 /// The architectures that programs are built for.
 const TARGETS: &[Arch] = &[Arch::X86_64, Arch::Aarch64];
 
-/// Modules that need only `Sandbox::compile` and `Sandbox::program`, and so also work under emulation.
+/// Modules that build and run programs through the sandbox, and so also work under emulation.
 const ON_EVERY_TARGET: &[(&str, Tests)] = &[
+    ("bad_input", bad_input::TESTS),
     ("call_tree", call_tree::TESTS),
     ("elf_output", elf_output::TESTS),
     ("filters", filters::TESTS),
     ("gates", gates::TESTS),
     ("libraries", libraries::TESTS),
+    ("messages", messages::TESTS),
+    ("mpi_launches", mpi_launches::TESTS),
+    ("parallel", parallel::TESTS),
+    ("real_programs", real_programs::TESTS),
     ("run_folders", run_folders::TESTS),
+    ("safety", safety::TESTS),
+    ("unusual_builds", unusual_builds::TESTS),
 ];
 
 /// The tests of those modules that cannot run under emulation.
@@ -97,18 +104,41 @@ const NOT_EMULATED: &[&str] = &[
     "sound_with_little_room_for_headers",
     // The emulator makes up the time at which a process started, anew at each `exec`.
     "an_exec_of_a_measured_program_joins_the_run",
+    // The program or a script starts a foreign program, which the host's kernel cannot run.
+    "descendants_with_no_measured_ancestor_left",
+    "spanning_tree_example",
+    "a_privileged_process_ignores_its_environment",
+    "a_profile_holds_no_environment_or_arguments",
+    "control_characters_do_not_reach_the_terminal",
+    // They need a compiler's option or a register that aarch64 lacks.
+    "code_that_is_known_by_its_address_stays_there",
+    "split_stacks_are_refused_by_name",
+    "stripped_basic_block_sections_are_no_functions",
+    // It compares times, and the emulator translates the library's code in one of the threads.
+    "regions_of_libomp",
+    // They choose their own target.
+    "another_architecture",
+    "thirty_two_bit",
+    "go_program",
+    "musl_program_works_or_is_refused_by_name",
+    // Too slow for every change; `bench/run arm-programs` has real programs.
+    "a_full_trace_ends_in_a_gap",
+    "hpcc_against_a_shim",
+    "lammps_against_a_shim",
+    "lammps_with_its_library",
+    "perl",
     // The emulator's own files exceed the limit.
     "a_file_size_limit_costs_one_line",
 ];
 
-/// Modules that need installed programs, native speed or the real kernel.
+/// Modules that need perf events, true times or limits that would hit the emulator, or in which
+/// `instr` or another tool starts the program.
 const ON_THE_HOST: &[(&str, Tests)] = &[
     ("accuracy", accuracy::TESTS),
     ("analyze::balance", analyze::balance::TESTS),
     ("analyze::serial", analyze::serial::TESTS),
     ("analyze::studies", analyze::studies::TESTS),
     ("analyze::waits", analyze::waits::TESTS),
-    ("bad_input", bad_input::TESTS),
     ("commands", commands::TESTS),
     ("compare", compare::TESTS),
     ("debugging", debugging::TESTS),
@@ -123,12 +153,6 @@ const ON_THE_HOST: &[(&str, Tests)] = &[
     ("faults::limits", faults::limits::TESTS),
     ("faults::rights", faults::rights::TESTS),
     ("faults::storage", faults::storage::TESTS),
-    ("messages", messages::TESTS),
-    ("mpi_launches", mpi_launches::TESTS),
-    ("parallel", parallel::TESTS),
-    ("real_programs", real_programs::TESTS),
-    ("safety", safety::TESTS),
-    ("unusual_builds", unusual_builds::TESTS),
 ];
 
 fn main() -> ExitCode {

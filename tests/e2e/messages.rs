@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use instr_testkit::{LOCAL_MPI, Matrix, Mpi, Report, Sandbox, repository};
+use instr_testkit::{Arch, LOCAL_MPI, Matrix, Mpi, Report, Sandbox, repository};
 
 tests![
     every_form_under_open_mpi,
@@ -89,7 +89,8 @@ fn polls(sandbox: &Sandbox, mpi: Mpi) {
         }
         assert_eq!(report.path(&["seldom", "MPI_Iprobe"]).calls, 10);
         let (callers, probes) = (report.function("probe"), report.function("MPI_Iprobe"));
-        assert!(probes.self_ns > callers.self_ns, "{}", report.outline());
+        // An emulator changes what is slow.
+        assert!(sandbox.arch != Arch::HOST || probes.self_ns > callers.self_ns, "{}", report.outline());
     }
 }
 

@@ -15,7 +15,7 @@ use super::pieces::{EdgeKind, Piece};
 use super::selection::Label;
 use super::traits::Knowledge;
 use crate::input::Kind as FileKind;
-use crate::unwind::Cfa;
+use crate::unwind::{Cfa, Saved};
 
 pub struct Catalog {
     pub names: String,
@@ -81,6 +81,11 @@ fn by_code(plan: &Plan, index: usize) -> Traits {
     let calls = function.any_scan(pieces, |scan| scan.sites.iter().any(Site::calls));
     let is_entry_point =
         module.binary.kind != FileKind::Library && pieces.list[function.head].start() == module.binary.entry;
+    // glibc's aarch64 `clone` branches to it on the new stack, with the parent's return address still in its register.
+    let head = &pieces.list[function.head];
+    let starts_thread = module.isa.call_push() == 0
+        && head.rows.first().is_some_and(|row| row.return_address == Saved::Undefined)
+        && head.symbol.is_none_or(|symbol| module.binary.symbols[symbol].names[0] == "thread_start");
     let unwindable = |piece: &Piece| !piece.rows.is_empty() && piece.rows.iter().all(|row| row.cfa != Cfa::Other);
     let calls_unmeasured = function.parts(pieces).any(|piece| {
         let unmeasured = |site: &Site| match site.via().and_then(|via| plan.imports.bindings.get(&via)) {
@@ -95,7 +100,7 @@ fn by_code(plan: &Plan, index: usize) -> Traits {
         (calls && !function.parts(pieces).all(|piece| piece.host.is_some() || unwindable(piece)), Traits::OPAQUE),
         (calls_unmeasured, Traits::CALLS_UNMEASURED),
         (jumps_out, Traits::TAIL_CALLS),
-        (is_entry_point, Traits::FRAMELESS),
+        (is_entry_point || starts_thread, Traits::FRAMELESS),
         (function.any_scan(pieces, |scan| scan.facts.system_call), Traits::WAITS),
         // With calls, it is more likely to be freeing an `alloca`.
         (!calls && function.any_scan(pieces, |scan| scan.facts.loads_stack_pointer), Traits::SWITCHES_STACK),

@@ -15,6 +15,7 @@ mod callgrind;
 mod counts;
 mod cross;
 mod elf;
+mod emulated;
 mod findings;
 mod installed;
 mod invariants;

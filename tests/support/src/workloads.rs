@@ -50,6 +50,13 @@ impl Workload {
         WORKLOADS.iter().find(|workload| workload.name == name).unwrap_or_else(|| panic!("no workload {name}"))
     }
 
+    /// Python with no imports, whose work then does not depend on which modules a build has.
+    pub const BARE_PYTHON: Self = Self {
+        environment: &[("PYTHONHASHSEED", "0"), ("PYTHONDONTWRITEBYTECODE", "1")],
+        arguments: &["-S", "-c", "print(sorted({str(n * n)[::-1]: [n] * 3 for n in range({size})}.items())[::100])"],
+        ..Self::new("python3.11", "/usr/bin/python3.11", ["2000", "2000000"])
+    };
+
     const fn new(name: &'static str, program: &'static str, sizes: [&'static str; 2]) -> Self {
         Self {
             name,
