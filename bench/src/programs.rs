@@ -15,8 +15,9 @@ pub struct Summary {
 }
 
 /// The folder that a script in `scripts/` fills on its first run, and prints.
-pub fn fetched(sandbox: &Sandbox, script: &str) -> String {
-    let run = sandbox.tool(repository().join("scripts").join(script)).time_limit(Duration::from_secs(3600));
+pub fn fetched(sandbox: &Sandbox, script: &str, arguments: &[&str]) -> String {
+    let run =
+        sandbox.tool(repository().join("scripts").join(script)).args(arguments).time_limit(Duration::from_secs(3600));
     run.succeeds().stdout.trim_end().to_owned()
 }
 
@@ -27,7 +28,7 @@ pub fn is_chosen(path: &Path) -> bool {
 }
 
 pub fn measure(sandbox: &Sandbox) -> Vec<Row> {
-    let (folder, conda) = (repository().join("bench/programs"), fetched(sandbox, "fetch-conda-programs"));
+    let (folder, conda) = (repository().join("bench/programs"), fetched(sandbox, "fetch-conda-programs", &[]));
     let scripts = sandbox.entries(&folder).into_iter().map(|name| folder.join(name));
     let scripts = scripts.filter(|path| path.extension().is_some_and(|it| it == "sh") && is_chosen(path));
     let rows = |script: PathBuf| {

@@ -18,11 +18,11 @@ pub fn host(sandbox: &Sandbox) -> Vec<Row> {
 }
 
 pub fn arm64(sandbox: &Sandbox) -> Vec<Row> {
-    sweep(sandbox, "Debian's arm64 packages", &[&fetched(sandbox, "fetch-arm64-packages")])
+    sweep(sandbox, "Debian's arm64 packages", &[&fetched(sandbox, "fetch-arm64", &["sample"])])
 }
 
 pub fn conda(sandbox: &Sandbox) -> Vec<Row> {
-    sweep(sandbox, "conda-forge's packages", &[&fetched(sandbox, "fetch-conda-programs")])
+    sweep(sandbox, "conda-forge's packages", &[&fetched(sandbox, "fetch-conda-programs", &[])])
 }
 
 #[derive(Default)]

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 
-use instr_testkit::{Arch, Sandbox, fixture, function_addresses};
+use instr_testkit::{Arch, Sandbox, elflint_complaints, fixture, function_addresses};
 
 tests![
     sound_after_gnu_ld,
@@ -42,10 +42,9 @@ fn field(sandbox: &Sandbox, option: &str, file: &str, label: &str) -> String {
 
 /// What `eu-elflint` and `readelf` object to, without the indices and addresses that a rewrite changes.
 fn complaints(sandbox: &Sandbox, file: &str) -> BTreeSet<String> {
-    let lint = sandbox.tool("eu-elflint").args(["--gnu-ld", "--quiet", file]).run();
     let dump = sandbox.tool("readelf").args(["-aW", file]).run();
-    let lines = lint.stdout.lines().chain(dump.stderr.lines());
-    lines.map(|line| line.replace(|letter: char| letter.is_ascii_digit() || letter == ' ', "")).collect()
+    let warnings = dump.stderr.lines().map(|line| line.replace(|letter: char| letter.is_ascii_digit(), ""));
+    warnings.chain(elflint_complaints(sandbox, file)).collect()
 }
 
 #[track_caller]

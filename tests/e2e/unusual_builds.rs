@@ -2,13 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use instr_testkit::Sandbox;
+use instr_testkit::{Sandbox, elflint_complaints};
 
 tests![
     stripped_basic_block_sections_are_no_functions,
     split_stacks_are_refused_by_name,
     code_that_is_known_by_its_address_stays_there,
     leaves_that_only_pointers_lead_to_are_found,
+    large_exported_functions_pass_the_checker,
     gprof_still_gets_its_profile,
     origin_keeps_its_meaning_in_dlopen,
     an_import_without_a_version_has_its_library,
@@ -59,8 +60,15 @@ fn code_that_is_known_by_its_address_stays_there(sandbox: &Sandbox) {
 fn leaves_that_only_pointers_lead_to_are_found(sandbox: &Sandbox) {
     sandbox.compile_and_rewrite("unusual_builds/pointers_only.c", &["-s", "-fno-asynchronous-unwind-tables"]);
     sandbox.program("app.inst").run().expect_same_as(&sandbox.program("app").succeeds());
+    assert!(sandbox.list("app", &[]).iter().all(|function| function.measured));
     let functions = sandbox.report(".").functions;
     assert_eq!(functions.iter().filter(|function| function.address.is_some() && function.calls == 100).count(), 3);
+}
+
+fn large_exported_functions_pass_the_checker(sandbox: &Sandbox) {
+    sandbox.compile("unusual_builds/large.cpp", "large.so", &["-O2", "-shared", "-fPIC", "-s"]);
+    sandbox.rewrite("large.so", "out.so", &[]);
+    assert_eq!(elflint_complaints(sandbox, "out.so"), elflint_complaints(sandbox, "large.so"));
 }
 
 fn gprof_still_gets_its_profile(sandbox: &Sandbox) {

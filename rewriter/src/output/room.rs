@@ -8,7 +8,7 @@ use std::ops::Range;
 use object::elf;
 
 use super::segments::Segments;
-use crate::headers::{DT_RELR, DT_RELRSZ, FileHeader, Headers, ProgramHeader, SectionHeader};
+use crate::headers::{DT_RELR, DT_RELRSZ, FileHeader, Headers, ProgramHeader, SectionHeader, SymbolEntry, records};
 
 /// Where the table starts when it follows the ELF header.
 pub const TABLE_OFFSET: u64 = size_of::<FileHeader>() as u64;
@@ -56,8 +56,18 @@ impl FreeSpace {
             _ if is_program && original.interpreter().is_none() => 0,
             _ => u64::MAX,
         };
-        Self { above: Segments::of(original).free_page(), below, bytes_below }
+        let above = Segments::of(original).free_page().saturating_add(margin(original).next_multiple_of(page));
+        Self { above, below, bytes_below }
     }
+}
+
+/// `eu-elflint` takes a relocation to change as many bytes as its symbol has, and objects if they would end in code.
+/// A gap in the addresses costs nothing.
+fn margin(original: &Headers) -> u64 {
+    const LARGEST: u64 = 4 << 20;
+    let tables = original.sections.iter().filter(|section| section.kind == elf::SHT_DYNSYM);
+    let sizes = tables.flat_map(|table| records::<SymbolEntry>(original.contents(table))).map(|symbol| symbol.size);
+    sizes.max().unwrap_or(0).min(LARGEST)
 }
 
 /// The address at which the file's first byte loads, or would.

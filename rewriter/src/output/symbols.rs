@@ -70,7 +70,10 @@ impl Table {
         for entry in records::<SymbolEntry>(original.contents(exports)) {
             let is_exported = entry.section != elf::SHN_UNDEF && entry.info >> 4 != elf::STB_LOCAL;
             if is_exported && let Some(name) = string_at(names, entry.name.into()) {
-                table.entries.push(SymbolEntry { name: push_string(&mut table.strings, name), ..entry });
+                // Only the loader has a use for this binding, and checkers object to it.
+                let is_unique = entry.info >> 4 == elf::STB_GNU_UNIQUE;
+                let info = if is_unique { elf::STB_GLOBAL << 4 | entry.info & 0xf } else { entry.info };
+                table.entries.push(SymbolEntry { name: push_string(&mut table.strings, name), info, ..entry });
             }
         }
         table

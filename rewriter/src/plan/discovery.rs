@@ -15,6 +15,8 @@ use crate::unwind::Unwind;
 /// No real operand is this far from its instruction, and a copy could not reach it.
 const FURTHEST_TARGET: u64 = 0x7000_0000;
 
+/// Where compilers start functions.
+const ALIGNMENT: u64 = 16;
 /// Data hits a function's start with a shorter one by chance.
 const LONG_BRANCH: u8 = 4;
 
@@ -67,9 +69,14 @@ pub fn find_pieces<'a>(binary: &'a Binary<'a>, unwind: &Unwind<'a>, isa: &dyn Is
         }
         if targets.is_empty() {
             let mut list: Vec<_> = extents.iter().filter_map(|extent| known.remove(extent)).collect();
-            list.extend(finder.unexplained(&list));
-            list.sort_by_key(Piece::start);
-            break Pieces::new(list, main);
+            let unexplained = finder.unexplained(&list);
+            targets = unexplained.par_iter().flat_map_iter(|gap| finder.functions_in(gap.range(), &starts)).collect();
+            if targets.is_empty() {
+                list.extend(unexplained);
+                list.sort_by_key(Piece::start);
+                break Pieces::new(list, main);
+            }
+            known.extend(extents.into_iter().zip(list));
         }
         starts.extend(targets.into_iter().map(|target| (target, target)));
     };
@@ -161,21 +168,39 @@ impl<'a> Finder<'a, '_> {
     /// Whether the piece starts aligned, branches only to its own instructions, and is followed by padding up to the
     /// next boundary. A table of whole vectors has no such padding.
     fn is_padded_function(&self, piece: &Piece, limit: u64) -> bool {
-        const ALIGNMENT: u64 = 16;
         let (range, scan) = (piece.range(), &piece.scan);
         let gap = range.end..range.end.next_multiple_of(ALIGNMENT);
-        let is_padding = || {
-            let sites = self.isa.scan(self.code(gap.clone()), &|_| false).sites;
-            let fillers = sites.iter().filter(|site| matches!(site.kind, Kind::Padding | Kind::Trap));
-            fillers.map(|site| u64::from(site.length)).sum::<u64>() == gap.end - gap.start
-        };
         let mut targets = scan.sites.iter().filter_map(|site| site.jump_target());
         range.start.is_multiple_of(ALIGNMENT)
             && !gap.is_empty()
             && gap.end <= limit
             && scan.sites.iter().any(|site| matches!(site.kind, Kind::Return | Kind::JumpIndirect))
             && targets.all(|target| scan.starts_at(target.wrapping_sub(range.start)))
-            && is_padding()
+            && self.is_padding(gap)
+    }
+
+    /// Walks a gap that nothing is known to lead to, from one aligned stretch of code to the next. Relative tables of
+    /// methods lead to such functions, and a linker leaves unused ones in.
+    fn functions_in(&self, gap: Range<u64>, starts: &BTreeMap<u64, u64>) -> Vec<u64> {
+        let (mut found, mut address) = (Vec::new(), gap.start);
+        while address < gap.end && address.is_multiple_of(ALIGNMENT) && self.starts_code(address) {
+            let piece = self.read(&Extent { range: address..gap.end, open: true });
+            if piece.scan.has(Kind::Undecodable) || piece.scan.length == 0 {
+                break;
+            }
+            found.extend((!starts.contains_key(&address) && self.is_proven_code(address, starts)).then_some(address));
+            address = piece.range().end.next_multiple_of(ALIGNMENT);
+            if !self.is_padding(piece.range().end..address) {
+                break;
+            }
+        }
+        found
+    }
+
+    fn is_padding(&self, range: Range<u64>) -> bool {
+        let sites = self.isa.scan(self.code(range.clone()), &|_| false).sites;
+        let fillers = sites.iter().filter(|site| matches!(site.kind, Kind::Padding | Kind::Trap));
+        fillers.map(|site| u64::from(site.length)).sum::<u64>() == range.end - range.start
     }
 
     /// The functions between the pieces that only pointers lead to.

@@ -9,7 +9,7 @@ use super::parallel::phases;
 use super::process::Process;
 use super::sys::{self, Errno, File};
 use super::thread::{ATTACHED, COUNTDOWNS};
-use super::{arch, freestanding, gates};
+use super::{arch, gates};
 use crate::layout::module::{Descriptor, Traits};
 use crate::layout::process::gap;
 use crate::layout::run::{MODULES_FOLDER, catalog_file};
@@ -62,7 +62,6 @@ pub fn known_process() -> Option<&'static Process> {
 pub fn process() -> Option<&'static Process> {
     known_process().or_else(|| {
         let process = register();
-        freestanding::release_heap();
         DISABLED.store(process.is_none(), Ordering::Relaxed);
         process
     })

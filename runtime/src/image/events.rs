@@ -6,7 +6,7 @@ use super::arch::{self, CALL_PUSH};
 use super::modules::Loaded;
 use super::thread::Thread;
 use super::unwind::Position;
-use super::{attach, gates, sys};
+use super::{attach, freestanding, gates, sys};
 use crate::layout::module::Traits;
 
 /// See `Hooks` in the tool's half of this crate.
@@ -80,9 +80,10 @@ pub fn handle(event: &Event) {
     drop(modules);
     if event.hook == Hook::Unload {
         gates::close_own(process);
-    }
-    if event.hook == Hook::Unload && process.modules.unload(attach::tables()) {
-        process.mark_end();
+        if process.modules.unload(attach::tables()) {
+            process.mark_end();
+        }
+        freestanding::release_heap(&process.lock());
     }
     thread.sampler.skip_own_ticks();
     thread.publish();

@@ -5,6 +5,7 @@ use core::cell::UnsafeCell;
 use core::ptr;
 use core::sync::atomic::{AtomicBool, Ordering};
 
+use super::process::Lock;
 use super::{arch, sys};
 
 #[repr(C)]
@@ -57,7 +58,7 @@ impl Lists {
 }
 
 /// Gives the heap's memory back unless something is kept in it. A library may be loaded again any number of times.
-pub fn release_heap() {
+pub fn release_heap(_lock: &Lock) {
     // SAFETY: See `Sync` below. No block of the chunks is in use.
     unsafe {
         let lists = &mut *HEAP.0.get();
@@ -74,7 +75,7 @@ pub fn release_heap() {
 #[global_allocator]
 static HEAP: Heap = Heap(UnsafeCell::new(Lists::EMPTY));
 
-// SAFETY: A module is set up while it is being loaded, and a forked child under the process's lock.
+// SAFETY: A module is set up while it is being loaded, and all else allocates under the process's lock.
 unsafe impl Sync for Heap {}
 
 impl Heap {

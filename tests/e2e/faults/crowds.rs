@@ -42,7 +42,7 @@ fn threads_load_and_unload_a_library(sandbox: &Sandbox) {
     sandbox.compile("faults/plugin.c", "plugin.so", &["-O2", "-shared", "-fPIC"]);
     sandbox.rewrite("plugin.so", "measured.so", &[]);
     for program in ["app", "app.inst"] {
-        let report = record(sandbox, program, &["loads", "4000", "./measured.so"], 1024);
+        let report = record(sandbox, program, &["loads", "4000", "./measured.so"], 128);
         assert_eq!((report.calls("plugin_entry"), report.calls("plugin_step")), (4000, 400_000));
         assert!(report.processes[0].finished);
     }

@@ -21,7 +21,41 @@ pub enum Build {
     PackedRelocations,
     HugeData,
     HugeDataFixed,
+    Rare(&'static Rare),
 }
+
+/// A stripped x86-64 build that only `--ignored` runs.
+#[derive(PartialEq, Eq)]
+pub struct Rare {
+    name: &'static str,
+    is_clang: bool,
+    flags: &'static [&'static str],
+    /// The programs that the compiler cannot build so.
+    rejects: &'static [&'static str],
+}
+
+const RARE: &[Rare] = &[
+    Rare {
+        name: "lto",
+        is_clang: false,
+        flags: &["-O2", "-flto"],
+        rejects: &["conditional_tail_calls.c", "odd_jump_tables.c"],
+    },
+    Rare { name: "small", is_clang: false, flags: &["-Os"], rejects: &[] },
+    Rare {
+        name: "retpolines",
+        is_clang: false,
+        flags: &["-O2", "-mindirect-branch=thunk", "-mfunction-return=thunk"],
+        rejects: &[],
+    },
+    Rare { name: "clang_small", is_clang: true, flags: &["-Oz", "-flto=thin", "-fuse-ld=lld"], rejects: &["ifunc.c"] },
+    Rare {
+        name: "block_sections",
+        is_clang: true,
+        flags: &["-O2", "-fbasic-block-sections=all"],
+        rejects: &["jump_tables.c"],
+    },
+];
 
 impl Build {
     const USUAL: [Self; 6] = [Self::Pie, Self::Unoptimised, Self::Static, Self::Hardened, Self::Clang, Self::Stripped];
@@ -46,11 +80,14 @@ impl Build {
             (_, "rs") => native && build.rustc_flags().is_some(),
             // GNU ld 2.40 packs relocations for x86 only.
             (Self::PackedRelocations, _) => arch == Arch::X86_64,
-            (Self::Clang, language) => language != "f90" && !directives.gcc_only,
+            (Self::Rare(rare), _) if arch != Arch::X86_64 || rare.rejects.iter().any(|name| source.ends_with(name)) => {
+                false
+            }
+            (_, language) if build.is_clang() => language != "f90" && !directives.gcc_only,
             _ => !(build.is_static() && directives.dynamic_only),
         };
         let other_links = Self::OTHER_LINKS.into_iter().filter(|_| directives.every_link);
-        Self::USUAL.into_iter().chain(other_links).filter(applies).collect()
+        Self::USUAL.into_iter().chain(other_links).chain(RARE.iter().map(Self::Rare)).filter(applies).collect()
     }
 
     pub fn name(self) -> &'static str {
@@ -68,7 +105,16 @@ impl Build {
             Self::PackedRelocations => "packed_relocations",
             Self::HugeData => "huge_data",
             Self::HugeDataFixed => "huge_data_fixed",
+            Self::Rare(rare) => rare.name,
         }
+    }
+
+    fn is_clang(self) -> bool {
+        matches!(self, Self::Clang | Self::Rare(Rare { is_clang: true, .. }))
+    }
+
+    pub fn is_rare(self) -> bool {
+        matches!(self, Self::Rare(_))
     }
 
     pub fn is_static(self) -> bool {
@@ -82,7 +128,7 @@ impl Build {
             let flags = [self.rustc_flags().expect("a build that Rust has"), &["--edition=2024"]].concat();
             return sandbox.compile_with("rustc", source, output, &flags);
         }
-        let compiler_flags = if self == Self::Clang { &directives.clang_flags } else { &directives.gcc_flags };
+        let compiler_flags = if self.is_clang() { &directives.clang_flags } else { &directives.gcc_flags };
         let declared = directives.flags.iter().chain(compiler_flags).map(String::as_str);
         let mut flags: Vec<_> =
             self.flags(sandbox.arch).iter().copied().chain(declared).chain(["-pthread", "-lm"]).collect();
@@ -90,7 +136,7 @@ impl Build {
             sandbox.compile("elf_output/ballast.c", "ballast.o", &["-c", sandbox.arch.huge_data_flag()]);
             flags.push("ballast.o");
         }
-        if self == Self::Clang {
+        if self.is_clang() {
             let compiler = if language == "cpp" { "clang++-19" } else { "clang-19" };
             sandbox.compile_with(compiler, source, output, &flags);
         } else {
@@ -101,6 +147,7 @@ impl Build {
     fn flags(self, arch: Arch) -> &'static [&'static str] {
         match (self, arch) {
             (Self::Pie | Self::Stripped | Self::HugeData, _) => &["-O2", "-fPIE", "-pie"],
+            (Self::Rare(rare), _) => rare.flags,
             (Self::HugeDataFixed, _) => &["-O2", "-fno-PIE", "-no-pie"],
             (Self::Unoptimised, _) => &["-O0", "-fno-PIE", "-no-pie"],
             (Self::Static, _) => &["-O2", "-static"],

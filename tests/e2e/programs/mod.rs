@@ -22,7 +22,8 @@ pub fn trials(arch: Arch) -> Vec<Trial> {
         let stem = source.file_stem().expect("a file name").to_string_lossy();
         for build in Build::all_of(&source, &Directives::read(&source), arch) {
             let (name, source) = (format!("programs::{stem}::{}", build.name()), source.clone());
-            trials.push(crate::trial(arch, &name, move |sandbox| verify(sandbox, &source, build)));
+            let trial = crate::trial(arch, &name, move |sandbox| verify(sandbox, &source, build));
+            trials.push(trial.with_ignored_flag(build.is_rare()));
         }
     }
     trials
@@ -32,7 +33,7 @@ fn verify(sandbox: &Sandbox, source: &Path, build: Build) {
     let directives = Directives::read(source);
     build.compile(sandbox, source, &directives, "app");
     let addresses = function_addresses(&sandbox.path("app"));
-    if build == Build::Stripped {
+    if build == Build::Stripped || build.is_rare() {
         sandbox.tool(sandbox.arch.tool("strip")).arg("app").succeeds();
     }
     let original = sandbox.program("app").run().expect_status(directives.exit);
@@ -43,6 +44,11 @@ fn verify(sandbox: &Sandbox, source: &Path, build: Build) {
         let run = if throttled { run } else { run.env("INSTR_THROTTLE", "off") };
         let measured = run.run().expect_same_as(&original);
         let report = sandbox.report(profile);
+        report.assert_consistent(measured.wall);
+        if build.is_rare() {
+            // These inline, rename and pack functions, so the declared counts do not hold.
+            continue;
+        }
 
         let expectations = Expectations { directives: &directives, addresses: &addresses, report: &report };
         let mut wrong = expectations.wrong_calls();
@@ -55,6 +61,5 @@ fn verify(sandbox: &Sandbox, source: &Path, build: Build) {
         // A static program's paths run to hundreds of lines in the C library, and would bury the complaint.
         let outline = if build.is_static() { String::new() } else { report.outline() };
         assert!(wrong.is_empty(), "{profile}: {}\n{outline}", wrong.join("; "));
-        report.assert_consistent(measured.wall);
     }
 }

@@ -72,5 +72,10 @@ pub fn elflint_complaints(sandbox: &Sandbox, file: &str) -> BTreeSet<String> {
         true => String::new(),
         false => word.replace(|letter: char| letter.is_ascii_digit(), ""),
     };
-    lint.stdout.lines().map(|line| line.split(' ').map(without_numbers).collect()).collect()
+    // A stripped file's output repeats its dynamic symbols, faults and all.
+    lint.stdout
+        .replace(".symtab", ".dynsym")
+        .lines()
+        .map(|line| line.split(' ').map(without_numbers).collect())
+        .collect()
 }

@@ -109,7 +109,8 @@ fn note_facts(instruction: &Instruction, facts: &mut Facts) {
 fn dependence_on_place(instruction: &Instruction, since_call: u8) -> Option<&'static str> {
     let reads_old_return_address = since_call < 8
         && (instruction.mnemonic(), instruction.op1_kind()) == (Mnemonic::Mov, OpKind::Memory)
-        && (instruction.memory_base(), instruction.memory_displacement64() as i64) == (Register::RSP, -8);
+        && (instruction.memory_base(), instruction.memory_displacement64() as i64) == (Register::RSP, -8)
+        && instruction.memory_index() == Register::None;
     reads_old_return_address.then_some("checks its own return addresses, as speculative load hardening does")
 }
 
