@@ -1,5 +1,6 @@
 //! Draws conclusions from a profile.
 
+mod communication;
 mod diff;
 mod essential;
 mod order;

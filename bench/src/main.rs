@@ -1,6 +1,7 @@
 //! Measures `instr` against its targets and its peers, and prints a Markdown table. Start it with `bench/run`.
 
 mod aarch64_programs;
+mod advice;
 mod analysis;
 mod calls;
 mod commands;
@@ -54,6 +55,7 @@ const USUAL_SECTIONS: &[Section] = &[
     section("messages", Measure::Once(parallel::messages), "the cost of one send or receive"),
     section("heap", Measure::Once(parallel::heap), "what counting its bytes adds to a malloc or a free"),
     section("mpi-slowdown", Measure::Once(parallel::slowdown), "lmp on 2 ranks, with and without a trace"),
+    section("advice", Measure::Once(advice::measure), "predicted and measured gains, and the cost of INSTR_TRACE=deps"),
     section("many-ranks", Measure::Once(parallel::many_ranks), "a report on 10,000 generated ranks"),
     section("analysis", Measure::Once(analysis::measure), "analyze on a trace of 10 million events"),
     section("footprint", Measure::Once(footprint::measure), "start-up time and memory"),

@@ -22,6 +22,8 @@ pub struct Profile {
     pub steps: Vec<Steps>,
     /// One for each thread of a traced run, in order. Otherwise empty.
     pub timelines: Vec<Timeline>,
+    /// The timelines also say when message buffers were used.
+    pub has_dependences: bool,
     /// The members of a traced run's communicators. The first is the world.
     pub groups: Vec<Group>,
     /// What is missing from the whole run and why, one sentence each.

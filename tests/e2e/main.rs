@@ -53,6 +53,7 @@ macro_rules! tests {
 mod aarch64;
 mod aarch64_kernel;
 mod accuracy;
+mod advice;
 mod analyze;
 mod bad_input;
 mod call_tree;
@@ -135,6 +136,7 @@ const NOT_EMULATED: &[&str] = &[
 /// `instr` or another tool starts the program.
 const ON_THE_HOST: &[(&str, Tests)] = &[
     ("accuracy", accuracy::TESTS),
+    ("advice", advice::TESTS),
     ("analyze::balance", analyze::balance::TESTS),
     ("analyze::serial", analyze::serial::TESTS),
     ("analyze::studies", analyze::studies::TESTS),

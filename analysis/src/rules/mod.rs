@@ -19,7 +19,7 @@ pub use self::engine::ScriptError;
 pub use self::facts::Efficiency;
 use self::facts::Run;
 use self::places::Locator;
-pub use self::places::{Call, Callee, Line, Sources};
+pub use self::places::{Call, Callee, Line, Place, Sources};
 pub use self::study::{Growth, Point, Study};
 
 macro_rules! scripts {
@@ -29,8 +29,17 @@ macro_rules! scripts {
 }
 
 /// They run in this order, so each can build on the findings of those before it.
-const BUILT_IN: &[(&str, &str)] =
-    scripts!["poor-scaling", "load-imbalance", "late-messages", "wait-at-collective", "counters", "contention"];
+const BUILT_IN: &[(&str, &str)] = scripts![
+    "poor-scaling",
+    "load-imbalance",
+    "late-messages",
+    "wait-at-collective",
+    "counters",
+    "overlap",
+    "aggregate-messages",
+    "use-collective",
+    "contention"
+];
 
 const NO_STUDY: &str = "These runs make no study. It takes runs that differ from the largest in one thing only: the ranks, \
     the threads, or a number in INSTR_LABELS.";
@@ -139,7 +148,7 @@ impl Analysis {
         let (largest, series) = if profiles.len() > 1 { study::arrange(profiles)? } else { (0, Vec::new()) };
         let studies: Vec<Study> = series.into_iter().map(|series| Study::new(series, profiles)).collect();
         let profile = &profiles[largest];
-        let run = Run::new(profile);
+        let run = Run::new(profile, &*sources);
         let (energy, lacking) = power_model.apply(profile, &run.functions, &run.events);
         let facts = serde_json::json!({ "run": run, "studies": studies, "energy": energy });
         let locator = Locator { functions: profile.functions.clone(), sources };

@@ -122,6 +122,8 @@ pub mod watching {
     pub const UNDER: u32 = 1 << 6;
     /// Only what runs during `INSTR_WINDOW`.
     pub const WINDOW: u32 = 1 << 7;
+    /// When message buffers are used, by watchpoints.
+    pub const DEPENDENCES: u32 = 1 << 8;
 }
 
 /// The bits of [`Usage::missed`].

@@ -24,6 +24,8 @@ use self::replay::Traced;
 use self::team::Team;
 pub use self::team::{best, most};
 use self::tree::Tree;
+use super::Sources;
+use crate::communication::Communication;
 
 /// A little under the 5% that is promised, because savings are estimates.
 const WORTHWHILE_SHARE: f64 = 0.04;
@@ -49,10 +51,11 @@ pub struct Run {
     pub functions: Vec<FunctionFacts>,
     pub imbalances: Vec<Imbalance>,
     pub delays: Vec<Delay>,
+    pub communication: Communication,
 }
 
 impl Run {
-    pub fn new(profile: &Profile) -> Self {
+    pub fn new(profile: &Profile, sources: &dyn Sources) -> Self {
         let mut tree = Tree::new(profile);
         let events = functions::counted(&tree);
         let functions = functions::functions(&mut tree, &events);
@@ -81,6 +84,7 @@ impl Run {
             functions,
             imbalances,
             delays,
+            communication: Communication::of(profile, sources, ranks.contention()),
         }
     }
 }

@@ -72,6 +72,7 @@ pub fn memory(usage: &layout::Usage) -> Memory {
 /// `extras` is in the order of the profile's processes.
 pub fn finish(profile: &mut Profile, extras: &[Extras]) {
     let any_watches = |bits| extras.iter().any(|extras| extras.watches(bits));
+    profile.has_dependences = any_watches(watching::DEPENDENCES);
     profile.messages = messages(extras);
     quantities::add(profile, extras);
     add_gaps(profile, extras);

@@ -214,7 +214,7 @@ pub fn observe(operation: &Operation, gate: &Gate, call: &mut Call, thread: &mut
             if let Some(own) = shared.own_pe() {
                 thread.add_traffic(flow, own, int(peer), bytes);
             }
-            if let Some(plain) = plain.filter(|_| thread.process.launch.settings.trace) {
+            if let Some(plain) = plain.filter(|_| thread.process.launch.settings.trace && thread.is_tracing()) {
                 plain.trace(call, thread, flow == Flow::In, int(peer), bytes);
             }
         }

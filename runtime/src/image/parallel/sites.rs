@@ -55,9 +55,12 @@ pub fn trace(action: &Action, gate: &Gate, call: &mut Call, thread: &mut Thread)
         return super::carry_out(action, gate, call, thread);
     }
     let entered = arch::ticks();
+    let is_watched = thread.review_watches(entered);
+    if !thread.is_tracing() {
+        return super::carry_out(action, gate, call, thread);
+    }
     let ([function, address], site) = thread.site_of(call);
     let awaits_c_call = matches!(action, Action::Binding);
-    let is_watched = thread.review_watches(entered);
     let open = Open { site, awaits_c_call, began: arch::ticks(), ended: None };
     let outer = core::mem::replace(&mut thread.parallel.calls.open, open);
     super::carry_out(action, gate, call, thread);
@@ -68,6 +71,8 @@ pub fn trace(action: &Action, gate: &Gate, call: &mut Call, thread: &mut Thread)
     thread.note_return(now);
     let site = u64::from(site) << 1 | u64::from(is_watched);
     let [before, library, after] = [(entered, began), (began, ended), (ended, now)].map(|(a, b)| b.saturating_sub(a));
+    // The profile is not to count what tracing took as the library's time.
+    thread.cell().last = (thread.cell().last + before + after).min(now);
     thread.trace(Record::Call, now, &[function, address, site, before, library, after]);
 }
 

@@ -113,11 +113,9 @@ impl Thread {
         self.process.launch.settings.dependences && self.is_tracing()
     }
 
-    /// Does work that is too long to be left in the time of the program's call.
-    fn off_the_clock(&mut self, work: impl FnOnce(&mut Self)) {
-        let (_signals, began) = (SignalsBlocked::new(), arch::ticks());
+    fn undisturbed(&mut self, work: impl FnOnce(&mut Self)) {
+        let _signals = SignalsBlocked::new();
         work(self);
-        self.cell().last += arch::ticks().saturating_sub(began);
     }
 
     /// Records the buffer of the operation that the trace has just been told of.
@@ -125,7 +123,7 @@ impl Thread {
         /// Large payloads are read for the first messages of a stream only.
         const DIGESTED_BYTES: u64 = 64 << 20;
         const LEAST_DIGESTS: u64 = 16;
-        self.off_the_clock(|thread| {
+        self.undisturbed(|thread| {
             thread.with_watches(|watches, thread| watches.end_inside(buffer, thread));
             let is_affordable = |stream: &mut Stream| {
                 stream.digests += 1;
@@ -165,7 +163,7 @@ impl Thread {
         };
         self.with_watches(|watches, thread| {
             if watches.have_room_for(&buffer, &stream) {
-                thread.off_the_clock(|thread| watches.start_round(&buffer, &stream, watched, request, thread));
+                thread.undisturbed(|thread| watches.start_round(&buffer, &stream, watched, request, thread));
             }
         });
     }
@@ -173,7 +171,7 @@ impl Thread {
     /// Records the accesses since the last call. Returns whether any watch goes on.
     pub fn review_watches(&mut self, now: u64) -> bool {
         if self.parallel.buffers.watches.is_none() && self.records_buffers() {
-            self.off_the_clock(|thread| thread.parallel.buffers.watches = Watches::new(thread));
+            self.undisturbed(|thread| thread.parallel.buffers.watches = Watches::new(thread));
         }
         self.with_watches(|watches, thread| watches.review(now, thread)).unwrap_or(false)
     }

@@ -9,7 +9,7 @@ use super::{Buffer, Stream};
 use crate::image::arch;
 use crate::image::sys::{self, Clock};
 use crate::image::thread::Thread;
-use crate::layout::parallel::missed;
+use crate::layout::parallel::{missed, watching};
 use crate::layout::trace::{Record, Unwatched, WATCH_SLOTS, Watched};
 
 /// A process with more threads is not watched, since any of them may use a buffer.
@@ -101,7 +101,9 @@ impl Watches {
         };
         let sees_kernel = works(true);
         let is_available = sees_kernel || works(false);
-        if !is_available {
+        if is_available {
+            thread.process.parallel.watch(thread.process, watching::DEPENDENCES);
+        } else {
             report_lack(thread);
         }
         // SAFETY: The memory is fresh, and is never freed. It is filled piece by piece, to spare the stack.
@@ -150,7 +152,7 @@ impl Watches {
             watch.age = [watch.age[0] + u32::from(has_worked), watch.age[1] + 1];
             let is_over = watch.is_older_than(LIFETIME) || !thread.is_tracing();
             if is_over || slot.watchpoints().any(|watchpoint| watchpoint.has_news()) {
-                thread.off_the_clock(|thread| {
+                thread.undisturbed(|thread| {
                     if let Some(why) = self.collect(index, thread).or(is_over.then_some(Unwatched::Expired)) {
                         self.end(index, why, thread);
                     }

@@ -1,0 +1,74 @@
+// A call that waits for a transfer, next to work that does not touch its buffer.
+
+fn nonblocking(name) {
+    let lower = name.to_lower();
+    if lower.starts_with("shmem_") {
+        `${name}_nbi`
+    } else if lower.starts_with("mpi_sendrecv") {
+        "MPI_Irecv and MPI_Isend"
+    } else {
+        `MPI_I${lower.split("_")[1]}`
+    }
+}
+
+fn evidence(step, name, proven) {
+    let buffer = if !step.moves_outgoing { "what arrives" } else if step.moves_incoming { "its buffers" } else { "what is sent" };
+    let access = if step.access == () { "" } else { ` (${location(step.access)})` };
+    let watched = `watchpoints on ${count(step.words_watched)} of the words in buffers of up to ${bytes(step.bytes)}`;
+    if step.starts_earlier {
+        return `The data that ${name} sends is last written ${duration(step.window_ns)} of work before the call` +
+            `${access}, going by ${watched}. Its receiver waits meanwhile.`;
+    }
+    let blocked = `Rank ${step.rank} spends ${duration(step.blocked_ns)} in ${count(step.calls)} calls of ${name}: ` +
+        `${duration(step.waiting_ns)} for its partner to come, and the rest on the transfer, which only a library ` +
+        "that works in the background can hide. ";
+    blocked + if proven {
+        `Then it works for ${duration(step.window_ns)} before it needs ${buffer}${access}, going by ${watched}.`
+    } else {
+        `Then it works for ${duration(step.window_ns)}. Unproven: that work may need ${buffer}; INSTR_TRACE=deps tells.`
+    }
+}
+
+fn advice(step, name) {
+    let at = location(step.place);
+    let wait = if name.to_lower().starts_with("shmem_") { "shmem_quiet" } else { "MPI_Wait" };
+    if step.starts_earlier {
+        let start = if step.access == () { "as soon as the data is written" } else { `just after ${location(step.access)}` };
+        return `Start the send at ${at} ${start}, with MPI_Isend, and wait for it where the call is now.`;
+    }
+    let finish = if step.access == () { "just before the buffer is next needed" } else { `just before ${location(step.access)}` };
+    let which = if !step.keeps_others { "" } else if step.moves_incoming { " for the receives that can wait" } else { " for the sends" };
+    let text = if step.is_wait {
+        `Move the ${name} at ${at}${which} past that work, to ${finish}.`
+    } else {
+        `Start the transfer at ${at} with ${nonblocking(name)}, and put ${wait}${which} ${finish}.`
+    };
+    if step.is_on_stack { text + " The buffer is a local variable, and must live until then." } else { text }
+}
+
+let proven = run.communication.has_dependences;
+for it in run.communication.overlaps {
+    let first = it.steps[0];
+    let steps = "";
+    for step in it.steps {
+        // A loop that the compiler has unrolled makes several calls on one line.
+        let text = advice(step, run.functions[step.place.calls].name);
+        if !steps.contains(text) {
+            steps += if steps == "" { text } else { ` Also: ${text}` };
+        }
+    }
+    // A guess must not rank above a known cause of the same wait.
+    let saving = it.saving_ns;
+    for delay in run.delays {
+        if !proven && delay.shows_in.function == first.place.function && delay.shows_in.calls == first.place.calls {
+            saving = min(saving, (0.9 * delay.saving_ns).to_int());
+        }
+    }
+    report(first.place + #{
+        rule: "overlap",
+        saving_ns: saving,
+        evidence: evidence(first, run.functions[first.place.calls].name, proven),
+        advice: steps,
+        proven: proven,
+    });
+}

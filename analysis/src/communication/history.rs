@@ -1,0 +1,187 @@
+//! A trace, reduced to each thread's communication calls, what they moved, and the work between them.
+
+use std::ops::Range;
+
+use instr_profile::{Buffer, Communicator, FunctionId, Operation, Site, Unwatched, Watched};
+
+/// A call of MPI or OpenSHMEM in the program's code.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Place {
+    pub site: Site,
+    pub callee: FunctionId,
+}
+
+/// What a call is to its neighbours.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Manner {
+    /// It only starts or finishes transfers.
+    Plain,
+    /// The same, but it returns at once.
+    Poll,
+    /// It may order the ranks in ways that the trace does not show, or is a collective operation.
+    Fence,
+}
+
+#[derive(Debug, Clone)]
+pub struct Call {
+    /// An index into [`History::places`].
+    pub place: u32,
+    /// Stands for the place and the call path, on this thread.
+    pub context: u32,
+    pub manner: Manner,
+    /// Watchpoints were set during the call, which may have slowed it down.
+    pub is_watched: bool,
+    /// When the call before it returned.
+    pub resumed_ns: u64,
+    /// From then until this call was made.
+    pub gap_ns: u64,
+    /// When the library began and ended.
+    pub library_ns: Range<u64>,
+    /// Those of [`Lane::transfers`] that it started.
+    pub starts: Range<u32>,
+    /// The part of [`Lane::finished`] that is this call's.
+    pub finishes: Range<u32>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Kind {
+    Send,
+    Receive,
+    Put,
+    Get,
+    Collective(Operation),
+}
+
+/// A transfer of any lane.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Id {
+    pub lane: u32,
+    pub index: u32,
+}
+
+/// One rank's part in a message or a collective operation.
+#[derive(Debug, Clone)]
+pub struct Transfer {
+    pub kind: Kind,
+    /// A world rank. For a collective operation its root, if it has one.
+    pub peer: Option<u32>,
+    pub communicator: Communicator,
+    pub bytes: u64,
+    /// Indices into [`Lane::calls`].
+    pub started: u32,
+    pub finished: Option<u32>,
+    /// The other end of a message.
+    pub partner: Option<Id>,
+    /// For a collective operation, a number that its members share. For a put or a get, the remote address.
+    pub detail: u64,
+    /// Indices into [`Lane::buffers`]: what the library reads, and what it fills.
+    pub buffers: [Option<u32>; 2],
+}
+
+/// A read or write by the program.
+#[derive(Debug, Clone, Copy)]
+pub struct Touch {
+    pub time_ns: u64,
+    pub site: Site,
+}
+
+/// What one watchpoint saw, from the end of the call that finished a transfer.
+#[derive(Debug, Clone)]
+pub struct Sample {
+    pub transfer: u32,
+    pub watched: Watched,
+    pub address: u64,
+    pub touches: Vec<Touch>,
+    /// The call during which it ended, and why. `None` if it outlasted the trace.
+    pub end: Option<(u32, Unwatched)>,
+}
+
+/// One thread that communicates.
+#[derive(Debug, Default)]
+pub struct Lane {
+    pub rank: u32,
+    /// When the library had started.
+    pub began_ns: u64,
+    pub calls: Vec<Call>,
+    /// In the order in which they started.
+    pub transfers: Vec<Transfer>,
+    /// Their indices, in the order in which they finished.
+    pub finished: Vec<u32>,
+    pub buffers: Vec<Buffer>,
+    pub samples: Vec<Sample>,
+}
+
+#[derive(Debug, Default)]
+pub struct History {
+    pub lanes: Vec<Lane>,
+    pub places: Vec<Place>,
+    /// The lane of each call, in the order in which they returned.
+    pub order: Vec<u32>,
+    /// How many collective operations there were.
+    pub meetings: usize,
+    /// How long the run went on after the first thread's trace was full.
+    pub untraced_ns: u64,
+}
+
+impl Kind {
+    pub fn is_one_sided(self) -> bool {
+        matches!(self, Self::Put | Self::Get)
+    }
+
+    /// Data from one peer arrives.
+    pub fn is_incoming(self) -> bool {
+        matches!(self, Self::Receive | Self::Get)
+    }
+
+    /// Data leaves for one peer.
+    pub fn is_outgoing(self) -> bool {
+        matches!(self, Self::Send | Self::Put)
+    }
+}
+
+impl Call {
+    pub fn duration_ns(&self) -> u64 {
+        self.library_ns.end - self.library_ns.start
+    }
+}
+
+impl Lane {
+    pub fn transfer(&self, index: u32) -> &Transfer {
+        &self.transfers[index as usize]
+    }
+
+    pub fn start_of(&self, transfer: &Transfer) -> &Call {
+        &self.calls[transfer.started as usize]
+    }
+
+    pub fn end_of(&self, transfer: &Transfer) -> Option<&Call> {
+        self.calls.get(transfer.finished? as usize)
+    }
+
+    /// The indices of the transfers that these calls finished.
+    pub fn finished_by(&self, calls: Range<u32>) -> &[u32] {
+        let first_of =
+            |call: u32| self.calls.get(call as usize).map_or(self.finished.len(), |it| it.finishes.start as usize);
+        &self.finished[first_of(calls.start)..first_of(calls.end.max(calls.start))]
+    }
+
+    pub fn buffer(&self, transfer: &Transfer, is_incoming: bool) -> Option<&Buffer> {
+        transfer.buffers[usize::from(is_incoming)].map(|index| &self.buffers[index as usize])
+    }
+
+    /// The first call that had not returned by then.
+    pub fn call_at(&self, time_ns: u64) -> u32 {
+        self.calls.partition_point(|call| call.resumed_ns <= time_ns).saturating_sub(1) as u32
+    }
+}
+
+impl History {
+    pub fn transfer(&self, id: Id) -> &Transfer {
+        self.lanes[id.lane as usize].transfer(id.index)
+    }
+
+    /// A value for each transfer of each lane.
+    pub fn for_transfers<T: Clone>(&self, value: T) -> Vec<Vec<T>> {
+        self.lanes.iter().map(|lane| vec![value.clone(); lane.transfers.len()]).collect()
+    }
+}

@@ -1,0 +1,263 @@
+//! Transfers that a call waits for although the work around it does not touch their buffers.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use serde::Serialize;
+
+use super::history::{Kind, Lane, Manner, Transfer};
+use super::model::{Change, Work};
+use super::pace::{LEAST_WORK_NS, stretch};
+use super::uses::{Distance, Stream};
+use super::{Study, choice, instruction};
+use crate::rules::Place;
+
+/// One call to change.
+#[derive(Debug, Serialize)]
+pub struct Step {
+    pub place: Place,
+    /// Its sends are to start earlier. Otherwise what it waits for is to finish later.
+    pub starts_earlier: bool,
+    /// It finishes what another call has started.
+    pub is_wait: bool,
+    /// The buffers that can wait: some that arrive, some that leave, or both.
+    pub moves_incoming: bool,
+    pub moves_outgoing: bool,
+    /// It also finishes transfers that cannot.
+    pub keeps_others: bool,
+    pub is_on_stack: bool,
+    /// These are of the rank that spends the most time in it.
+    pub rank: u32,
+    pub calls: u64,
+    pub blocked_ns: u64,
+    /// The part of that before the partner came.
+    pub waiting_ns: u64,
+    /// The least work between the call and the access that limits the move, and where that access is.
+    pub window_ns: u64,
+    pub access: Option<Place>,
+    pub words_watched: usize,
+    /// The size of the largest buffer.
+    pub bytes: u64,
+}
+
+/// Calls that gain only if all are changed. The first has the most to gain.
+#[derive(Debug, Serialize)]
+pub struct Overlap {
+    pub steps: Vec<Step>,
+    pub saving_ns: u64,
+}
+
+/// A place, and whether the transfers that it starts are moved, or those that it finishes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+struct Candidate {
+    place: u32,
+    starts_earlier: bool,
+}
+
+/// How far one transfer can start earlier, and finish later.
+#[derive(Clone, Copy, Default)]
+struct Room {
+    earlier_ns: u64,
+    later_ns: u64,
+}
+
+struct Search<'a> {
+    study: &'a Study<'a>,
+    rooms: Vec<Vec<Room>>,
+}
+
+pub fn find(study: &Study) -> Vec<Overlap> {
+    let (model, lanes) = (&study.model, &study.model.history.lanes);
+    let rooms = |(number, lane): (usize, &Lane)| {
+        let room = |transfer| {
+            if study.has_dependences {
+                seen_room(study, number, transfer)
+            } else {
+                assumed_room(study, number, transfer)
+            }
+        };
+        lane.transfers.iter().map(|transfer| room(transfer).unwrap_or_default()).collect()
+    };
+    let search = Search { study, rooms: lanes.iter().enumerate().map(rooms).collect() };
+    let mut candidates = search.candidates();
+    candidates.truncate(choice::most_candidates(model.history.order.len()));
+
+    let gain = |work, chosen: &[Candidate]| search.gain_ns(work, chosen);
+    let of_chosen = |is_in: &[bool]| {
+        let chosen: Vec<_> = candidates.iter().zip(is_in).filter(|(_, is_in)| **is_in).map(|(it, _)| *it).collect();
+        gain(Work::Actual, &chosen)
+    };
+    let overlap = |bundle: choice::Bundle| {
+        let members: Vec<Candidate> = bundle.members.iter().map(|&index| candidates[index]).collect();
+        let mut steps: Vec<(u32, Step)> =
+            members.iter().filter_map(|&it| Some((it.place, search.describe(it)?))).collect();
+        steps.sort_by_key(|(_, step)| (step.starts_earlier, !step.moves_incoming, std::cmp::Reverse(step.blocked_ns)));
+        // Any slack absorbs some of a busy machine's interruptions. That is a reason to change a program only where
+        // it is known to wait for data that it does not need yet.
+        let is_sure = study.has_dependences && steps.first()?.1.moves_incoming;
+        let gain_ns = bundle.gain_ns.min(search.cover_ns(Work::Actual, &members));
+        let typical_ns = || gain(Work::Typical, &members).min(search.cover_ns(Work::Typical, &members));
+        let gain_ns = if is_sure { gain_ns } else { gain_ns.min(typical_ns()) };
+        let saving_ns =
+            study.saving_ns(steps.first()?.0, gain_ns).filter(|_| gain_ns >= study.worth_ns(Work::Actual))?;
+        Some(Overlap { steps: steps.into_iter().map(|(_, step)| step).collect(), saving_ns })
+    };
+    choice::bundles(candidates.len(), study.worth_ns(Work::Actual), of_chosen).into_iter().filter_map(overlap).collect()
+}
+
+/// The streams of a transfer's buffers, each with whether it is incoming. One that was never watched is `None`.
+fn streams<'a>(
+    study: &'a Study,
+    number: usize,
+    transfer: &'a Transfer,
+) -> impl Iterator<Item = (bool, Option<&'a Stream>)> {
+    let (lane, uses) = (&study.model.history.lanes[number], &study.model.uses[number]);
+    let sides = [false, true].into_iter().filter(|&is_incoming| lane.buffer(transfer, is_incoming).is_some());
+    sides.map(|is_incoming| (is_incoming, uses.stream(lane, transfer, is_incoming)))
+}
+
+/// A collective operation is over only when both its buffers are free.
+fn window(study: &Study, number: usize, transfer: &Transfer) -> Option<Distance> {
+    let windows = streams(study, number, transfer).map(|(is_incoming, stream)| stream?.window(is_incoming));
+    windows.min_by_key(|window| window.map(|it| it.work_ns))?.filter(|window| window.work_ns >= LEAST_WORK_NS)
+}
+
+fn lead(study: &Study, number: usize, transfer: &Transfer) -> Option<Distance> {
+    streams(study, number, transfer).next().filter(|_| transfer.kind == Kind::Send)?.1?.lead()
+}
+
+fn seen_room(study: &Study, number: usize, transfer: &Transfer) -> Option<Room> {
+    let [earlier_ns, later_ns] = [lead, window].map(|of| of(study, number, transfer).map_or(0, |it| it.work_ns));
+    transfer.finished.map(|_| Room { earlier_ns, later_ns })
+}
+
+/// Without dependences, the next stretch of work is taken not to need a message that nothing overlaps yet.
+fn assumed_room(study: &Study, number: usize, transfer: &Transfer) -> Option<Room> {
+    const MOST_CALLS_BETWEEN: usize = 32;
+    let (lane, work) = (&study.model.history.lanes[number], &study.model.paces[number].nominal);
+    let (started, finished) = (transfer.started as usize, transfer.finished? as usize);
+    if matches!(transfer.kind, Kind::Collective(_)) || work[finished] - work[started] >= LEAST_WORK_NS {
+        return None;
+    }
+    let later = (finished + 1..lane.calls.len()).take(MOST_CALLS_BETWEEN);
+    let mut later = later.take_while(|&call| call == finished + 1 || lane.calls[call - 1].manner != Manner::Fence);
+    let next = later.find(|&call| stretch(work, call) >= LEAST_WORK_NS)?;
+    Some(Room { earlier_ns: 0, later_ns: work[next] - work[finished] })
+}
+
+impl Search<'_> {
+    /// The candidates that can move a transfer, each with how far.
+    fn moves(&self, number: usize, index: u32) -> impl Iterator<Item = (Candidate, u64)> {
+        let (lane, room) = (&self.study.model.history.lanes[number], self.rooms[number][index as usize]);
+        let transfer = lane.transfer(index);
+        let ways =
+            [(true, Some(lane.start_of(transfer)), room.earlier_ns), (false, lane.end_of(transfer), room.later_ns)];
+        let ways = ways.into_iter().filter(|&(.., work_ns)| work_ns > 0);
+        ways.filter_map(|(starts_earlier, call, work_ns)| {
+            Some((Candidate { place: call?.place, starts_earlier }, work_ns))
+        })
+    }
+
+    /// From the one that could hide the most time. An early send shortens the receiver's call.
+    fn candidates(&self) -> Vec<Candidate> {
+        let history = &self.study.model.history;
+        let mut hopes: FxHashMap<Candidate, u64> = FxHashMap::default();
+        for (number, lane) in history.lanes.iter().enumerate() {
+            for (index, transfer) in (0..).zip(&lane.transfers) {
+                for (candidate, work_ns) in self.moves(number, index) {
+                    let blocked = match transfer.partner.filter(|_| candidate.starts_earlier) {
+                        Some(id) => history.lanes[id.lane as usize].end_of(history.transfer(id)),
+                        None => lane.end_of(transfer),
+                    };
+                    // An early start is the greater change, so where either will do, the other is kept.
+                    let hope =
+                        blocked.map_or(0, |call| call.duration_ns().min(work_ns)) >> u8::from(candidate.starts_earlier);
+                    *hopes.entry(candidate).or_default() += hope;
+                }
+            }
+        }
+        let mut ranked: Vec<_> =
+            hopes.into_iter().map(|(candidate, hope)| (std::cmp::Reverse(hope), candidate)).collect();
+        ranked.sort_unstable();
+        ranked.into_iter().map(|(_, candidate)| candidate).collect()
+    }
+
+    fn gain_ns(&self, work: Work, chosen: &[Candidate]) -> u64 {
+        let mut is_chosen = vec![[false; 2]; self.study.model.history.places.len()];
+        chosen.iter().for_each(|it| is_chosen[it.place as usize][usize::from(it.starts_earlier)] = true);
+        self.study.model.gain_ns(work, &|number, index| {
+            let mut room = [0; 2];
+            for (Candidate { place, starts_earlier }, work_ns) in self.moves(number, index) {
+                if is_chosen[place as usize][usize::from(starts_earlier)] {
+                    room[usize::from(starts_earlier)] = work_ns;
+                }
+            }
+            if room == [0; 2] { Change::None } else { Change::Widen { later_ns: room[0], earlier_ns: room[1] } }
+        })
+    }
+
+    /// The work, over all ranks, that would run beside a transfer. No more than that can be hidden.
+    fn cover_ns(&self, scale: Work, chosen: &[Candidate]) -> u64 {
+        let model = &self.study.model;
+        let covered = |(number, lane): (usize, &Lane)| {
+            let (pace, work) = (&model.paces[number], &model.paces[number].nominal);
+            let scaled = |(from, to)| (pace.convert(from, scale.of(pace)), pace.convert(to, scale.of(pace)));
+            let windows = (0..).zip(&lane.transfers).flat_map(|(index, transfer)| {
+                self.moves(number, index).filter(|(it, _)| chosen.contains(it)).map(move |(it, work_ns)| {
+                    let from = work[transfer.finished.unwrap_or(transfer.started) as usize];
+                    let until = work[transfer.started as usize];
+                    if it.starts_earlier { (until.saturating_sub(work_ns), until) } else { (from, from + work_ns) }
+                })
+            });
+            let mut windows: Vec<_> = windows.map(scaled).collect();
+            windows.sort();
+            let add = |(sum, reached): (u64, u64), (from, to): (u64, u64)| {
+                (sum + to.saturating_sub(from.max(reached)), reached.max(to))
+            };
+            windows.into_iter().fold((0, 0), add).0
+        };
+        model.history.lanes.iter().enumerate().map(covered).sum()
+    }
+
+    fn describe(&self, candidate: Candidate) -> Option<Step> {
+        let lanes = 0..self.study.model.history.lanes.len();
+        let step = lanes.filter_map(|number| self.describe_on(number, candidate)).max_by_key(|step| step.blocked_ns)?;
+        Some(Step { place: self.study.call(candidate.place), ..step })
+    }
+
+    fn describe_on(&self, number: usize, candidate: Candidate) -> Option<Step> {
+        let (study, Candidate { place, starts_earlier }) = (self.study, candidate);
+        let lane = &study.model.history.lanes[number];
+        let room = |index: u32| self.moves(number, index).find(|(it, _)| *it == candidate).map(|(_, work_ns)| work_ns);
+        let moved = || (0..).zip(&lane.transfers).filter_map(|(index, transfer)| Some((transfer, room(index)?)));
+        let (tightest, window_ns) = moved().min_by_key(|&(_, work_ns)| work_ns)?;
+        let limit = if starts_earlier { lead(study, number, tightest) } else { window(study, number, tightest) };
+
+        let calls = || (0..).zip(&lane.calls).filter(|(_, call)| call.place == place);
+        let mut finished = calls().flat_map(|(index, _)| lane.finished_by(index..index + 1));
+        let contexts =
+            moved().flat_map(|(transfer, _)| streams(study, number, transfer).filter_map(|(_, stream)| stream));
+        let mut counted = FxHashSet::default();
+        let has = |is_incoming: bool| {
+            let by_kind = |it: &Transfer| if is_incoming { it.kind.is_incoming() } else { it.kind.is_outgoing() };
+            moved().any(|(transfer, _)| by_kind(transfer) || lane.buffer(transfer, is_incoming).is_some())
+        };
+        Some(Step {
+            place: Place::default(),
+            starts_earlier,
+            is_wait: !starts_earlier && tightest.finished != Some(tightest.started),
+            moves_incoming: has(true),
+            moves_outgoing: has(false),
+            keeps_others: !starts_earlier && finished.any(|&index| room(index).is_none()),
+            is_on_stack: [false, true]
+                .into_iter()
+                .any(|side| lane.buffer(tightest, side).is_some_and(|it| it.is_on_stack)),
+            rank: lane.rank,
+            calls: calls().count() as u64,
+            blocked_ns: calls().map(|(_, call)| call.duration_ns()).sum(),
+            waiting_ns: calls().map(|(index, _)| study.model.waits_ns[number][index as usize]).sum(),
+            window_ns,
+            access: limit.and_then(|limit| instruction(limit.site?)),
+            words_watched: contexts.filter(|&it| counted.insert(std::ptr::from_ref(it))).map(|it| it.words.len()).sum(),
+            bytes: moved().map(|(transfer, _)| transfer.bytes).max()?,
+        })
+    }
+}

@@ -1,0 +1,171 @@
+//! What the watched words say about each call site's buffers. The word that is used soonest speaks for them all.
+
+use instr_profile::{Site, Unwatched, Watched};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::history::{Lane, Manner, Sample, Transfer};
+use super::pace::{LEAST_WORK_NS, Pace, stretch};
+
+/// So much nominal work lies between a call and an access, which the program makes there if that is known.
+#[derive(Debug, Clone, Copy)]
+pub struct Distance {
+    pub work_ns: u64,
+    pub site: Option<Site>,
+}
+
+/// The buffers that one call site lends the library, in one direction.
+#[derive(Debug, Default)]
+pub struct Stream {
+    /// Up to the first access that conflicts with the transfer.
+    first_use: Option<Distance>,
+    /// The same where the access came in an iteration that had next to no work.
+    first_hasty_use: Option<(Distance, (u32, u32))>,
+    /// The stretches of code, by the contexts around them, that had work when they made an access.
+    unhurried: FxHashSet<(u32, u32)>,
+    /// The longest that a word was seen to be left alone.
+    longest_watch_ns: u64,
+    /// The program was seen to use what arrived.
+    pub is_read: bool,
+    /// Back to the last write before the transfer.
+    last_write: Option<Distance>,
+    /// The offsets of the words that were watched.
+    pub words: FxHashSet<u64>,
+}
+
+/// What the watchpoints saw of one transfer's buffer. Accesses are placed by the call that follows them.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Seen {
+    /// After the transfer.
+    pub first_use: Option<u32>,
+    /// The last call up to which some word was watched.
+    pub watched_until: u32,
+}
+
+#[derive(Default)]
+pub struct Uses {
+    /// By the context of the call that starts the transfer, and whether the buffer is incoming.
+    streams: FxHashMap<(u32, bool), Stream>,
+    /// By the index of a transfer that filled a buffer.
+    pub arrivals: FxHashMap<u32, Seen>,
+    /// By the index of a send: a call since which its watched words have not been written.
+    pub ready_since: FxHashMap<u32, Readiness>,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Readiness {
+    pub call: u32,
+    /// A write came just before that call. Otherwise the watch began there.
+    pub is_written: bool,
+}
+
+fn shorten(known: &mut Option<Distance>, new: Distance) {
+    *known = Some(known.filter(|known| known.work_ns <= new.work_ns).unwrap_or(new));
+}
+
+impl Stream {
+    /// How far past its call the transfer could be left unfinished.
+    ///
+    /// Data that arrives and is never seen to be read may be read at a word that was not watched, and at any time.
+    pub fn window(&self, is_incoming: bool) -> Option<Distance> {
+        let mut first = self.first_use;
+        if let Some((hasty, _)) = self.first_hasty_use.filter(|(_, stretch)| !self.unhurried.contains(stretch)) {
+            shorten(&mut first, hasty);
+        }
+        match first {
+            _ if is_incoming && !self.is_read => None,
+            None => Some(Distance { work_ns: self.longest_watch_ns, site: None }),
+            first => first,
+        }
+    }
+
+    /// How far before its call the data is ready.
+    pub fn lead(&self) -> Option<Distance> {
+        self.last_write.filter(|lead| lead.work_ns >= LEAST_WORK_NS)
+    }
+}
+
+impl Uses {
+    pub fn of(lane: &Lane, pace: &Pace) -> Self {
+        let mut uses = Self::default();
+        for sample in &lane.samples {
+            if sample.watched != Watched::Upcoming {
+                uses.note_first_use(lane, pace, sample);
+            }
+            if sample.watched != Watched::Received {
+                uses.note_last_write(lane, pace, sample);
+            }
+        }
+        uses
+    }
+
+    pub fn stream(&self, lane: &Lane, transfer: &Transfer, is_incoming: bool) -> Option<&Stream> {
+        self.streams.get(&(lane.start_of(transfer).context, is_incoming))
+    }
+
+    fn note_first_use(&mut self, lane: &Lane, pace: &Pace, sample: &Sample) -> Option<()> {
+        let (transfer, is_incoming) = (lane.transfer(sample.transfer), sample.watched == Watched::Received);
+        let (from, last_call) = (transfer.finished?, lane.calls.len() as u32 - 1);
+        let (ended, why) = sample.end.map_or((last_call, None), |(call, why)| (call.min(last_call), Some(why)));
+        let stream = self.streams.entry((lane.start_of(transfer).context, is_incoming)).or_default();
+        stream.words.insert(sample.address.wrapping_sub(lane.buffer(transfer, is_incoming)?.address));
+
+        let touch = sample.touches.iter().min_by_key(|touch| touch.time_ns);
+        let by_program = touch.map(|it| (lane.call_at(it.time_ns).max(from), pace.point_at(lane, it.time_ns), it.site));
+        let is_passed_on = is_incoming && why == Some(Unwatched::Sent);
+        let by_library = (is_passed_on || why == Some(Unwatched::Refilled)).then_some(ended);
+        stream.is_read |= is_incoming && (touch.is_some() || is_passed_on);
+        // A put or a get has to be over before the PEs synchronise.
+        let is_fence = |&call: &u32| lane.calls[call as usize].manner == Manner::Fence;
+        let fence = transfer.kind.is_one_sided().then(|| (from + 1..=ended).find(is_fence)).flatten();
+
+        let point_of = |call: u32| pace.nominal[call as usize];
+        let by_calls = by_library.into_iter().chain(fence).map(|call| (call, point_of(call), None));
+        let conflicts = by_program.map(|(call, point, site)| (call, point, Some(site))).into_iter().chain(by_calls);
+        let conflict = conflicts.min_by_key(|&(call, point, _)| (call, point));
+        if is_incoming {
+            let seen = self.arrivals.entry(sample.transfer).or_default();
+            let used = by_program.map(|(call, ..)| call).or(is_passed_on.then_some(ended));
+            seen.first_use = seen.first_use.into_iter().chain(used).min();
+            seen.watched_until = seen.watched_until.max(ended);
+        }
+        let Some((call, point, site)) = conflict else {
+            stream.longest_watch_ns = stream.longest_watch_ns.max(point_of(ended).saturating_sub(point_of(from)));
+            return None;
+        };
+        let distance = Distance { work_ns: point.saturating_sub(point_of(from)), site };
+        let code = (lane.calls[call.saturating_sub(1) as usize].context, lane.calls[call as usize].context);
+        let is_hasty = stretch(&pace.nominal, call as usize) < LEAST_WORK_NS;
+        match stream.first_hasty_use {
+            Some((_, other)) if is_hasty && other != code => shorten(&mut stream.first_use, distance),
+            Some((known, _)) if is_hasty && known.work_ns <= distance.work_ns => {}
+            _ if is_hasty => stream.first_hasty_use = Some((distance, code)),
+            _ => {
+                stream.unhurried.insert(code);
+                shorten(&mut stream.first_use, distance);
+            }
+        }
+        Some(())
+    }
+
+    fn note_last_write(&mut self, lane: &Lane, pace: &Pace, sample: &Sample) -> Option<()> {
+        let (earlier, (ended, why)) = (lane.transfer(sample.transfer), sample.end?);
+        let stream = self.streams.entry((lane.start_of(earlier).context, false)).or_default();
+        if why == Unwatched::Spent {
+            // The writes went on after the log was full.
+            shorten(&mut stream.last_write, Distance { work_ns: 0, site: None });
+        }
+        let holds_word =
+            |&index: &u32| lane.buffer(lane.transfer(index), false).is_some_and(|it| it.holds(sample.address));
+        let send =
+            lane.calls.get(ended as usize).filter(|_| why == Unwatched::Sent)?.starts.clone().find(holds_word)?;
+        let touch = sample.touches.iter().max_by_key(|touch| touch.time_ns);
+        let call = touch.map_or(earlier.finished?, |touch| lane.call_at(touch.time_ns));
+        let new = Readiness { call, is_written: touch.is_some() };
+        let known = self.ready_since.entry(send).or_insert(new);
+        *known = std::cmp::max_by_key(*known, new, |it| (it.is_written, it.call));
+
+        let work_ns = pace.nominal[ended as usize].saturating_sub(pace.point_at(lane, touch?.time_ns));
+        shorten(&mut stream.last_write, Distance { work_ns, site: Some(touch?.site) });
+        Some(())
+    }
+}
