@@ -98,6 +98,21 @@ fn a_small_imbalance_beside_a_large_even_phase_is_found_where_its_loop_is() {
 }
 
 #[test]
+fn the_main_part_of_an_imbalance_is_reported_with_its_own_times() {
+    let rank = |pair: u64, list: u64| {
+        let wait = 1400 - pair - list;
+        [("main;pair", 1, pair * MS), ("main;list", 1, list * MS), ("main;MPI_Barrier", 1, wait * MS)]
+    };
+    let mut profile = ranks(&[&rank(1300, 80), &rank(1140, 0)]);
+    profile.processes.iter_mut().for_each(|process| process.conditions.queued_ns = 100 * MS);
+    let findings = analyse(&[profile], "").unwrap().findings;
+    assert!(
+        matches!(&findings[..], [it] if it.saving_ns == 80 * MS && it.evidence.starts_with("pair takes 1.30 s")),
+        "{findings:?}"
+    );
+}
+
+#[test]
 fn waits_that_even_totals_do_not_explain_are_unproven_without_a_trace() {
     let rank = [("main;push", 9, 300 * MS), ("main;sort", 9, 300 * MS), ("main;MPI_Barrier", 9, 400 * MS)];
     let findings = analyse(&[ranks(&[&rank, &rank])], "").unwrap().findings;

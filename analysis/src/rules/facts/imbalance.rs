@@ -69,8 +69,13 @@ impl Search<'_> {
         };
         let mut found: Vec<Imbalance> = Vec::new();
         for (members, top) in teams.iter().filter(|_| !waits.is_empty()) {
-            for part in self.uneven_parts(members, *top) {
-                let Some(imbalance) = self.describe(members, &part, waits, team, phased_ns) else { continue };
+            let parts = self.uneven_parts(members, *top);
+            for part in &parts {
+                let Some((saving_ns, moves)) = self.saving(members, part, phased_ns) else { continue };
+                let callee = self.main_contributor(members, part, &parts);
+                let part = callee.as_ref().unwrap_or(part);
+                let saving_ns = saving_ns.min(if moves { part.caused_ns } else { gain(&part.times) });
+                let Some(imbalance) = self.describe(members, part, waits, team, (saving_ns, moves)) else { continue };
                 match found.iter_mut().find(|known| known.place == imbalance.place) {
                     Some(known) if known.saving_ns >= imbalance.saving_ns => known.saving_ns += imbalance.saving_ns,
                     Some(known) => *known = Imbalance { saving_ns: known.saving_ns + imbalance.saving_ns, ..imbalance },
@@ -111,9 +116,6 @@ impl Search<'_> {
                 parts.push(rest);
             }
         }
-        for index in 0..parts.len() {
-            parts[index].node = self.main_contributor(team, &parts[index], &parts);
-        }
         parts
     }
 
@@ -125,8 +127,8 @@ impl Search<'_> {
         part.caused_ns >= self.worth_ns.max(team.jitter_ns(mean(&part.times), self.tree.nodes[part.node].is_paced()))
     }
 
-    /// A callee that is too small to be reported alone may still be most of a part's excess.
-    fn main_contributor(&self, team: &Team, part: &Part, all: &[Part]) -> usize {
+    /// A callee that is within the margins for noise by itself may still be most of a part's excess.
+    fn main_contributor(&self, team: &Team, part: &Part, all: &[Part]) -> Option<Part> {
         let (member, is_steady) = (slowest(&part.times), self.is_steady(team, part));
         let excess = |it: &Part| if is_steady { it.times[member] - mean(&it.times) } else { it.caused_ns };
         let is_free = |&child: &usize| {
@@ -134,9 +136,9 @@ impl Search<'_> {
         };
         let callee = |&node: &usize| {
             let mut children = self.tree.nodes[node].children.iter().copied().filter(is_free);
-            children.find(|&child| excess(&self.whole(team, child)) >= 0.6 * excess(part))
+            children.find(|&child| excess(&self.whole(team, child)) >= self.worth_ns.max(0.6 * excess(part)))
         };
-        std::iter::successors(Some(part.node), callee).last().unwrap_or(part.node)
+        std::iter::successors(callee(&part.node), callee).last().map(|node| self.whole(team, node))
     }
 
     /// The function or region that gives the members their unequal amounts of a node's work.
@@ -162,7 +164,8 @@ impl Search<'_> {
         Some(node)
     }
 
-    fn describe(&self, team: &Team, part: &Part, waits: &[Wait], all: &Team, phased_ns: f64) -> Option<Imbalance> {
+    /// What evening out a part would save, if that is enough, and whether its slow member changes from step to step.
+    fn saving(&self, team: &Team, part: &Part, phased_ns: f64) -> Option<(f64, bool)> {
         let (tree, Part { times, caused_ns, .. }) = (self.tree, part);
         let (member, totals) = (slowest(times), team.work(tree, team.root));
         let overload_ns = totals[member] - mean(&totals);
@@ -177,9 +180,12 @@ impl Search<'_> {
             let shifted: Vec<f64> = totals.iter().map(|total| (total + scale).max(0.0)).collect();
             team.is_uneven(&shifted, tree.nodes[part.node].is_paced())
         };
-        if saving_ns < self.worth_ns || !is_real {
-            return None;
-        }
+        (saving_ns >= self.worth_ns && is_real).then_some((saving_ns, moves))
+    }
+
+    fn describe(&self, team: &Team, part: &Part, waits: &[Wait], all: &Team, saving: (f64, bool)) -> Option<Imbalance> {
+        let (tree, times, (saving_ns, moves)) = (self.tree, &part.times, saving);
+        let (member, totals) = (slowest(times), team.work(tree, team.root));
         let divider = self.divider(team, part)?;
         let place_in_all = all.members.iter().position(|it| it.thread == team.members[member].thread)?;
         let shows_in =
@@ -200,7 +206,7 @@ impl Search<'_> {
             slowest: team.members[member].number,
             idle: times.iter().filter(|&&time| time < 0.02 * max_ns).count(),
             moves,
-            overloaded: overload_ns >= 0.5 * saving_ns,
+            overloaded: totals[member] - mean(&totals) >= 0.5 * saving_ns,
             shows_in: tree.place(shows_in.node),
             wait_ns: mean(&shows_in.times) as u64,
             dynamic_schedule: tree.subtree(divider).any(hands_out),
