@@ -180,7 +180,10 @@ impl Search<'_> {
             let shifted: Vec<f64> = totals.iter().map(|total| (total + scale).max(0.0)).collect();
             team.is_uneven(&shifted, tree.nodes[part.node].is_paced())
         };
-        (saving_ns >= self.worth_ns && is_real).then_some((saving_ns, moves))
+        // A small difference between two large jobs carries the noise of both.
+        let is_remainder = !moves && saving_ns < 0.5 * gain(&part.times);
+        let least_ns = if is_remainder { 2.0 * self.worth_ns } else { self.worth_ns };
+        (saving_ns >= least_ns && is_real).then_some((saving_ns, moves))
     }
 
     fn describe(&self, team: &Team, part: &Part, waits: &[Wait], all: &Team, saving: (f64, bool)) -> Option<Imbalance> {
