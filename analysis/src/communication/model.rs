@@ -218,9 +218,9 @@ impl Model {
                 if unwatched.len() < LEAST_UNWATCHED {
                     unwatched.extend(watched);
                 }
-                // On a busy machine, most calls may have waited for a processor.
+                // On a busy machine, most calls may have waited for a processor, or for others' tracing.
                 let [median, low] = [2, 10].map(|parts| quantile(&mut unwatched, parts));
-                median.zip(low).map_or(u64::MAX, |(median, low)| median.min(low.saturating_mul(2)))
+                median.zip(low).map_or(u64::MAX, |(median, low)| median.min(low + low / 4))
             };
             let summary = |times: [[Vec<u64>; 2]; 2]| (times.iter().flatten().flatten().count(), times.map(usual));
             let usual: FxHashMap<_, _> = seen.into_iter().map(|(class, times)| (class, summary(times))).collect();
