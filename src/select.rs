@@ -62,10 +62,10 @@ impl Select {
     }
 }
 
-/// Reads more than any filter may hold, but not for ever from a device that was named by mistake.
-fn read_start(path: &Path) -> io::Result<Vec<u8>> {
+/// Reads more than any file of patterns or rules may hold, but not for ever from a device that was named by mistake.
+pub fn read_start(path: &Path) -> io::Result<Vec<u8>> {
     let mut contents = Vec::new();
-    File::open(path)?.take(1 << 26).read_to_end(&mut contents)?;
+    File::open(path)?.take(1 << 25).read_to_end(&mut contents)?;
     Ok(contents)
 }
 

@@ -3,6 +3,7 @@
 use alloc::string::String;
 use core::fmt;
 
+use crate::dialects::MAX_PATTERNS;
 use crate::text::MAX_FILE_MIB;
 
 /// A filter file that cannot be used. Its `Display` gives the file, the line, the cause and the way out.
@@ -16,6 +17,7 @@ pub struct Error {
 #[derive(Clone, Debug)]
 pub(crate) enum Cause {
     TooLarge,
+    TooManyPatterns,
     NotText,
     UnknownRule(String),
     MissingPattern,
@@ -46,6 +48,7 @@ impl fmt::Display for Cause {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::TooLarge => write!(out, "a filter file may hold at most {MAX_FILE_MIB} MiB; use wildcards to shorten it"),
+            Self::TooManyPatterns => write!(out, "a list may hold at most {MAX_PATTERNS} patterns; use wildcards to shorten it"),
             Self::NotText => out.write_str("this is not a text file; give a plain, Score-P or TAU filter file"),
             Self::UnknownRule(word) => write!(
                 out,

@@ -35,3 +35,4 @@ pub use error::Error;
 pub use filter::Filter;
 pub use glob::glob_matches;
 pub use matcher::{Candidate, Matcher, Name};
+pub use text::decode_text;

@@ -6,29 +6,37 @@ use crate::error::Cause;
 
 pub(crate) const MAX_FILE_MIB: usize = 16;
 
-/// Decodes UTF-8 or UTF-16, and gives every line a `\n` ending and every blank its ASCII form.
-pub(crate) fn decode(bytes: &[u8]) -> Result<String, Cause> {
-    if bytes.len() > MAX_FILE_MIB << 20 {
-        return Err(Cause::TooLarge);
-    }
+/// Decodes UTF-8 or UTF-16, and gives every line a `\n` ending. `None` if the bytes are not text.
+pub fn decode_text(bytes: &[u8]) -> Option<String> {
     let text = match bytes {
         [0xff, 0xfe, ..] | [1..=0x7f, 0, ..] => decode_utf16(bytes, u16::from_le_bytes),
         [0xfe, 0xff, ..] | [0, 1..=0x7f, ..] => decode_utf16(bytes, u16::from_be_bytes),
         // Lossy, because bytes of other encodings turn up in comments and not in symbols.
         _ => String::from_utf8_lossy(bytes).into_owned(),
     };
-    if text.contains('\0') {
-        return Err(Cause::NotText);
-    }
     let tidy = |character| match character {
         // A byte order mark can be mid-file after `cat`; 0x1a is DOS's end mark.
         '\u{feff}' | '\u{200b}' | '\u{1a}' => None,
-        '\r' | '\n' => Some('\n'),
-        '\u{201c}' | '\u{201d}' => Some('"'),
-        blank if blank.is_whitespace() => Some(' '),
+        '\r' => Some('\n'),
         other => Some(other),
     };
-    Ok(text.replace("\r\r\n", "\n").replace("\r\n", "\n").chars().filter_map(tidy).collect())
+    (!text.contains('\0'))
+        .then(|| text.replace("\r\r\n", "\n").replace("\r\n", "\n").chars().filter_map(tidy).collect())
+}
+
+/// A filter file's text, with every blank and quote in its ASCII form.
+pub(crate) fn decode(bytes: &[u8]) -> Result<String, Cause> {
+    if bytes.len() > MAX_FILE_MIB << 20 {
+        return Err(Cause::TooLarge);
+    }
+    let plain = |character| match character {
+        '\n' => '\n',
+        '\u{201c}' | '\u{201d}' => '"',
+        '\u{2018}' | '\u{2019}' => '\'',
+        blank if blank.is_whitespace() => ' ',
+        other => other,
+    };
+    Ok(decode_text(bytes).ok_or(Cause::NotText)?.chars().map(plain).collect())
 }
 
 fn decode_utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> String {

@@ -59,6 +59,7 @@ mod bad_input;
 mod call_tree;
 mod commands;
 mod compare;
+mod damage;
 mod debugging;
 mod elf_output;
 mod emulated_pmu;
@@ -67,6 +68,7 @@ mod exports;
 mod faults;
 mod filters;
 mod gates;
+mod input_limits;
 mod libraries;
 mod messages;
 mod mpi_launches;
@@ -143,6 +145,7 @@ const ON_THE_HOST: &[(&str, Tests)] = &[
     ("analyze::waits", analyze::waits::TESTS),
     ("commands", commands::TESTS),
     ("compare", compare::TESTS),
+    ("damage", damage::TESTS),
     ("debugging", debugging::TESTS),
     ("exports::destinations", exports::destinations::TESTS),
     ("exports::diff", exports::diff::TESTS),
@@ -155,6 +158,7 @@ const ON_THE_HOST: &[(&str, Tests)] = &[
     ("faults::limits", faults::limits::TESTS),
     ("faults::rights", faults::rights::TESTS),
     ("faults::storage", faults::storage::TESTS),
+    ("input_limits", input_limits::TESTS),
 ];
 
 fn main() -> ExitCode {

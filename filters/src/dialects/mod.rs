@@ -14,6 +14,9 @@ use crate::filter::ListKind;
 use crate::pattern::{Action, Pattern, Test};
 use crate::text;
 
+/// In one list. A pattern takes some hundred bytes, and the size limit alone would admit eight million.
+pub(crate) const MAX_PATTERNS: usize = 500_000;
+
 #[derive(Default)]
 pub(crate) struct Parsed {
     pub(crate) lists: Vec<(ListKind, Vec<Pattern>)>,
@@ -32,8 +35,19 @@ impl Line<'_> {
         Error { file: self.file.into(), line: Some(self.number), cause }
     }
 
-    fn pattern(&self, action: Action, text: &str, tests: Vec<Test>) -> Pattern {
-        Pattern { action, description: format!("{self}: {} '{text}'", action.keyword()), tests }
+    fn add_pattern(
+        &self,
+        list: &mut Vec<Pattern>,
+        action: Action,
+        text: &str,
+        mut tests: Vec<Test>,
+    ) -> Result<(), Cause> {
+        if list.len() == MAX_PATTERNS {
+            return Err(Cause::TooManyPatterns);
+        }
+        tests.shrink_to_fit();
+        list.push(Pattern { action, description: format!("{self}: {} '{text}'", action.keyword()), tests });
+        Ok(())
     }
 }
 

@@ -37,7 +37,7 @@ pub(super) fn parse<'a>(lines: impl Iterator<Item = Line<'a>>) -> Result<Parsed,
     let mut patterns = Vec::new();
     for line in lines {
         if let Some((action, pattern)) = parse_rule(line.text).map_err(|cause| line.error(cause))? {
-            patterns.push(line.pattern(action, pattern, tests(pattern)));
+            line.add_pattern(&mut patterns, action, pattern, tests(pattern)).map_err(|cause| line.error(cause))?;
         }
     }
     Ok(Parsed { lists: Vec::from([(ListKind::Overriding, patterns)]), notes: Vec::new() })

@@ -134,7 +134,7 @@ impl Parser {
         let block = self.block.ok_or_else(|| Cause::OutsideBlock(first.into()))?;
         let action = self.action.ok_or_else(|| Cause::BeforeRule(first.into()))?;
         if block == Block::Files {
-            self.files.push(line.pattern(action, first, file_tests(without_quotes(first).unwrap_or(first))));
+            line.add_pattern(&mut self.files, action, first, file_tests(without_quotes(first).unwrap_or(first)))?;
             return Ok(1);
         }
         let nearby: Vec<&str> = words.iter().take(MAX_WORDS_IN_PATTERN).map(|range| &text[range.clone()]).collect();
@@ -152,7 +152,7 @@ impl Parser {
         } else {
             region_tests(pattern)
         };
-        self.regions.push(line.pattern(action, written, tests));
+        line.add_pattern(&mut self.regions, action, written, tests)?;
         Ok(count)
     }
 }

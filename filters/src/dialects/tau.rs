@@ -97,13 +97,13 @@ impl<'a> Parser<'a> {
             Some(Section::Routines(action)) => {
                 let pattern = unquote(entry)?;
                 let list = if action == Action::Include { &mut self.included_routines } else { &mut self.excluded };
-                list.push(line.pattern(action, pattern, routine_tests(pattern)));
+                line.add_pattern(list, action, pattern, routine_tests(pattern))?;
             }
             Some(Section::Files(action)) => {
                 let pattern = unquote(entry)?;
                 let tests = Test::of_source_file(pattern, |text| Glob::simple(text, '*', '?'));
                 let list = if action == Action::Include { &mut self.included_files } else { &mut self.excluded };
-                list.push(line.pattern(action, pattern, tests));
+                line.add_pattern(list, action, pattern, tests)?;
             }
         }
         Ok(())

@@ -14,6 +14,9 @@ use super::events::CountCells;
 use super::window::Window;
 use crate::trace::Blocks;
 
+/// More than any job has. What names a higher rank is damaged.
+pub const MOST_RANKS: u32 = 1 << 23;
+
 #[derive(Debug, thiserror::Error)]
 pub enum Damage {
     #[error("{0}")]
@@ -29,6 +32,8 @@ pub struct ProcessFile {
     pub header: Header,
     /// The file is shorter than its header says.
     pub truncated: bool,
+    /// Some cells were dropped.
+    pub has_misfits: bool,
     pub modules: Vec<layout::Module>,
     pub threads: Vec<ThreadCells>,
     pub traffic: Vec<Traffic>,
@@ -98,40 +103,48 @@ impl ProcessFile {
         if header.version != VERSION {
             return Err(Damage::Version(header.version));
         }
+        if header.rank_plus_one > MOST_RANKS {
+            return Err(Damage::NoHeader);
+        }
         let (mut modules, mut pages) = (Vec::new(), FxHashMap::default());
         let (mut traffic, mut members) = (Vec::new(), Vec::new());
-        let mut offset = FIRST_CELL;
+        let (mut offset, mut has_misfits) = (FIRST_CELL, false);
         while let Some(link) = parser.at::<Link>(offset) {
             let mut length = CELL_BYTES;
-            match (pages.get(&offset), link.kind().filter(|_| link.owner != 0)) {
-                (Some(&page_bytes), _) => length = page_bytes,
-                (_, Some(Kind::Module)) => modules.extend(parser.at::<layout::Module>(offset)),
+            let added = match (pages.get(&offset), link.kind()) {
+                (Some(&page_bytes), _) => {
+                    length = page_bytes;
+                    Some(())
+                }
+                _ if link.owner == 0 => Some(()),
+                (_, Some(Kind::Module)) => parser.at::<layout::Module>(offset).map(|module| modules.push(module)),
                 (_, Some(Kind::Page)) => {
-                    pages.extend(parser.at::<layout::Page>(offset).map(|page| (page.start, page.bytes)))
+                    parser.at::<layout::Page>(offset).map(|page| _ = pages.insert(page.start, page.bytes))
                 }
                 (_, Some(Kind::Events)) => {
                     length += link.number();
-                    parser.set_events(offset, link.number()).unwrap_or(());
+                    parser.set_events(offset, link.number())
                 }
-                (_, Some(Kind::Count)) => parser.add_count(offset).unwrap_or(()),
-                (_, Some(Kind::Thread)) => parser.add_thread(offset).unwrap_or(()),
+                (_, Some(Kind::Count)) => parser.add_count(offset),
+                (_, Some(Kind::Thread)) => parser.add_thread(offset),
                 (_, Some(Kind::Function)) => {
                     length = size_of::<layout::Function>() as u32;
-                    parser.add_function(offset).unwrap_or(());
+                    parser.add_function(offset)
                 }
-                (_, Some(Kind::Traffic)) => traffic.extend(parser.at::<Traffic>(offset)),
-                (_, Some(Kind::Tally)) => parser.add_tally(offset).unwrap_or(()),
+                (_, Some(Kind::Traffic)) => parser.traffic(offset).map(|cell| traffic.push(cell)),
+                (_, Some(Kind::Tally)) => parser.add_tally(offset),
                 (_, Some(Kind::Trace)) => {
                     length = size_of::<TraceBlock>() as u32;
-                    parser.add_trace_block(offset).unwrap_or(());
+                    parser.add_trace_block(offset)
                 }
                 (_, Some(Kind::Members)) => {
                     length += link.number() * size_of::<Run>() as u32;
-                    members.extend(parser.members(offset));
+                    parser.members(offset).map(|cell| members.push(cell))
                 }
-                (_, Some(kind)) => parser.add_node(offset, kind).unwrap_or(()),
-                (_, None) => {}
-            }
+                (_, Some(kind)) => parser.add_node(offset, kind),
+                (_, None) => None,
+            };
+            has_misfits |= added.is_none();
             let Some(next) = offset.checked_add(length.div_ceil(CELL_BYTES).max(1).saturating_mul(CELL_BYTES)) else {
                 break;
             };
@@ -144,7 +157,7 @@ impl ProcessFile {
             }
         }
         let truncated = file.length < header.file_bytes.into() || file.error.is_some();
-        Ok(Self { path: path.into(), header, truncated, modules, threads, traffic, members })
+        Ok(Self { path: path.into(), header, truncated, has_misfits, modules, threads, traffic, members })
     }
 }
 
@@ -156,6 +169,10 @@ impl Parser {
     /// What follows the cell at `offset`.
     fn after(&mut self, offset: u32, bytes: usize) -> Option<&[u8]> {
         self.file.bytes(u64::from(offset) + u64::from(CELL_BYTES), bytes)
+    }
+
+    fn traffic(&mut self, offset: u32) -> Option<Traffic> {
+        self.at::<Traffic>(offset).filter(|cell| cell.from.max(cell.to) < MOST_RANKS && cell.size_class <= u64::BITS)
     }
 
     fn members(&mut self, offset: u32) -> Option<MemberCell> {

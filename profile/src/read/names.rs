@@ -1,12 +1,14 @@
 //! Turns a process's function numbers into the profile's functions, through the modules' catalogs.
 
+use std::collections::BTreeSet;
 use std::fs::File;
-use std::io::Read;
+use std::io::{self, BufRead, BufReader, ErrorKind, Read};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use flate2::read::GzDecoder;
 use instr_runtime::layout::catalog::{self, Entry};
+use instr_runtime::layout::module::MAX_FUNCTIONS;
 use instr_runtime::layout::process::Module;
 use instr_runtime::layout::run::{MODULES_FOLDER, catalog_file};
 use rustc_hash::FxHashMap;
@@ -14,6 +16,7 @@ use rustc_hash::FxHashMap;
 use crate::{Function, FunctionId, Origin, Process};
 
 const UNKNOWN_PROVIDER: &str = "(import)";
+const LARGEST_CATALOG: u64 = 1 << 30;
 
 /// Shared by the threads that read processes.
 pub struct Names {
@@ -30,6 +33,8 @@ struct State {
     by_identity: FxHashMap<(String, Option<u64>), FunctionId>,
     functions: Vec<Function>,
     unnamed: usize,
+    /// The ids of the catalogs that fail their checksums.
+    damaged: BTreeSet<u64>,
 }
 
 impl Names {
@@ -68,6 +73,9 @@ impl Names {
                 state.unnamed
             ));
         }
+        gaps.extend(state.damaged.iter().map(|&id| {
+            format!("`{MODULES_FOLDER}/{}` is damaged, so its functions' names may be wrong", catalog_file(id))
+        }));
         let (mut functions, mut renumbered) = (Vec::new(), vec![None; state.functions.len()]);
         let mut renumber = |id: &mut FunctionId| {
             *id = *renumbered[id.0].get_or_insert_with(|| {
@@ -86,11 +94,12 @@ impl Names {
 impl State {
     fn add(&mut self, folder: &Path, (module_id, number): (u64, u32)) -> FunctionId {
         let (module, origin, lines) = self.catalogs.entry(module_id).or_insert_with(|| {
-            const LARGEST: u64 = 1 << 31;
             let mut bytes = Vec::new();
             // What comes before any damage is still good; the functions after it are counted as unnamed.
-            let file = File::open(folder.join(catalog_file(module_id)));
-            let _ = file.and_then(|file| GzDecoder::new(file).take(LARGEST).read_to_end(&mut bytes));
+            let outcome = read_catalog(&folder.join(catalog_file(module_id)), &mut bytes);
+            if outcome.is_err_and(|error| matches!(error.kind(), ErrorKind::InvalidInput | ErrorKind::InvalidData)) {
+                self.damaged.insert(module_id);
+            }
             let text = String::from_utf8_lossy(&bytes);
             let (heading, lines) = catalog::split(&text);
             let debug_file = (!heading.debug_file.is_empty()).then(|| heading.debug_file.into());
@@ -117,6 +126,18 @@ impl State {
         }
         id
     }
+}
+
+/// Stops where any real catalog has ended, since a small file can unpack to gigabytes.
+fn read_catalog(path: &Path, bytes: &mut Vec<u8>) -> io::Result<()> {
+    let mut text = BufReader::new(GzDecoder::new(File::open(path)?).take(LARGEST_CATALOG));
+    // The heading, the functions, and the end.
+    for _ in 0..MAX_FUNCTIONS + 2 {
+        if text.read_until(b'\n', bytes)? == 0 {
+            return Ok(());
+        }
+    }
+    Err(ErrorKind::InvalidData.into())
 }
 
 fn function(module: &str, origin: &Arc<Origin>, entry: &Entry) -> Option<Function> {

@@ -92,7 +92,12 @@ fn gaps(file: &ProcessFile) -> Vec<String> {
     let flagged = flagged.into_iter().filter(|(bit, _)| file.header.gaps & bit != 0).map(|(_, text)| text);
     let is_stale = file.header.snapshot_due != 0 && file.header.ended == 0 && file.header.gaps & gap::FILE_FULL == 0;
     let stale = "its file is a snapshot from before its end, so its last calls are missing (see INSTR_SNAPSHOTS)";
+    // Cells can also be out of step while a file is being written, or once it has run out of room.
+    let is_damaged = file.has_misfits && file.header.ended != 0 && file.header.gaps == 0 && !file.truncated;
     flagged
+        .chain(
+            is_damaged.then(|| "its file is damaged, so calls are missing and other numbers may be wrong".to_owned()),
+        )
         .chain(is_stale.then(|| stale.to_owned()))
         .chain(file.truncated.then(|| "its file is cut short, so calls are missing".to_owned()))
         .collect()

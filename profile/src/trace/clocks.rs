@@ -44,7 +44,7 @@ impl Clock {
 
     #[inline]
     pub fn duration_ns(&self, ticks: u64) -> u64 {
-        ((u128::from(ticks) * u128::from(self.scale)) >> 32) as u64
+        u64::try_from((u128::from(ticks) * u128::from(self.scale)) >> 32).unwrap_or(u64::MAX)
     }
 
     #[inline]

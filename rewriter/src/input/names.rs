@@ -2,9 +2,13 @@
 
 use std::fmt::{self, Write};
 
+use cpp_demangle::{DemangleOptions, ParseOptions, Symbol};
+
 /// Substitutions let a short symbol stand for an exponentially long name.
 const LONGEST_NAME: usize = 4096;
 const LONGEST_SYMBOL_PARSED: usize = 16 << 10;
+/// A level of templates takes about five. The demangler's own limit stops at 17 levels, which Eigen's types pass.
+const DEEPEST_RECURSION: u32 = 640;
 const ELLIPSIS: &str = "...";
 
 /// The source-level name of a C++, Rust or Fortran symbol; any other symbol unchanged.
@@ -69,8 +73,9 @@ fn cpp(symbol: &str) -> Option<String> {
     if !symbol.starts_with("_Z") {
         return None;
     }
-    let parsed = cpp_demangle::Symbol::new(symbol).ok()?;
-    capped(|name| parsed.structured_demangle(name, &cpp_demangle::DemangleOptions::new())).map(suffix_literals)
+    let parsed = Symbol::new_with_options(symbol, &ParseOptions::default().recursion_limit(DEEPEST_RECURSION)).ok()?;
+    let options = DemangleOptions::new().recursion_limit(DEEPEST_RECURSION);
+    capped(|name| parsed.structured_demangle(name, &options)).map(suffix_literals)
 }
 
 /// Spells `(unsigned long)3` as `3ul`, as c++filt does, whose output people paste into filters.

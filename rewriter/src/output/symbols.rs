@@ -7,7 +7,7 @@ use zerocopy::IntoBytes;
 use super::Symbol;
 use super::image::Image;
 use super::sections::Sections;
-use crate::headers::{Headers, Relocation, SectionHeader, SymbolEntry, push_string, records, string_at};
+use crate::headers::{Headers, Relocation, SectionHeader, SymbolEntry, push_string, records};
 
 /// Puts the symbol table and its strings at the end of the file. `sections` must have their final addresses.
 pub fn write(original: &Headers, added: &[Symbol], sections: &mut Sections, image: &mut Image) {
@@ -67,13 +67,15 @@ impl Table {
             return table;
         };
         let names = original.sections.get(exports.link as usize).map_or(&[][..], |names| original.contents(names));
+        // Names may overlap, so a copy of each could take far more than a copy of all.
+        table.strings = [names, &[0]].concat();
         for entry in records::<SymbolEntry>(original.contents(exports)) {
             let is_exported = entry.section != elf::SHN_UNDEF && entry.info >> 4 != elf::STB_LOCAL;
-            if is_exported && let Some(name) = string_at(names, entry.name.into()) {
+            if is_exported && (entry.name as usize) < names.len() {
                 // Only the loader has a use for this binding, and checkers object to it.
                 let is_unique = entry.info >> 4 == elf::STB_GNU_UNIQUE;
                 let info = if is_unique { elf::STB_GLOBAL << 4 | entry.info & 0xf } else { entry.info };
-                table.entries.push(SymbolEntry { name: push_string(&mut table.strings, name), info, ..entry });
+                table.entries.push(SymbolEntry { info, ..entry });
             }
         }
         table

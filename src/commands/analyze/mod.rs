@@ -16,6 +16,7 @@ use instr_report::{csv, json};
 use super::export::destination;
 use crate::output::{self, Format, FormatArg};
 use crate::reporting::read_profile;
+use crate::select::read_start;
 use crate::sources::Originals;
 
 /// Say what to change, ranked by the time that it could save
@@ -103,8 +104,12 @@ pub fn usual_findings(profile: &Profile) -> anyhow::Result<Vec<Finding>> {
 }
 
 fn read_script(path: &Path) -> anyhow::Result<Script> {
+    const MOST_MEBIBYTES: usize = 1;
     let name = path.display().to_string();
-    Ok(Script { text: fs::read_to_string(path).with_context(|| format!("cannot read {name}"))?, name })
+    let bytes = read_start(path).with_context(|| format!("cannot read {name}"))?;
+    ensure!(bytes.len() <= MOST_MEBIBYTES << 20, "{name}: a script may hold at most {MOST_MEBIBYTES} MiB; split it");
+    let text = instr_filters::decode_text(&bytes);
+    Ok(Script { text: text.with_context(|| format!("{name}: this is not a text file; give a Rhai script"))?, name })
 }
 
 fn write_symbol_order(path: &Path, profile: &Profile, module: Option<&str>) -> anyhow::Result<()> {

@@ -104,7 +104,7 @@ pub fn finish(profile: &mut Profile, extras: &[Extras]) {
 
 fn messages(extras: &[Extras]) -> Vec<Traffic> {
     let mut cells: Vec<&layout::Traffic> = extras.iter().flat_map(|extras| &extras.traffic).collect();
-    cells.retain(|cell| cell.count > 0 && cell.size_class <= u64::BITS);
+    cells.retain(|cell| cell.count > 0);
     cells.par_sort_unstable_by_key(|cell| (cell.from, cell.to, cell.size_class));
     let count = |cells: &[&layout::Traffic]| cells.iter().map(|cell| cell.count).fold(0, u64::saturating_add);
     let class = |cells: &[&layout::Traffic]| SizeClass {

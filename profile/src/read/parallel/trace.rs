@@ -1,5 +1,6 @@
 //! Gathers what it takes to decode each thread's trace later, and reads the time steps from it.
 
+use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
 use instr_runtime::layout::module::Traits;
@@ -8,13 +9,10 @@ use instr_runtime::layout::trace::{Record, Run};
 use rustc_hash::FxHashMap;
 
 use super::Extras;
-use crate::read::cells::{MemberCell, ThreadCells};
+use crate::read::cells::{MOST_RANKS, MemberCell, ThreadCells};
 use crate::timeline::Source;
 use crate::trace::{Blocks, Callee, Clock, Peers, Recording, Sum};
 use crate::{Category, Group, Profile, Steps, Timeline};
-
-/// A list of members that claims more is damaged.
-const MOST_RANKS: u64 = 1 << 24;
 
 /// What one thread's cells say of its trace. Times are in ticks.
 pub struct Traced {
@@ -82,7 +80,7 @@ pub fn add_steps(profile: &mut Profile, extras: &[Extras]) {
 pub fn add_timelines(profile: &mut Profile, extras: &[Extras]) {
     let clocks = Clock::shared(&profile.processes, extras.iter().map(|extras| Clock::of(&extras.header)));
     let mut groups = Groups::new(profile, extras);
-    let peers: Vec<Arc<_>> =
+    let peers: Vec<Arc<FxHashMap<_, _>>> =
         extras.iter().map(|extras| Arc::new(extras.members.iter().filter_map(|it| groups.add(it)).collect())).collect();
     let shared: Arc<[Group]> = groups.groups.as_slice().into();
     let is_mpi: Vec<bool> = profile.functions.iter().map(|function| function.category() == Category::Mpi).collect();
@@ -109,6 +107,11 @@ pub fn add_timelines(profile: &mut Profile, extras: &[Extras]) {
     };
     profile.timelines = traces(extras).map(timeline).collect();
     profile.groups = groups.groups;
+    if peers.iter().zip(extras).any(|(peers, extras)| peers.len() < extras.members.len()) {
+        profile
+            .gaps
+            .push("a communicator's list of ranks is damaged, so its messages are missing from the trace".into());
+    }
 }
 
 /// The distinct lists of members of all processes.
@@ -117,6 +120,8 @@ struct Groups {
     groups: Vec<Group>,
     /// By their sides.
     known: FxHashMap<[Vec<Run>; 2], usize>,
+    /// How many more members the lists may have together. One damaged cell can claim millions.
+    room: usize,
 }
 
 impl Groups {
@@ -125,26 +130,33 @@ impl Groups {
         let runs = extras.iter().flat_map(|extras| &extras.members).flat_map(|cell| &cell.runs);
         let sizes = runs.filter(|run| (run.first, run.step) == (0, 1)).map(|run| run.count);
         let ranks = profile.processes.iter().filter_map(|process| process.rank?.checked_add(1));
-        let count = sizes.chain(ranks).filter(|&count| u64::from(count) <= MOST_RANKS).max().unwrap_or(1);
-        let mut groups = Self::default();
+        let count = sizes.chain(ranks).filter(|&count| count <= MOST_RANKS).max().unwrap_or(1);
+        // Each member has a cell for the list, unless its file is missing.
+        let cells: usize = extras.iter().map(|extras| extras.members.len()).sum();
+        let mut groups = Self { room: count as usize + MOST_RANKS as usize + cells, ..Self::default() };
         groups.add(&MemberCell { number: 0, runs: vec![Run { first: 0, count, step: 1 }], own_runs: 1 });
         groups
     }
 
     fn add(&mut self, cell: &MemberCell) -> Option<(u64, Peers)> {
         let size = |runs: &[Run]| runs.iter().map(|run| u64::from(run.count)).sum::<u64>();
-        let (own, remote) = cell.runs.split_at_checked(cell.own_runs).filter(|_| size(&cell.runs) <= MOST_RANKS)?;
+        let (own, remote) = cell.runs.split_at_checked(cell.own_runs)?;
         // Both sides of an intercommunicator must list them in one order.
         let is_second = remote.first().zip(own.first()).is_some_and(|(remote, own)| remote.first < own.first);
         let [first, second] = if is_second { [remote, own] } else { [own, remote] };
         let (split, all) = (size(first) as usize, size(&cell.runs) as usize);
-        let group = *self.known.entry([first.to_vec(), second.to_vec()]).or_insert_with(|| {
-            let ranks =
-                |&Run { first, count, step }| (0..count).map(move |nth| first.wrapping_add(step.wrapping_mul(nth)));
-            let ranks = first.iter().chain(second).flat_map(ranks).collect();
-            self.groups.push(Group { ranks, second_side: (split < all).then_some(split) });
-            self.groups.len() - 1
-        });
+        let group = match self.known.entry([first.to_vec(), second.to_vec()]) {
+            Entry::Occupied(known) => *known.get(),
+            Entry::Vacant(new) => {
+                self.room = self.room.checked_sub(all)?;
+                let ranks =
+                    |&Run { first, count, step }| (0..count).map(move |nth| first.wrapping_add(step.wrapping_mul(nth)));
+                let sound = |rank| (rank < MOST_RANKS || rank == Group::OUTSIDER).then_some(rank);
+                let ranks = first.iter().chain(second).flat_map(ranks).map(sound).collect::<Option<_>>()?;
+                self.groups.push(Group { ranks, second_side: (split < all).then_some(split) });
+                *new.insert(self.groups.len() - 1)
+            }
+        };
         Some((cell.number, Peers { group, side: if is_second || split == all { 0..split } else { split..all } }))
     }
 }

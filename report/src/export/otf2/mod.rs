@@ -18,6 +18,8 @@ use events::{Stream, Translator, members};
 
 const EVENT_CHUNK_BYTES: usize = 1 << 20;
 const DEFINITION_CHUNK_BYTES: usize = 4 << 20;
+/// Each takes two files, and one damaged number can ask for millions.
+const MOST_MISSING_RANKS: usize = 1 << 14;
 
 /// A thread, or a stand-in for a rank that has no timeline but may be the peer of a message.
 struct Location<'a> {
@@ -34,6 +36,12 @@ pub fn write(folder: &Path, totals: &Totals) -> io::Result<()> {
     let ranks = profile.processes.iter().filter_map(|process| process.rank).chain(peers);
     let has_ranks = ranks.clone().next().is_some();
     let ranks = ranks.chain(profile.groups.iter().flat_map(members)).max().map_or(0, |last| last.saturating_add(1));
+    if ranks as usize > profile.processes.len() + MOST_MISSING_RANKS {
+        return Err(io::Error::other(format!(
+            "the run names {ranks} ranks and lacks more than {MOST_MISSING_RANKS} of them; \
+             copy every host's folder into it, or use --to perfetto"
+        )));
+    }
     let present: HashSet<_> = threads.iter().map(|thread| thread.number).collect();
     let absent = (0..ranks).filter(|rank| !present.contains(rank)).map(|rank| (rank, None));
     let mut all: Vec<_> = threads.iter().map(|thread| (thread.number, Some(thread))).chain(absent).collect();

@@ -7,12 +7,23 @@ use alloc::vec::Vec;
 use instr_filters::{Candidate, Filter, Name};
 
 use super::Launch;
+use crate::image::sys;
 use crate::layout::catalog::{self, Entry};
 
 /// For each function in the catalog, whether the filter excludes it. Empty if there is no filter.
 pub fn excluded(launch: &Launch, catalog: &[u8]) -> Result<Vec<bool>, String> {
     let Some((path, contents)) = launch.filter else { return Ok(Vec::new()) };
+    let contents = contents.and_then(|contents| check_room(contents).map(|()| contents));
     apply(path, contents.map_err(|error| format!("{path}: {error}"))?, catalog)
+}
+
+/// An allocation that fails while parsing would end the program, so under `ulimit -v` a large filter is refused first.
+fn check_room(contents: &[u8]) -> sys::Result<()> {
+    const MOST_GROWTH: usize = 256;
+    const ENOUGH_FOR_ANY: usize = 2 << 30;
+    let bytes = ((contents.len() + 1) * MOST_GROWTH).min(ENOUGH_FOR_ANY);
+    // SAFETY: Nothing else knows of the mapping.
+    sys::allocate(bytes).map(|start| unsafe { sys::unmap(start, bytes) })
 }
 
 /// For each function in the catalog, whether the pattern in an environment variable fails to match it.
