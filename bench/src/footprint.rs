@@ -1,6 +1,6 @@
 //! The start-up time and memory that measuring adds.
 
-use instr_testkit::{Installed, Run, Sandbox, Size, Variant, Workload};
+use instr_testkit::{Installed, Outcome, Run, Sandbox, Size, Variant, Workload};
 
 use crate::statistics::median_seconds;
 use crate::table::Row;
@@ -33,7 +33,10 @@ fn start_up(sandbox: &Sandbox, what: &str, [original, measured]: [&str; 2], argu
 }
 
 pub fn peak_kib(run: Run) -> f64 {
-    let outcome = run.succeeds();
+    kib_printed(&run.succeeds())
+}
+
+pub fn kib_printed(outcome: &Outcome) -> f64 {
     let peak = outcome.stderr.lines().last().and_then(|line| line.parse().ok());
     peak.unwrap_or_else(|| panic!("no peak memory: {outcome}"))
 }

@@ -14,6 +14,7 @@ mod parallel;
 mod perf;
 mod programs;
 mod python_suite;
+mod scaling;
 mod shares;
 mod slowdown;
 mod statistics;
@@ -58,6 +59,7 @@ const USUAL_SECTIONS: &[Section] = &[
     section("advice", Measure::Once(advice::measure), "predicted and measured gains, and the cost of INSTR_TRACE=deps"),
     section("many-ranks", Measure::Once(parallel::many_ranks), "a report on 10,000 generated ranks"),
     section("analysis", Measure::Once(analysis::measure), "analyze on a trace of 10 million events"),
+    section("scaling", Measure::Once(scaling::measure), "CPU time and memory for ten times the input"),
     section("footprint", Measure::Once(footprint::measure), "start-up time and memory"),
 ];
 

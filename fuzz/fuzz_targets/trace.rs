@@ -1,0 +1,47 @@
+//! Traced runs, through the replay, the exports of timelines and the analysis.
+
+#![no_main]
+
+use std::io::sink;
+use std::rc::Rc;
+
+use instr_analysis::{Analysis, Call, Line, PowerModel, Request, Sources};
+use instr_profile::{Function, Totals};
+use instr_report::export::{html, otf2, perfetto};
+
+libfuzzer_sys::fuzz_mutator!(|data: &mut [u8], size: usize, max_size: usize, seed: u32| {
+    instr_fuzz::mutate_fields(data, size, max_size, seed)
+});
+
+libfuzzer_sys::fuzz_target!(|data: &[u8]| {
+    let folder = instr_fuzz::scratch();
+    let Some(profile) = instr_fuzz::read_run(data, &folder) else { return };
+    let mut latest_ns = vec![0; profile.timelines.len()];
+    for (timeline, event) in profile.replay() {
+        assert!(std::mem::replace(&mut latest_ns[timeline], event.time_ns) <= event.time_ns);
+    }
+    // Each of these may refuse a run.
+    let totals = &Totals::of(&profile);
+    let _ = html::write(&mut sink(), totals, &[(); 0]);
+    if !profile.timelines.is_empty() {
+        let _ = perfetto::write(&mut sink(), totals);
+        let _ = otf2::write(&folder, totals);
+    }
+    // Compiling the rules costs more than all the rest, so only a fixed quarter of the inputs get that far.
+    if data.iter().fold(0, |parity, byte| parity ^ byte) % 4 == 0 {
+        let (profiles, power_model) = (&[profile], &PowerModel::default());
+        let _ = Analysis::new(Request { profiles, scripts: &[], power_model, sources: Rc::new(NoSources) });
+    }
+});
+
+struct NoSources;
+
+impl Sources for NoSources {
+    fn line(&self, _: &Function, _: u64) -> Option<Line> {
+        None
+    }
+
+    fn calls(&self, _: &Function) -> Vec<Call> {
+        Vec::new()
+    }
+}
