@@ -169,8 +169,10 @@ mod tests {
             ("main;MPI_Reduce;add", 1, 300),
             ("main;write", 1, 4000),
         ]);
-        let write = profile.sketch_function("write");
-        profile.functions[write.0].address = None;
+        for import in ["MPI_Reduce", "write"] {
+            let import = profile.sketch_function(import);
+            profile.functions[import.0].address = None;
+        }
         assert_eq!(Categories::of(&profile).shares(&profile, &profile.processes[0].threads), [300, 21, 0, 0, 4000]);
     }
 }

@@ -39,6 +39,7 @@
 //! itself listed in [`ON_EVERY_TARGET`] or [`ON_THE_HOST`]. Its sources go in `fixtures/MODULE/`.
 
 use std::process::ExitCode;
+use std::sync::RwLock;
 
 use instr_testkit::{Arch, Sandbox};
 use libtest_mimic::{Arguments, Trial};
@@ -161,6 +162,9 @@ const ON_THE_HOST: &[(&str, Tests)] = &[
     ("input_limits", input_limits::TESTS),
 ];
 
+/// Tests of who waits for whom, which another test's load would change. Nothing runs beside them.
+const ALONE: &[&str] = &["advice::", "analyze::"];
+
 fn main() -> ExitCode {
     instr_testkit::forbid_core_dumps();
     let mut trials = module_trials(Arch::HOST, ON_THE_HOST);
@@ -179,7 +183,11 @@ fn module_trials(arch: Arch, modules: &[(&str, Tests)]) -> Vec<Trial> {
 }
 
 fn trial(arch: Arch, name: &str, test: impl FnOnce(&Sandbox) + Send + 'static) -> Trial {
+    static MACHINE: RwLock<()> = RwLock::new(());
+    let is_alone = ALONE.iter().any(|start| name.starts_with(start));
     Trial::test(format!("{}::{name}", arch.name()), move || {
+        // A test that fails leaves the lock poisoned, and the guard in the error holds it all the same.
+        let _turn = (is_alone.then(|| MACHINE.write()), (!is_alone).then(|| MACHINE.read()));
         test(&Sandbox::new(env!("CARGO_BIN_EXE_instr"), arch));
         Ok(())
     })

@@ -10,6 +10,10 @@ use super::uses::{Distance, Stream};
 use super::{Study, choice, instruction};
 use crate::rules::Place;
 
+/// Setting a watchpoint and taking its trap can look like this much work, so it takes many calls to prove a gain.
+const NARROW_WINDOW_NS: u64 = 250_000;
+const LEAST_GAIN_OF_NARROW_WINDOWS_NS: u64 = 10_000_000;
+
 /// One call to change.
 #[derive(Debug, Serialize)]
 pub struct Step {
@@ -96,8 +100,9 @@ pub fn find(study: &Study) -> Vec<Overlap> {
         let gain_ns = bundle.gain_ns.min(search.cover_ns(Work::Actual, &members));
         let typical_ns = || gain(Work::Typical, &members).min(search.cover_ns(Work::Typical, &members));
         let gain_ns = if is_sure { gain_ns } else { gain_ns.min(typical_ns()) };
-        let saving_ns =
-            study.saving_ns(steps.first()?.0, gain_ns).filter(|_| gain_ns >= study.worth_ns(Work::Actual))?;
+        let is_narrow = steps.iter().all(|(_, step)| step.window_ns < NARROW_WINDOW_NS);
+        let least_ns = study.worth_ns(Work::Actual).max(if is_narrow { LEAST_GAIN_OF_NARROW_WINDOWS_NS } else { 0 });
+        let saving_ns = study.saving_ns(steps.first()?.0, gain_ns).filter(|_| gain_ns >= least_ns)?;
         Some(Overlap { steps: steps.into_iter().map(|(_, step)| step).collect(), saving_ns })
     };
     choice::bundles(candidates.len(), study.worth_ns(Work::Actual), of_chosen).into_iter().filter_map(overlap).collect()

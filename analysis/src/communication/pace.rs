@@ -39,22 +39,25 @@ impl Pace {
         }
         let (mut typical, mut nominal) = (actual.clone(), actual.clone());
         for calls in stretches.values() {
-            // A watchpoint slows copying down, so a watched stretch may last no longer than the others.
-            let is_watched = |&call: &usize| lane.calls[call].is_watched || lane.calls[call - 1].is_watched;
-            let undisturbed = calls.iter().filter(|call| !is_watched(call)).map(|&call| actual[call]);
-            if let Some(longest) = undisturbed.clone().max().filter(|_| 4 * undisturbed.count() >= calls.len().max(16))
-            {
-                calls.iter().for_each(|&call| actual[call] = actual[call].min(longest));
+            // A watchpoint slows copying down, so a watched stretch may last no longer than the others. The watches
+            // can fall in step with heavy iterations, so those must be of its own phase.
+            let is_undisturbed = |call: &&usize| !lane.calls[**call].is_watched && !lane.calls[**call - 1].is_watched;
+            let period = period(calls.len(), ranks);
+            let in_phase = |phase: usize| calls.iter().skip(phase).step_by(period);
+            let has_enough = 4 * calls.iter().filter(is_undisturbed).count() >= calls.len().max(16);
+            for phase in (0..period).filter(|_| has_enough) {
+                if let Some(longest) = in_phase(phase).filter(is_undisturbed).map(|&call| actual[call]).max() {
+                    in_phase(phase).for_each(|&call| actual[call] = actual[call].min(longest));
+                }
             }
             let long = || calls.iter().filter(|&&call| actual[call] >= LEAST_WORK_NS);
             let mean = long().map(|&call| actual[call]).sum::<u64>() / long().count().max(1) as u64;
             calls.iter().for_each(|&call| nominal[call] = if actual[call] >= LEAST_WORK_NS { mean } else { 0 });
 
-            let period = period(calls.len(), ranks);
             for phase in 0..period {
-                let calls = || calls.iter().skip(phase).step_by(period);
-                let median = quantile(&mut calls().map(|&call| actual[call]).collect::<Vec<_>>(), 2).unwrap_or(0);
-                calls().for_each(|&call| typical[call] = median);
+                let median =
+                    quantile(&mut in_phase(phase).map(|&call| actual[call]).collect::<Vec<_>>(), 2).unwrap_or(0);
+                in_phase(phase).for_each(|&call| typical[call] = median);
             }
         }
         let [actual, typical, nominal] = [actual, typical, nominal].map(|mut work| {

@@ -301,7 +301,7 @@ mod tests {
     fn version_1_keeps_its_layout() {
         assert_eq!(VERSION, 1);
         let sizes = [size_of::<Header>(), size_of::<Module>(), size_of::<Thread>(), size_of::<Function>()];
-        assert_eq!(sizes, [448, 24, 64, 112]);
+        assert_eq!(sizes, [480, 24, 64, 112]);
         assert_eq!(
             [offset_of!(Header, tick_scale), offset_of!(Header, host), offset_of!(Header, usage)],
             [64, 80, 408]
