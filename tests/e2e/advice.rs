@@ -107,7 +107,7 @@ fn overlap_is_found(sandbox: &Sandbox) {
 
 fn overlap_is_not_advised_where_it_would_fail(sandbox: &Sandbox) {
     let reads = ["read_at_once", "last_word_at_once", "middle_word_at_once", "only_an_odd_word", "copied_at_once"];
-    let others = ["read_by_another_thread", "passed_on_at_once", "always_the_same_is_late"];
+    let others = ["read_by_another_thread", "passed_on_at_once", "always_the_same_is_late", "freed_at_once"];
     Cases::new(sandbox, Mpi::OPEN_MPI, "overlap.c", 2).not_found("overlap", &[&reads[..], &others].concat());
 }
 
@@ -132,7 +132,7 @@ fn messages_are_aggregated(sandbox: &Sandbox) {
     cases.found("replies_are_read_later", "Pack each run");
     cases.found("requests_are_ready", "Collect the replies");
     let dependent = ["each_needs_the_last_reply", "each_item_needs_the_last_reply", "each_reply_is_passed_on"];
-    cases.not_found("aggregate-messages", &dependent);
+    cases.not_found("aggregate-messages", &[&dependent[..], &["a_server_looks_up_each_answer"]].concat());
     cases.assert_same_results("requests_are_ready");
 }
 

@@ -59,6 +59,8 @@ struct Evidence {
     ready: FxHashMap<Likeness, Votes>,
     /// That a reply, by the context of its receive, is not read before the later send.
     unread: FxHashMap<(Likeness, u32), Votes>,
+    /// For each place, the thread's first call there.
+    first_calls: FxHashMap<u32, usize>,
 }
 
 impl Votes {
@@ -167,7 +169,10 @@ impl Evidence {
             reply.bytes == 0
                 || (is_understood && Votes::holds(self.unread.get(&(likeness, lane.start_of(reply).context))))
         };
-        let is_ready = earlier.address != later.address && Votes::holds(self.ready.get(&likeness));
+        // A server's data may be ready too, but the request that it has just read says which is wanted.
+        let first_call = |transfer: &Transfer| self.first_calls.get(&lane.start_of(transfer).place);
+        let asks = link.replies(lane).all(|(_, reply)| first_call(lane.transfer(link.earlier)) <= first_call(reply));
+        let is_ready = asks && earlier.address != later.address && Votes::holds(self.ready.get(&likeness));
         Some(is_news && !link.replies(lane).any(is_passed_on) && (is_ready || link.replies(lane).all(is_unread)))
     }
 }
@@ -190,6 +195,7 @@ fn add_batches(study: &Study, number: usize, tallies: &mut FxHashMap<u32, Tally>
     let (model, id) = (&study.model, |index| Id { lane: number as u32, index });
     let (lane, uses, work) = (&model.history.lanes[number], &model.uses[number], &model.paces[number].actual);
     let (links, mut evidence) = (links(lane, work), Evidence::default());
+    evidence.first_calls = lane.calls.iter().enumerate().rev().map(|(index, call)| (call.place, index)).collect();
     links.iter().filter(|(_, has_replies)| *has_replies).for_each(|&(link, _)| _ = evidence.add(lane, uses, link));
 
     // By a batch's last transfer: its bytes, the work at its start, and its stride.

@@ -20,8 +20,8 @@ pub struct Stream {
     first_use: Option<Distance>,
     /// The same where the access came in an iteration that had next to no work.
     first_hasty_use: Option<(Distance, (u32, u32))>,
-    /// The stretches of code, by the contexts around them, that had work when they made an access.
-    unhurried: FxHashSet<(u32, u32)>,
+    /// For each stretch of code, by the contexts around it: its accesses in iterations with work, and without.
+    paces: FxHashMap<(u32, u32), [u32; 2]>,
     /// The longest that a word was seen to be left alone.
     longest_watch_ns: u64,
     /// The program was seen to use what arrived.
@@ -68,7 +68,9 @@ impl Stream {
     /// Data that arrives and is never seen to be read may be read at a word that was not watched, and at any time.
     pub fn window(&self, is_incoming: bool) -> Option<Distance> {
         let mut first = self.first_use;
-        if let Some((hasty, _)) = self.first_hasty_use.filter(|(_, stretch)| !self.unhurried.contains(stretch)) {
+        // On a busy machine, a few iterations of any code seem to have work.
+        let rarely_works = |[unhurried, hasty]: [u32; 2]| 2 * unhurried < hasty;
+        if let Some((hasty, _)) = self.first_hasty_use.filter(|(_, stretch)| rarely_works(self.paces[stretch])) {
             shorten(&mut first, hasty);
         }
         match first {
@@ -118,6 +120,10 @@ impl Uses {
         let is_fence = |&call: &u32| lane.calls[call as usize].manner == Manner::Fence;
         let fence = transfer.kind.is_one_sided().then(|| (from + 1..=ended).find(is_fence)).flatten();
 
+        if why == Some(Unwatched::Freed) && touch.is_none() {
+            // When is not known, so it may have been at once.
+            shorten(&mut stream.first_use, Distance { work_ns: 0, site: None });
+        }
         let point_of = |call: u32| pace.nominal[call as usize];
         let by_calls = by_library.into_iter().chain(fence).map(|call| (call, point_of(call), None));
         let conflicts = by_program.map(|(call, point, site)| (call, point, Some(site))).into_iter().chain(by_calls);
@@ -135,14 +141,12 @@ impl Uses {
         let distance = Distance { work_ns: point.saturating_sub(point_of(from)), site };
         let code = (lane.calls[call.saturating_sub(1) as usize].context, lane.calls[call as usize].context);
         let is_hasty = stretch(&pace.nominal, call as usize) < LEAST_WORK_NS;
+        stream.paces.entry(code).or_default()[usize::from(is_hasty)] += 1;
         match stream.first_hasty_use {
             Some((_, other)) if is_hasty && other != code => shorten(&mut stream.first_use, distance),
             Some((known, _)) if is_hasty && known.work_ns <= distance.work_ns => {}
             _ if is_hasty => stream.first_hasty_use = Some((distance, code)),
-            _ => {
-                stream.unhurried.insert(code);
-                shorten(&mut stream.first_use, distance);
-            }
+            _ => shorten(&mut stream.first_use, distance),
         }
         Some(())
     }

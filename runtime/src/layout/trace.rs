@@ -171,11 +171,13 @@ pub enum Unwatched {
     Displaced,
     /// It has been watched for long enough.
     Expired,
+    /// The program has given its memory back to the heap.
+    Freed,
 }
 
 impl Unwatched {
     /// In the order of their values.
-    pub const ALL: &[Self] = &[Self::Spent, Self::Sent, Self::Refilled, Self::Displaced, Self::Expired];
+    pub const ALL: &[Self] = &[Self::Spent, Self::Sent, Self::Refilled, Self::Displaced, Self::Expired, Self::Freed];
 }
 
 macro_rules! operations {

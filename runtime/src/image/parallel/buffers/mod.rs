@@ -176,6 +176,14 @@ impl Thread {
         self.with_watches(|watches, thread| watches.review(now, thread)).unwrap_or(false)
     }
 
+    /// No transfer could have been left unfinished in a block that the program frees.
+    #[inline]
+    pub fn note_freed(&mut self, block: core::ops::Range<usize>) {
+        if self.parallel.buffers.watches.is_some() {
+            self.with_watches(|watches, thread| watches.end_freed(&block, thread));
+        }
+    }
+
     /// A call is about to return to the program.
     pub fn note_return(&mut self, now: u64) {
         self.with_watches(|watches, _| watches.note_return(now));

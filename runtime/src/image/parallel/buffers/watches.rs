@@ -212,6 +212,14 @@ impl Watches {
         }
     }
 
+    pub fn end_freed(&mut self, block: &core::ops::Range<usize>, thread: &mut Thread) {
+        for index in 0..WATCH_SLOTS {
+            if self.slots[index].watch.as_ref().is_some_and(|watch| block.contains(&watch.address)) {
+                thread.undisturbed(|thread| self.end(index, Unwatched::Freed, thread));
+            }
+        }
+    }
+
     pub fn have_room_for(&self, buffer: &Buffer, stream: &Stream) -> bool {
         let [idle, busy] = self.ticks;
         self.is_available

@@ -175,6 +175,7 @@ fn change_heap(how: HeapUse, meter: &Meter, call: &Call) -> usize {
     };
     let change = allocated as i64 - freed as i64;
     if let Some(thread) = thread {
+        thread.note_freed(first..first.wrapping_add(freed as usize));
         let (own, process) = (&mut thread.parallel.meters, thread.process);
         own.heap_calls = own.heap_calls.wrapping_add(1);
         let peak = &mut process.header().usage.heap_peak;

@@ -154,8 +154,10 @@ pub fn prepare(
             fixed.extend(names.split(' ').filter_map(|name| Some((provider(name)?, name, how))));
         }
         for (index, (name, relative, fixed_arguments)) in PRINTS.into_iter().enumerate() {
-            // A measured C library is to see the calls that the program makes.
-            if let Some(library) = provider(name).filter(|&library| !is_measured(library))
+            // Only glibc's relative is known to do the same. If that is measured, it is to see the program's own calls.
+            let is_plain_glibc =
+                |&library: &Symbols| library.find("gnu_get_libc_version").is_some() && !is_measured(library);
+            if let Some(library) = provider(name).filter(is_plain_glibc)
                 && let Some(target) = library.find(relative)
             {
                 add(index, library, name, Some(target), Use::Print { fixed_arguments });
