@@ -31,17 +31,17 @@ fn build(sandbox: &Sandbox, example: &str, output: &str, flags: &[&str]) {
 }
 
 fn gain(sandbox: &Sandbox, rule: &str, ranks: u32) -> Row {
-    build(sandbox, rule, "original", &[]);
+    build(sandbox, rule, "plain", &[]);
     build(sandbox, rule, "advised", &["-DADVISED"]);
-    sandbox.rewrite("original", "original.inst", &[]);
+    sandbox.rewrite("plain", "plain.inst", &[]);
     let launch = |program| Mpi::OPEN_MPI.launch(sandbox, ranks, program);
     let measured = median((0..RUNS).map(|_| {
-        let [original, advised]: [Timing; 2] = ["original", "advised"].map(|program| launch(program).succeeds().json());
+        let [original, advised]: [Timing; 2] = ["plain", "advised"].map(|program| launch(program).succeeds().json());
         assert_eq!(original.result, advised.result, "the advice changed the result");
         original.seconds - advised.seconds
     }));
     let predicted = median((0..3).map(|_| {
-        launch("original.inst").envs(&[("INSTR_TRACE", "deps"), ("INSTR_OUT", rule)]).succeeds();
+        launch("plain.inst").envs(&[("INSTR_TRACE", "deps"), ("INSTR_OUT", rule)]).succeeds();
         let findings = sandbox.findings(&[rule]);
         findings.iter().find(|finding| finding.rule == rule).map_or(0.0, |finding| finding.saving_ns as f64 / 1e9)
     }));
