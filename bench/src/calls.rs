@@ -24,6 +24,7 @@ pub fn measure(sandbox: &Sandbox) -> Vec<Row> {
     let timed_run = || sandbox.program("app.inst").env("INSTR_THROTTLE", "off");
     let timed = added(sandbox, &timed_run, ONE_THREAD, CALLS);
     let throttled = added(sandbox, &|| sandbox.program("app.inst"), ONE_THREAD, CALLS);
+    let traced = added(sandbox, &|| timed_run().env("INSTR_TRACE", "1"), ONE_THREAD, UFTRACE_CALLS);
     let (xray, uftrace) = (xray(sandbox), uftrace(sandbox));
 
     let against_clock = |what: &str, cost: f64, limit: f64| {
@@ -34,6 +35,8 @@ pub fn measure(sandbox: &Sandbox) -> Vec<Row> {
         against_clock("Added to a timed call, `INSTR_THROTTLE=off`", timed, 1.25)
             .peer(format!("two `rdtsc` {clock:.1} ns; XRay {xray:.0} ns; uftrace {uftrace:.0} ns")),
         against_clock("Added to a hot, short call by default", throttled, 0.1),
+        Row::new("Added to a timed call in a trace", format!("{traced:.1} ns"))
+            .peer(format!("uftrace {uftrace:.0} ns")),
     ];
     for (what, kind, few, many) in
         [("threads", "threads", 1, 16), ("levels of recursion", "depth", 8, 4096), ("callees", "callees", 2, 1024)]

@@ -13,6 +13,7 @@ tests![
     stripped_regions_take_their_parents_name,
     a_trace_pairs_messages_across_hosts,
     a_full_trace_ends_in_a_gap,
+    signals_leave_a_trace_whole,
     only_under_a_function,
     only_in_a_window,
     steps_and_views,
@@ -154,6 +155,30 @@ fn a_full_trace_ends_in_a_gap(sandbox: &Sandbox) {
     let report = sandbox.report(".");
     assert!(report.gaps[0].contains("INSTR_TRACE_MB"), "{:?}", report.gaps);
     assert_eq!(report.matrix()[&(0, 1)].0, 50_001);
+}
+
+fn signals_leave_a_trace_whole(sandbox: &Sandbox) {
+    sandbox.compile_and_rewrite("parallel/interrupted.c", &[]);
+    let settings = [("INSTR_TRACE", "1"), ("INSTR_TRACE_MB", "500"), ("INSTR_THROTTLE", "off")];
+    let run = sandbox.program("app.inst").envs(&settings).succeeds();
+    let (ticks, profile, report): (u64, _, _) = (run.json(), read_trace(sandbox).0, sandbox.report("."));
+    let (mut open, mut entered) = (Vec::new(), HashMap::<_, u64>::new());
+    for event in profile.timelines[0].events() {
+        match event.kind {
+            EventKind::Enter(function) => {
+                let name = &profile.functions[function.0].name[..];
+                assert!(name != "outer" || open == ["main"], "outer under {open:?}");
+                assert!(name != "inner" || open == ["main", "outer"], "inner under {open:?}");
+                *entered.entry(name).or_default() += 1;
+                open.push(name);
+            }
+            EventKind::Leave(_) => _ = open.pop(),
+            _ => {}
+        }
+    }
+    assert!(ticks > 10 && entered["on_tick"] == ticks, "{ticks} signals: {entered:?}");
+    // An escape can come between a call's count and its frame.
+    assert!((0..=ticks / 5).contains(&(report.calls("inner") - entered["inner"])), "{ticks} signals: {entered:?}");
 }
 
 fn only_under_a_function(sandbox: &Sandbox) {

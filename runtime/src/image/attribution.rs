@@ -11,7 +11,7 @@ use super::perf::Snapshot;
 use super::thread::Thread;
 use super::unwind::{Activation, Position, Stack, Walk};
 use crate::layout::module::Traits;
-use crate::layout::process::{Kind, Review, SAMPLE_UNIT_NS};
+use crate::layout::process::{Kind, SAMPLE_UNIT_NS};
 
 const DEEPEST_PATH: usize = 24;
 /// A shorter sleep is not worth a guess.
@@ -39,9 +39,9 @@ impl Path {
 
 impl Thread {
     pub fn record_snapshot(&mut self, modules: &Loaded, at: Position, mut snapshot: Snapshot, weight: u32) {
-        let under_top = at.stack_pointer..snapshot.addresses.end.min(self.frames.top().stack_pointer);
-        let marked = marker::find(&mut snapshot, under_top);
         let code = modules.code_at(at.pc - 1);
+        let under_top = at.stack_pointer..snapshot.addresses.end.min(self.frames.top().stack_pointer);
+        let marked = code.is_none().then(|| marker::find(&mut snapshot, under_top)).flatten();
         self.cell().samples_in_probes += if code.is_some_and(|code| code.follows_probe) { weight.into() } else { 0 };
         match code {
             Some(code) if code.in_runtime => {}
@@ -136,18 +136,18 @@ impl Thread {
 
     /// One of the throttled imports that can be deep or asleep.
     fn path_to_likely_import(&mut self) -> Option<Path> {
-        self.draw(self.tree.newest_import, |review| review.previous_import, |traits| !traits.has(Traits::SIMPLE))
+        self.draw(self.tree.imports(), |traits| !traits.has(Traits::SIMPLE))
     }
 
     /// One of the throttled functions that call filtered code, or call through pointers.
     fn path_to_likely_caller_of_other_code(&mut self) -> Option<Path> {
-        self.draw(self.tree.newest_function, |review| review.previous, |traits| traits.has(Traits::CALLS_UNMEASURED))
+        self.draw(self.tree.functions(), |traits| traits.has(Traits::CALLS_UNMEASURED))
     }
 
     /// Draws from the throttled functions of a list that last ran under the top frame, by their shares of the time.
-    fn draw(&mut self, mut cell: u32, next: fn(&Review) -> u32, suits: fn(Traits) -> bool) -> Option<Path> {
+    fn draw(&mut self, cells: impl Iterator<Item = u32>, suits: fn(Traits) -> bool) -> Option<Path> {
         let (mut chosen, mut total) = (None, 0);
-        while cell != 0 {
+        for cell in cells {
             let review = &self.tree.function(cell).review;
             let mut path = Path::default();
             path.add_caller(cell);
@@ -157,7 +157,6 @@ impl Thread {
                     chosen = Some(path);
                 }
             }
-            cell = next(review);
         }
         chosen
     }

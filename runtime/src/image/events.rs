@@ -20,6 +20,8 @@ pub enum Hook {
     Start,
     Load,
     Unload,
+    /// No probe calls it: the fast path of another has finished, in a traced run.
+    Traced,
 }
 
 pub struct Event {
@@ -34,7 +36,15 @@ pub struct Event {
     pub arguments: *mut [usize; 2],
 }
 
+#[inline]
 pub fn handle(event: &Event) {
+    if event.hook != Hook::Traced || Thread::known().and_then(Thread::trace_hook).is_none() {
+        handle_with_signals_blocked(event);
+    }
+}
+
+#[inline(never)]
+fn handle_with_signals_blocked(event: &Event) {
     if event.hook == Hook::Start {
         arch::set_stand_in_thread_pointer();
     }
@@ -56,6 +66,7 @@ pub fn handle(event: &Event) {
     if thread.counts_events() {
         thread.stop_counting();
     }
+    thread.catch_up_with_hook(event.here.stack_pointer - CALL_PUSH);
     attach::publish();
     process.header().tick_scale = process.calibration.refine(arrived);
 

@@ -62,12 +62,16 @@ impl Frames {
         self.top.checked_sub(FRAME_BYTES).map(|place| self.at(place))
     }
 
+    pub fn below(place: u32) -> u32 {
+        place - FRAME_BYTES
+    }
+
     pub fn above(place: u32, frames: u32) -> u32 {
         place + frames * FRAME_BYTES
     }
 
     pub fn drop_top(&mut self) {
-        self.top -= FRAME_BYTES;
+        self.top = Self::below(self.top);
     }
 
     /// The old array stays mapped: this may be a signal handler, and the hook that it interrupted may be using it.

@@ -58,8 +58,7 @@ impl Thread {
     }
 
     fn intercept_next_call_of(&mut self, traits: Traits) {
-        let function = |cell| (cell != 0).then(|| self.tree.function(cell));
-        let all = core::iter::successors(function(self.tree.newest_function), |later| function(later.review.previous));
+        let all = self.tree.functions().map(|cell| self.tree.function(cell));
         all.filter(|function| function.review.traits.has(traits)).for_each(|function| function.until_review = 0);
     }
 

@@ -35,6 +35,8 @@ pub struct Thread {
     pub library_id: u32,
     /// What the hooks compare with the running thread's id: `library_id`, unless timed calls need the slow path.
     pub fast_path_id: u32,
+    /// If that differs and this does not, they take the fast path all the same, and then tell the trace.
+    pub traced_path_id: u32,
     /// Null while no thread owns this.
     pub cell: *mut cells::Thread,
     pub probe_ticks: u64,
@@ -133,6 +135,7 @@ impl Threads {
                 probe_words: Default::default(),
                 library_id: NO_OWNER,
                 fast_path_id: NO_OWNER,
+                traced_path_id: NO_OWNER,
                 cell: core::ptr::null_mut(),
                 probe_ticks: process.probe_ticks,
                 exit_limit: 0,
@@ -199,7 +202,6 @@ impl Thread {
             })?;
         }
         thread.library_id = arch::library_thread_id();
-        thread.fast_path_id = if thread.counts_events() { NO_OWNER } else { thread.library_id };
         Some(thread)
     }
 
@@ -219,7 +221,7 @@ impl Thread {
             let _ = unsafe { sys::replace_with_zeros(&raw mut *self.countdown(0) as usize, COUNTDOWN_BYTES) };
         }
         (self.library_id, self.cell) = (NO_OWNER, core::ptr::null_mut());
-        (self.fast_path_id, self.counting) = (NO_OWNER, Counting::default());
+        (self.fast_path_id, self.traced_path_id, self.counting) = (NO_OWNER, NO_OWNER, Counting::default());
         (self.sampler, self.throttle) = (Sampler::OFF, Throttle::default());
         self.has_arranged_succession = false;
         // A hook looks for news before it finds that the state has no owner.
@@ -295,12 +297,24 @@ impl Thread {
 
     /// Lets signals in again, and leaves the cost of that out of the program's time too.
     pub fn restart_clock(&mut self, signals: sys::SignalsBlocked) {
-        // SAFETY: The field is aligned, and a signal handler's probes are its only other writers.
-        let last = unsafe { AtomicU64::from_ptr(&raw mut (*self.cell).last) };
         let before = arch::ticks();
-        last.store(before, Ordering::Relaxed);
+        self.last_probe().store(before, Ordering::Relaxed);
         drop(signals);
-        let _ = last.compare_exchange(before, arch::ticks(), Ordering::Relaxed, Ordering::Relaxed);
+        self.skip_time_since(before);
+    }
+
+    /// Leaves the time since the probe at `last` out of the program's, unless a handler has run probes since.
+    pub fn skip_time_since(&self, last: u64) {
+        self.move_last_probe(last, arch::ticks());
+    }
+
+    pub fn move_last_probe(&self, from: u64, to: u64) {
+        let _ = self.last_probe().compare_exchange(from, to, Ordering::Relaxed, Ordering::Relaxed);
+    }
+
+    fn last_probe(&self) -> &AtomicU64 {
+        // SAFETY: The field is aligned, and a signal handler's probes are its only other writers.
+        unsafe { AtomicU64::from_ptr(&raw mut (*self.cell).last) }
     }
 
     /// Tells the probes and the file where the thread now stands.
@@ -309,6 +323,10 @@ impl Thread {
         self.cell().current = top.node;
         // After a switch of stacks, the next exit may come from anywhere.
         self.exit_limit = if self.top_traits().has(Traits::SWITCHES_STACK) { 0 } else { top.stack_pointer };
+        let is_traced = self.process.launch.settings.trace && self.is_tracing();
+        let id_if = |is_open| if is_open && !self.counts_events() { self.library_id } else { NO_OWNER };
+        (self.fast_path_id, self.traced_path_id) = (id_if(!is_traced), id_if(is_traced));
+        self.note_frames_traced();
         let inline = !self.sampler.needs_every_probe();
         self.exit_limit_mask = if inline { usize::MAX } else { 0 };
         arch::set_thread_word(&raw mut *self as usize | if inline { ATTACHED } else { 0 });

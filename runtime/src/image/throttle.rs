@@ -16,6 +16,8 @@ use crate::layout::process::{Function, Kind, Page, SAMPLE_UNIT_NS};
 const ALLOWANCE_NS: u64 = 3_000_000;
 /// The budget, as one part in this many of the time.
 const BUDGET_PARTS: u64 = 100;
+/// In a trace every timed call also takes room, which is better kept for a longer stretch of the run.
+const TRACED_BUDGET_PARTS: u64 = 400;
 /// How long the overhead is watched before the pace changes.
 const WINDOW_NS: u64 = 2_000_000;
 /// How long it must be low before the pressure falls.
@@ -54,6 +56,7 @@ pub struct Throttle {
     has_countdowns: bool,
     microsecond: u64,
     allowance: u64,
+    budget_parts: u64,
     pressure: u32,
     /// The time and the overhead at the start of the current window.
     window: (u64, u64),
@@ -68,6 +71,7 @@ impl Throttle {
             state: if process.launch.throttle { State::Waiting } else { State::Never },
             microsecond: process.calibration.ticks_in(1000).max(1),
             allowance: process.calibration.ticks_in(ALLOWANCE_NS / u64::from(serial.min(SHARES))),
+            budget_parts: if process.launch.settings.trace { TRACED_BUDGET_PARTS } else { BUDGET_PARTS },
             random: serial.wrapping_mul(0x9e37_79b9) | 1,
             ..Self::default()
         }
@@ -188,11 +192,8 @@ impl Thread {
 
     /// Has every function's next call timed, because no later one is to stand for the untimed calls so far.
     pub fn end_all_skips(&mut self) {
-        let mut cell = if self.throttle.has_countdowns { self.tree.newest_function } else { 0 };
-        while cell != 0 {
-            let function = self.tree.function(cell);
-            self.end_skip(function);
-            cell = function.review.previous;
+        if self.throttle.has_countdowns {
+            self.tree.functions().for_each(|cell| _ = self.end_skip(self.tree.function(cell)));
         }
     }
 
@@ -222,13 +223,11 @@ impl Thread {
 
     /// Has the next call of each function with some traits timed.
     pub fn time_again(&mut self, selected: impl Fn(Traits) -> bool) {
-        let mut cell = self.tree.newest_function;
-        while cell != 0 {
+        for cell in self.tree.functions() {
             let function = self.tree.function(cell);
             if selected(function.review.traits) {
                 self.empty_countdown(function);
             }
-            cell = function.review.previous;
         }
     }
 
@@ -251,7 +250,7 @@ impl Thread {
         let elapsed = cell.last.saturating_sub(cell.started);
         let overhead = (elapsed as i64 - cell.clock).max(0) as u64;
         match throttle.state {
-            State::Waiting if overhead > throttle.allowance + elapsed / BUDGET_PARTS => {
+            State::Waiting if overhead > throttle.allowance + elapsed / throttle.budget_parts => {
                 let before = arch::ticks();
                 // Without samples, untimed calls' time would go to their callers.
                 self.throttle.state = if self.start_sampling() { State::On } else { State::Never };
@@ -261,9 +260,9 @@ impl Thread {
             State::On if elapsed > throttle.window.0 + throttle.ticks(WINDOW_NS) => {
                 let (time, spent) = (elapsed - throttle.window.0, overhead.saturating_sub(throttle.window.1));
                 // Quick to rise and slow to fall, since a program's phases come back.
-                throttle.pressure = match (spent * BUDGET_PARTS / time).checked_ilog2() {
+                throttle.pressure = match (spent * throttle.budget_parts / time).checked_ilog2() {
                     Some(doublings) => (throttle.pressure + 1 + doublings / 2).min(MOST_PRESSURE),
-                    None if spent * BUDGET_PARTS > time / 2 => throttle.pressure,
+                    None if spent * throttle.budget_parts > time / 2 => throttle.pressure,
                     None if time < throttle.ticks(CALM_NS) => return,
                     None => throttle.pressure.saturating_sub(1),
                 };

@@ -5,7 +5,7 @@ use super::process::Process;
 use super::store::Cells;
 use super::sys;
 use crate::layout::module::Traits;
-use crate::layout::process::{CELL_BYTES, Function, Kind, Link, Node};
+use crate::layout::process::{CELL_BYTES, Function, Kind, Link, Node, Review};
 
 pub const HASH_FACTOR: u32 = 0x9e37_79b1;
 pub const HASH_SHIFT: u32 = 6;
@@ -29,9 +29,9 @@ pub struct Tree {
     /// The thread's own cell.
     pub thread: u32,
     /// The newest [`Function`] cell, or 0.
-    pub newest_function: u32,
+    newest_function: u32,
     /// The same for imports alone.
-    pub newest_import: u32,
+    newest_import: u32,
     process: &'static Process,
     count: u32,
     /// Unused cells that the thread has taken from the store.
@@ -84,6 +84,21 @@ impl Tree {
 
     pub fn add_root(&mut self, kind: Kind) -> Option<u32> {
         self.add_node(self.thread, kind.key(0), 0, None)
+    }
+
+    /// The cells of the functions that the thread has run, newest first.
+    pub fn functions(&self) -> impl Iterator<Item = u32> + use<> {
+        self.listed(self.newest_function, |review| review.previous)
+    }
+
+    /// Those of them that are imports.
+    pub fn imports(&self) -> impl Iterator<Item = u32> + use<> {
+        self.listed(self.newest_import, |review| review.previous_import)
+    }
+
+    fn listed(&self, first: u32, next: fn(&Review) -> u32) -> impl Iterator<Item = u32> + use<> {
+        let (cells, some) = (self.cells, |cell| Some(cell).filter(|&cell| cell != 0));
+        core::iter::successors(some(first), move |&cell| some(next(&cells.at::<Function>(cell).review)))
     }
 
     pub fn find_function(&self, number: u32) -> Option<u32> {

@@ -94,7 +94,7 @@ pub struct Private {
     scratch: map::Scratch,
     pub poll: mpi::Poll,
     trace_scratch: map::Scratch,
-    trace: trace::Writer,
+    pub trace: trace::Writer,
     calls: sites::Calls,
     buffers: buffers::Buffers,
     phase: phases::Phase,

@@ -1,6 +1,6 @@
 //! Follows the calls that a trace, the time steps or a phase need to see begin and end.
 //!
-//! The hooks' fast path tells nobody, so those calls take the slow one. Call paths are always recorded, and the reader
+//! The hooks' fast path tells only the trace, so the others take the slow one. Call paths are always recorded, and the reader
 //! picks the phase's. At an edge of the time window a thread starts afresh, with the calls that it has open.
 
 use super::trace::Writer;
@@ -67,8 +67,7 @@ impl Thread {
 
     /// Whether the slow path must see the calls of a function with these traits begin and end.
     pub fn follows(&self, traits: Traits) -> bool {
-        let (phase, traces) = (&self.parallel.phase, self.process.launch.settings.trace && !self.parallel.trace.is_cut);
-        traits.has(Traits::STEP | Traits::PHASE) || phase.awaits_edge || (traces && !phase.is_outside_window)
+        traits.has(Traits::STEP | Traits::PHASE) || self.parallel.phase.awaits_edge
     }
 
     fn is_traced(&self, function: &Function) -> bool {
@@ -124,11 +123,11 @@ impl Thread {
         self.cell().clock -= past_edge;
         self.stop_clock(edge);
         self.cell().last = edge;
-        let (tid, ids, top) = (self.cell().tid, (self.library_id, self.fast_path_id), self.frames.top);
+        let (tid, library_id, top) = (self.cell().tid, self.library_id, self.frames.top);
         self.sampler.stop();
         self.disown();
         self.begin(tid)?;
-        ((self.library_id, self.fast_path_id), self.parallel.now) = (ids, edge);
+        (self.library_id, self.parallel.now) = (library_id, edge);
         (self.cell().started, self.cell().last) = (edge, edge);
         self.begin_phase(edge);
         for place in (1..).map(|depth| Frames::above(0, depth)).take_while(|&place| place <= top) {

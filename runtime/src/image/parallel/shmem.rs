@@ -10,7 +10,6 @@ use super::{Action, ask};
 use crate::image::arch;
 use crate::image::gates::loader::Symbols;
 use crate::image::gates::{Call, Gate};
-use crate::image::sys::SignalsBlocked;
 use crate::image::thread::Thread;
 use crate::layout::parallel::Quantity;
 use crate::layout::trace::{Record, one_sided};
@@ -188,9 +187,10 @@ impl Plain {
     fn trace(self, call: &Call, thread: &mut Thread, is_get: bool, peer: u32, bytes: u64) {
         let blocks = self.local.is_some() && !self.is_nonblocking;
         let flags = if is_get { one_sided::GET } else { 0 } | if blocks { one_sided::BLOCKS } else { 0 };
-        let (ended, _signals) = (arch::ticks(), SignalsBlocked::new());
+        let ended = arch::ticks();
         thread.parallel.calls.open.ended = Some(ended);
-        thread.trace(Record::OneSided, ended, &[flags, peer.into(), bytes, call.argument(self.remote.into()) as u64]);
+        let remote = call.argument(self.remote.into()) as u64;
+        thread.trace_quickly(Record::OneSided, ended, &[flags, peer.into(), bytes, remote]);
         if let Some(local) = self.local.filter(|_| bytes > 0 && thread.records_buffers()) {
             let (address, site) = (call.argument(local.into()), thread.parallel.calls.open.site);
             let buffer = Buffer { address, span: bytes as usize, has_holes: false, is_incoming: is_get, site };

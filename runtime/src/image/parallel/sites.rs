@@ -67,13 +67,13 @@ pub fn trace(action: &Action, gate: &Gate, call: &mut Call, thread: &mut Thread)
     let Open { began, ended, .. } = core::mem::replace(&mut thread.parallel.calls.open, outer);
     let ended = ended.unwrap_or_else(arch::ticks);
 
-    let (_signals, now) = (SignalsBlocked::new(), arch::ticks());
+    let (last, now) = (thread.cell().last, arch::ticks());
     thread.note_return(now);
     let site = u64::from(site) << 1 | u64::from(is_watched);
     let [before, library, after] = [(entered, began), (began, ended), (ended, now)].map(|(a, b)| b.saturating_sub(a));
     // The profile is not to count what tracing took as the library's time.
-    thread.cell().last = (thread.cell().last + before + after).min(now);
-    thread.trace(Record::Call, now, &[function, address, site, before, library, after]);
+    thread.move_last_probe(last, (last + before + after).min(now));
+    thread.trace_quickly(Record::Call, now, &[function, address, site, before, library, after]);
 }
 
 /// The place of an instruction of a measured function.

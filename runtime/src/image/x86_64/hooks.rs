@@ -41,6 +41,9 @@ assemble_hooks!(
     EXIT_CHECK_START = const EXIT_CHECK[0],
     EXIT_CHECK_REST = const u32::from_le_bytes([EXIT_CHECK[2], EXIT_CHECK[3], EXIT_CHECK[4], EXIT_CHECK[5]]),
     NUMBER = const NUMBER_CARRIER.len(),
+    TRACED = const Hook::Traced as usize,
+    thread_traced_id = const offset_of!(Thread, traced_path_id),
+    thread_busy = const offset_of!(Thread, parallel.trace.busy_at),
     link_owner = const offset_of!(Link, owner),
     node_spread = const offset_of!(Node, distance_spread),
 );

@@ -70,6 +70,25 @@ instr_\name:
     jne \otherwise
 .endm
 
+// Where check_owner has failed. A traced thread goes on unless this is a handler; see parallel/trace.rs.
+.macro or_trace again, otherwise
+    cmp eax, [rcx + {thread_traced_id}]
+    jne \otherwise
+    cmp qword ptr [rcx + {thread_busy}], 0
+    jne \otherwise
+    mov [rcx + {thread_busy}], rsp
+    jmp \again
+.endm
+
+// The end of a fast path.
+.macro finish
+    cmp rsp, [rcx + {thread_busy}]
+    restore_more
+    restore_few
+    je instr_traced
+    ret
+.endm
+
 // Gives the time since the last probe to the node of the frame at rsi. Leaves the thread's cell in rdi and its
 // clock in rdx. If a handler's probes got in between, they took that time, and the exchange fails.
 .macro charge
@@ -109,7 +128,8 @@ hook enter
     add edx, [rip + instr_attachment + {module_first}]
 .Lenter_timed:
     inc dword ptr [rcx + 4 * rdx + {COUNTDOWNS}]
-    check_owner .Lenter_slow
+    check_owner .Lenter_traced
+.Lenter_owned:
     check_news .Lenter_slow
     save_more
     mov r8, [rcx + {thread_store}]
@@ -177,9 +197,10 @@ hook enter
     mov [r8 + {function_opened_at}], rdx
     mov [r8 + {function_opener}], esi
 .Lenter_done:
-    restore_more
-    restore_few
-    ret
+    finish
+
+.Lenter_traced:
+    or_trace .Lenter_owned, .Lenter_slow
 
 .Lenter_tail_call:
     // A cycle of tail calls takes no more frames than it has functions.
@@ -222,8 +243,8 @@ hook \name
     lea rdx, [rsp + \offset]
     cmp rdx, [rcx + {thread_limit}]
     jb 3f
-    check_owner 5f
-    save_more
+    check_owner 7f
+6:  save_more
     mov r8, [rcx + {thread_store}]
     mov esi, [rcx + {thread_top}]
     mov r9d, esi
@@ -251,9 +272,10 @@ hook \name
     mov eax, [rsi + {frame_node}]
     mov rdi, [rcx + {thread_cell}]
     mov [rdi + {cell_current}], eax
-    restore_more
+    finish
 3:  restore_few
     ret
+7:  or_trace 6b, 5f
 4:  restore_more
 5:  restore_few
     go_slow \hook
@@ -283,6 +305,10 @@ hook jump_away
 2:  restore_few
     go_slow {JUMP_AWAY}
 end_hook jump_away
+
+hook traced
+    go_slow {TRACED}
+end_hook traced
 
 hook enter_keeping_flags
     go_slow {ENTER}

@@ -9,7 +9,6 @@ use super::communicators::Identity;
 use super::library::{Handle, Question, Status};
 use super::table::{Contribution, Kind, Role};
 use crate::image::arch;
-use crate::image::sys::SignalsBlocked;
 use crate::layout::trace::{Operation, Record, root};
 
 /// The time of a record that took effect when its call began.
@@ -307,7 +306,6 @@ impl Observer<'_> {
     }
 
     fn write(&mut self, record: Record, now: u64, numbers: &[u64]) -> Option<()> {
-        let _signals = SignalsBlocked::new();
-        self.thread.trace(record, now, numbers)
+        self.thread.trace_quickly(record, now, numbers)
     }
 }
