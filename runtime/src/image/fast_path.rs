@@ -24,7 +24,7 @@ macro_rules! assemble_hooks {
             use crate::image::attach::Attachment;
             use crate::image::frames::Frame;
             use crate::image::thread::{COUNTDOWNS, Thread};
-            use crate::image::tree::{HASH_FACTOR, HASH_SHIFT};
+            use crate::image::tree::HASH_SHIFT;
             use crate::layout::process::{self as cells, Function, Link, Node};
 
             core::arch::global_asm!(
@@ -37,27 +37,22 @@ macro_rules! assemble_hooks {
                 START = const Hook::Start as usize,
                 LOAD = const Hook::Load as usize,
                 UNLOAD = const Hook::Unload as usize,
+                TRACED = const Hook::Traced as usize,
                 COUNTDOWNS = const COUNTDOWNS,
-                HASH_FACTOR = const HASH_FACTOR as i32,
                 HASH_SHIFT = const HASH_SHIFT,
                 FRAME_BYTES = const size_of::<Frame>(),
                 SPECIAL = const Frame::SPECIAL,
                 module_base = const offset_of!(Attachment, countdown_base),
                 module_first = const offset_of!(Attachment, first_function),
                 thread_id = const offset_of!(Thread, fast_path_id),
-                thread_cell = const offset_of!(Thread, cell),
-                thread_cost = const offset_of!(Thread, probe_ticks),
+                thread_traced_id = const offset_of!(Thread, traced_path_id),
+                thread_busy = const offset_of!(Thread, parallel.trace.busy_at),
                 thread_news = const offset_of!(Thread, sampler.news),
-                thread_seen = const offset_of!(Thread, sampler.seen),
-                thread_store = const offset_of!(Thread, tree.cells),
                 thread_buckets = const offset_of!(Thread, tree.buckets),
-                thread_mask = const offset_of!(Thread, tree.mask),
                 thread_overflow = const offset_of!(Thread, tree.overflow),
                 thread_frames = const offset_of!(Thread, frames.base),
                 thread_top = const offset_of!(Thread, frames.top),
-                thread_last_top = const offset_of!(Thread, frames.last_top),
                 thread_limit = const offset_of!(Thread, exit_limit),
-                thread_limit_mask = const offset_of!(Thread, exit_limit_mask),
                 cell_last = const offset_of!(cells::Thread, last),
                 cell_clock = const offset_of!(cells::Thread, clock),
                 cell_current = const offset_of!(cells::Thread, current),
@@ -67,7 +62,6 @@ macro_rules! assemble_hooks {
                 link_key = const offset_of!(Link, key),
                 link_next = const offset_of!(Link, next),
                 node_target = const offset_of!(Node, target),
-                node_function = const offset_of!(Node, function),
                 node_least = const offset_of!(Node, least_distance),
                 node_calls = const offset_of!(Node, calls),
                 node_ticks = const offset_of!(Node, ticks),

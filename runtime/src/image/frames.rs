@@ -28,11 +28,12 @@ impl Frame {
 const FRAME_BYTES: u32 = size_of::<Frame>() as u32;
 
 /// A stack whose bottom frame, the root, is never closed. Places in it are byte offsets.
+#[repr(C)]
 pub struct Frames {
-    pub base: *mut Frame,
     pub top: u32,
     /// The highest place that there is room for.
     pub last_top: u32,
+    pub base: *mut Frame,
     /// An alternate signal stack that lies above the frames that its handler interrupted, and the place of the
     /// frame that separates the handler's frames from those.
     pub signal_stack: Option<(Range<usize>, u32)>,

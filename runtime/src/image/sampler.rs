@@ -46,6 +46,7 @@ enum Source {
     },
 }
 
+#[repr(C)]
 pub struct Sampler {
     /// A word that differs from `seen` when there is a sample to take. If it is null, `seen` is a time for that.
     pub news: *const AtomicU64,
@@ -73,6 +74,11 @@ impl Sampler {
 
     pub fn needs_every_probe(&self) -> bool {
         matches!(self.source, Source::Tick { .. } | Source::Counter { .. })
+    }
+
+    /// Whether there can be no news.
+    pub fn is_idle(&self) -> bool {
+        core::ptr::eq(self.news.cast(), &raw const self.seen)
     }
 
     fn latest(&self) -> u64 {

@@ -30,21 +30,19 @@ const NO_OWNER: u32 = u32::MAX;
 /// So the word that a dead thread leaves in a cached stack stays valid.
 #[repr(C)]
 pub struct Thread {
+    pub frames: Frames,
+    /// An exit with the stack pointer at or above this has work to do.
+    pub exit_limit: usize,
     /// Only [`arch`] and the probes use them.
     pub probe_words: arch::ProbeWords,
-    pub library_id: u32,
     /// What the hooks compare with the running thread's id: `library_id`, unless timed calls need the slow path.
     pub fast_path_id: u32,
     /// If that differs and this does not, they take the fast path all the same, and then tell the trace.
     pub traced_path_id: u32,
+    pub library_id: u32,
     /// Null while no thread owns this.
     pub cell: *mut cells::Thread,
     pub probe_ticks: u64,
-    /// An exit with the stack pointer at or above this has work to do.
-    pub exit_limit: usize,
-    /// Zero if every exit is to call the runtime anyway.
-    pub exit_limit_mask: usize,
-    pub frames: Frames,
     pub tree: Tree,
     pub sampler: Sampler,
     pub counting: Counting,
@@ -139,7 +137,6 @@ impl Threads {
                 cell: core::ptr::null_mut(),
                 probe_ticks: process.probe_ticks,
                 exit_limit: 0,
-                exit_limit_mask: usize::MAX,
                 frames: Frames::new(&mut (*page).frames),
                 tree: Tree::new(process, &mut (*page).buckets),
                 sampler: Sampler::OFF,
@@ -328,9 +325,8 @@ impl Thread {
         (self.fast_path_id, self.traced_path_id) = (id_if(!is_traced), id_if(is_traced));
         self.note_frames_traced();
         let inline = !self.sampler.needs_every_probe();
-        self.exit_limit_mask = if inline { usize::MAX } else { 0 };
+        arch::inform_probes(self, inline);
         arch::set_thread_word(&raw mut *self as usize | if inline { ATTACHED } else { 0 });
-        arch::set_exit_limit(self.exit_limit & self.exit_limit_mask);
     }
 
     /// Starts a timed call under the top frame, and returns its node.

@@ -20,6 +20,7 @@ const FEW_CALLS: u64 = 64;
 const MOST_BUCKETS: u32 = 1 << 20;
 const LARGEST_BLOCK: u32 = 1 << 16;
 
+#[repr(C)]
 pub struct Tree {
     pub cells: Cells,
     pub buckets: *mut u32,

@@ -15,7 +15,6 @@ pub enum Condition {
     /// The same as no carry.
     Lower,
     LessOrEqual,
-    Zero(Register),
     NotZero(Register),
     Negative(Register),
     NotNegative(Register),
@@ -31,7 +30,6 @@ impl Condition {
             Self::HigherOrSame => B_COND | 0x2,
             Self::Lower => B_COND | 0x3,
             Self::LessOrEqual => B_COND | 0xd,
-            Self::Zero(register) => 0xb400_0000 | register.0,
             Self::NotZero(register) => 0xb500_0000 | register.0,
             Self::Negative(register) => 0xb7f8_0000 | register.0,
             Self::NotNegative(register) => 0xb6f8_0000 | register.0,

@@ -1,6 +1,6 @@
 //! The probes and stubs. They use `x16`, `x17` and the flags, and save them only for code that needs it.
 
-use instr_runtime::layout::aarch64::{EXIT_LIMIT, PUSHED_BYTES, THREAD_WORD};
+use instr_runtime::layout::aarch64::{EXIT_LIMIT, PUSHED_BYTES, RETURN_AFTER_LEAVE, THREAD_WORD};
 
 use super::encode::{Assembler, Condition, Forward, Operation};
 use super::word::{Register, Word};
@@ -87,28 +87,29 @@ impl Assembler<'_> {
         }
     }
 
-    /// Compares a stack pointer with the thread's limit. The branch is taken if the thread is new.
-    fn check_exit(&mut self, stack_pointer: Register, scratch: Register) -> Forward {
-        self.load_thread_word(scratch);
-        let new_thread = self.jump_ahead(Condition::Zero(scratch));
-        self.load(scratch, scratch, EXIT_LIMIT);
-        self.compare(stack_pointer, scratch);
-        new_thread
+    /// Compares a stack pointer with the thread's limit. The branch is taken if the thread's word lacks its mark:
+    /// the thread is new, or every probe is to call the runtime.
+    fn check_exit(&mut self, stack_pointer: Register, thread: Register, limit: Register) -> Forward {
+        self.load_thread_word(thread);
+        let unmarked = self.jump_ahead(Condition::NotNegative(thread));
+        self.load(limit, thread, EXIT_LIMIT);
+        self.compare(stack_pointer, limit);
+        unmarked
     }
 
     /// Goes on if the runtime has work to do, after `otherwise` has left.
     fn unless_timed(&mut self, scratch: Register, otherwise: impl FnOnce(&mut Self)) {
-        let new_thread = self.check_exit(Register::SP, scratch);
+        let unmarked = self.check_exit(Register::SP, scratch, scratch);
         let timed = self.jump_ahead(Condition::HigherOrSame);
         otherwise(self);
-        self.land(new_thread);
+        self.land(unmarked);
         self.land(timed);
     }
 
     fn call_hook_if_timed(&mut self, stack_pointer: Register, hook: u64) {
-        let new_thread = self.check_exit(stack_pointer, X17);
+        let unmarked = self.check_exit(stack_pointer, X17, X17);
         let untimed = self.jump_ahead(Condition::Lower);
-        self.land(new_thread);
+        self.land(unmarked);
         self.call_hook(hook);
         self.land(untimed);
     }
@@ -120,6 +121,14 @@ impl Assembler<'_> {
             self.add_constant(X16, Register::SP, PUSHED_BYTES);
             self.call_hook_if_timed(X16, hooks.leave_keeping_flags);
             self.restore_scratch();
+        } else if original == Word::RET {
+            let unmarked = self.check_exit(Register::SP, X17, X16);
+            let timed = self.jump_ahead(Condition::HigherOrSame);
+            self.emit(original);
+            self.land(timed);
+            self.jump(Target::Runtime(hooks.leave + u64::from(RETURN_AFTER_LEAVE)));
+            self.land(unmarked);
+            self.call_hook(hooks.leave);
         } else {
             self.unless_timed(X17, |code| code.emit(original));
             self.call_hook(hooks.leave);
@@ -161,11 +170,11 @@ impl Assembler<'_> {
 
     /// Jumps, unless a timed call would then end unseen.
     fn jump_or_call(&mut self, to: Via) {
-        let new_thread = self.check_exit(Register::SP, X17);
+        let unmarked = self.check_exit(Register::SP, X17, X17);
         let timed = self.jump_ahead(Condition::HigherOrSame);
         let jump = self.out.position();
         self.jump_via(to);
-        self.land(new_thread);
+        self.land(unmarked);
         self.land(timed);
         self.push(&[Register::LINK], 16);
         self.out.stack_growth.push((self.out.position(), 16));

@@ -2,13 +2,14 @@
 
 use core::hint::black_box;
 use core::mem::{MaybeUninit, offset_of};
-use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use core::sync::atomic::Ordering::Relaxed;
 
-use super::{address_of, library_thread_id, set_thread_word, thread_word, ticks};
+use super::control_block::thread_id_place;
+use super::{ProbeWords, address_of, library_thread_id, set_thread_word, thread_word, ticks};
 use crate::image::attach::Attachment;
 use crate::image::frames::{Frame, Frames};
 use crate::image::store::Cells;
-use crate::image::thread::{ATTACHED, Thread};
+use crate::image::thread::{ATTACHED, COUNTDOWNS, Thread};
 use crate::layout::process::{self as cells, Function, Node};
 
 /// They last some hundred ticks of the slowest counter.
@@ -16,7 +17,7 @@ const CALLS: u64 = 128;
 
 unsafe extern "C" {
     fn instr_empty_function();
-    /// The same with probes, as function 0.
+    /// The same with probes.
     fn instr_probed_function();
 }
 
@@ -29,7 +30,6 @@ struct Stage {
     callee: Node,
     function: Function,
     frames: [Frame; 2],
-    news: AtomicU64,
     bucket: u32,
     countdown: i32,
 }
@@ -41,14 +41,16 @@ impl Stage {
         self.frames[0] = Frame { stack_pointer: usize::MAX, node: caller, function: Frame::SPECIAL };
         (self.bucket, self.callee.link.owner) = (callee, caller);
         (self.callee.target, self.callee.function, self.callee.distance_spread) = (callee, function, u32::MAX);
+        // The hook tells the function from where its countdown is.
+        self.callee.link.key = offset_of!(Self, countdown).wrapping_sub(COUNTDOWNS) as u32 / 4;
         self.function.until_review = i32::MAX;
         let (cells, thread) = (Cells(&raw mut *self as usize), self.thread.as_mut_ptr());
         // SAFETY: These fields are plain numbers and pointers, and no reference to the whole is made.
         unsafe {
-            ((*thread).fast_path_id, (*thread).cell) = (library_thread_id(), &raw mut self.cell);
-            ((*thread).tree.cells, (*thread).tree.buckets) = (cells, &raw mut self.bucket);
+            (*thread).fast_path_id = library_thread_id();
+            (*thread).probe_words = ProbeWords::new(&raw mut self.cell, cells, 0, thread_id_place());
+            (*thread).tree.buckets = &raw mut self.bucket;
             ((*thread).frames.base, (*thread).frames.last_top) = (self.frames.as_mut_ptr(), Frames::above(0, 1));
-            ((*thread).sampler.news, (*thread).exit_limit_mask) = (&raw const self.news, usize::MAX);
         }
     }
 }

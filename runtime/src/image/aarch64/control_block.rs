@@ -4,11 +4,7 @@ use core::arch::asm;
 use core::sync::atomic::{AtomicIsize, Ordering::Relaxed};
 
 use crate::image::sys;
-use crate::image::thread::ATTACHED;
-use crate::layout::aarch64::{EXIT_LIMIT, THREAD_WORD};
-
-/// The control block has room for one word only, so a thread's state starts with the exit limit.
-pub type ProbeWords = [usize; 1];
+use crate::layout::aarch64::THREAD_WORD;
 
 /// The offset of the thread id from the thread pointer, which depends on the version of glibc. Until it is known,
 /// it is 0, and the address of the thread's table of TLS blocks stands in for the id.
@@ -29,7 +25,11 @@ pub fn library_thread_id() -> u32 {
         THREAD_ID.store(offset, Relaxed);
     }
     // SAFETY: The thread has a control block, and all of a process's have one layout.
-    unsafe { (thread_pointer().wrapping_add_signed(THREAD_ID.load(Relaxed)) as *const u32).read_volatile() }
+    unsafe { (thread_id_place() as *const u32).read_volatile() }
+}
+
+pub(super) fn thread_id_place() -> usize {
+    thread_pointer().wrapping_add_signed(THREAD_ID.load(Relaxed))
 }
 
 /// In every version, the head of the robust list follows the id, and holds a constant that confirms the find.
@@ -63,12 +63,6 @@ pub fn thread_word() -> usize {
 pub fn set_thread_word(word: usize) {
     // SAFETY: As for reading; glibc leaves the word unused.
     unsafe { thread_word_place().write_volatile(word) };
-}
-
-/// The thread's word must be set.
-pub fn set_exit_limit(stack_pointer: usize) {
-    // SAFETY: The word leads to the thread's own state, which starts with its `ProbeWords`.
-    unsafe { (((thread_word() & !ATTACHED) + EXIT_LIMIT as usize) as *mut usize).write_volatile(stack_pointer) };
 }
 
 fn stand_in() -> usize {

@@ -6,16 +6,56 @@
 
 use core::mem::offset_of;
 
-use super::control_block::THREAD_ID;
+use super::control_block::{THREAD_ID, thread_id_place};
 use super::{TICK_SHIFT, return_address};
 use crate::image::events::{self, Event, Hook};
 use crate::image::fast_path::assemble_hooks;
+use crate::image::frames::Frame;
 use crate::image::freestanding;
+use crate::image::store::Cells;
 use crate::image::thread::Thread;
+use crate::image::tree::HASH_FACTOR;
 use crate::image::unwind::Position;
-use crate::layout::aarch64::{EXIT_LIMIT, NUMBER, PUSHED_BYTES, RESUME_START, THREAD_WORD};
+use crate::layout::aarch64::{EXIT_LIMIT, NUMBER, PUSHED_BYTES, RESUME_START, RETURN_AFTER_LEAVE, THREAD_WORD};
+use crate::layout::process::{self as cells, Node};
 
-const _: () = assert!(offset_of!(Thread, probe_words) == EXIT_LIMIT as usize);
+/// What saves the hooks instructions. They load the words two at a time, the last with the thread's `fast_path_id`.
+#[derive(Default)]
+#[repr(C)]
+pub struct ProbeWords {
+    /// The address of `last` in the thread's cell.
+    last: usize,
+    probe_ticks: u64,
+    /// The address of `ticks` in a node at offset 0.
+    ticks: usize,
+    hash_factor: u64,
+    /// The address of the thread's id, or of a word that matches no id if the hooks must also look for news.
+    watched: usize,
+}
+
+const _: () = {
+    assert!(offset_of!(Thread, exit_limit) == EXIT_LIMIT as usize && Frame::SPECIAL == 1);
+    assert!(offset_of!(Thread, frames.top) == 0 && offset_of!(Thread, frames.last_top) == 4);
+    assert!(offset_of!(Thread, frames.base) == 8);
+    assert!(offset_of!(Thread, tree.mask) == offset_of!(Thread, tree.buckets) + 8);
+    assert!(offset_of!(Thread, sampler.seen) == offset_of!(Thread, sampler.news) + 8);
+    assert!(offset_of!(Thread, fast_path_id) == offset_of!(Thread, probe_words.watched) + 8);
+};
+
+impl ProbeWords {
+    pub(super) fn new(cell: *mut cells::Thread, cells: Cells, probe_ticks: u64, watched: usize) -> Self {
+        let (last, ticks) = (cell as usize + offset_of!(cells::Thread, last), cells.0 + offset_of!(Node, ticks));
+        Self { last, probe_ticks, ticks, hash_factor: HASH_FACTOR.into(), watched }
+    }
+}
+
+/// Probes read the exit limit itself, and only if the thread's word has its mark.
+pub fn inform_probes(thread: &mut Thread, _is_marked: bool) {
+    // The module may be unloaded, so the word that is no id must be the thread's.
+    let no_id = &raw const thread.probe_words.hash_factor as usize;
+    let watched = if thread.sampler.is_idle() { thread_id_place() } else { no_id };
+    thread.probe_words = ProbeWords::new(thread.cell, thread.tree.cells, thread.probe_ticks, watched);
+}
 
 /// The top of the stack on the way to the slow path.
 #[repr(C)]
@@ -42,14 +82,17 @@ extern "C" fn slow_path(arrival: &Arrival, hook: Hook) {
 }
 
 assemble_hooks!(
-    include_str!("hooks.s"),
+    concat!(include_str!("steps.s"), include_str!("hooks.s"), include_str!("save_all.s")),
     slow_path = sym slow_path,
     id_offset = sym THREAD_ID,
     THREAD_WORD = const THREAD_WORD,
-    EXIT_LIMIT = const EXIT_LIMIT,
+    RETURN_AFTER_LEAVE = const RETURN_AFTER_LEAVE,
     NUMBER = const NUMBER,
     PUSHED = const PUSHED_BYTES,
     RESUME_FIRST = const RESUME_START[0],
     RESUME_SECOND = const RESUME_START[1],
     TICK_SHIFT = const TICK_SHIFT,
+    thread_last = const offset_of!(Thread, probe_words.last),
+    thread_ticks = const offset_of!(Thread, probe_words.ticks),
+    thread_watched = const offset_of!(Thread, probe_words.watched),
 );

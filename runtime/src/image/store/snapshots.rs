@@ -111,7 +111,7 @@ impl Thread {
             process.lock().store.snapshot_if_due(process, (arch::ticks() >> 8) as u32);
         }
         // A thread that samples has news often enough.
-        if core::ptr::eq(self.sampler.news.cast(), &raw const self.sampler.seen) {
+        if self.sampler.is_idle() {
             let known = core::ptr::NonNull::new(process.seconds_word.load(Ordering::Relaxed));
             // The seconds come just before the nanoseconds.
             let found = || find_coarse_clock(process.kernel_clock_page).map(|word| word.wrapping_sub(1).cast_mut());
@@ -119,6 +119,7 @@ impl Thread {
                 process.seconds_word.store(seconds, Ordering::Relaxed);
                 // SAFETY: The kernel maps the page for the life of the process.
                 (self.sampler.news, self.sampler.seen) = (seconds, unsafe { &*seconds }.load(Ordering::Relaxed));
+                self.publish();
             }
         }
     }

@@ -7,6 +7,7 @@ use super::{CALL_PUSH, THREAD_ID};
 use crate::image::events::{self, Event, Hook};
 use crate::image::fast_path::assemble_hooks;
 use crate::image::freestanding;
+use crate::image::tree::HASH_FACTOR;
 use crate::image::unwind::Position;
 use crate::layout::x86_64::{EXIT_CHECK, EXIT_LIMIT, NUMBER_CARRIER, THREAD_WORD};
 
@@ -41,9 +42,15 @@ assemble_hooks!(
     EXIT_CHECK_START = const EXIT_CHECK[0],
     EXIT_CHECK_REST = const u32::from_le_bytes([EXIT_CHECK[2], EXIT_CHECK[3], EXIT_CHECK[4], EXIT_CHECK[5]]),
     NUMBER = const NUMBER_CARRIER.len(),
-    TRACED = const Hook::Traced as usize,
-    thread_traced_id = const offset_of!(Thread, traced_path_id),
-    thread_busy = const offset_of!(Thread, parallel.trace.busy_at),
+    thread_cell = const offset_of!(Thread, cell),
+    thread_cost = const offset_of!(Thread, probe_ticks),
+    thread_seen = const offset_of!(Thread, sampler.seen),
+    thread_store = const offset_of!(Thread, tree.cells),
+    thread_mask = const offset_of!(Thread, tree.mask),
+    thread_last_top = const offset_of!(Thread, frames.last_top),
+    thread_limit_mask = const offset_of!(Thread, probe_words.exit_limit_mask),
+    HASH_FACTOR = const HASH_FACTOR as i32,
     link_owner = const offset_of!(Link, owner),
+    node_function = const offset_of!(Node, function),
     node_spread = const offset_of!(Node, distance_spread),
 );

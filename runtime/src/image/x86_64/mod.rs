@@ -5,6 +5,7 @@ mod hooks;
 
 use core::arch::asm;
 
+use super::thread::Thread;
 use super::unwind::Position;
 use crate::layout::x86_64::{EXIT_CHECK, EXIT_LIMIT, NUMBER_CARRIER, THREAD_WORD};
 
@@ -21,8 +22,11 @@ pub const HOOKS_WATCH_COUNTER: bool = false;
 const THREAD_ID: u32 = 0x2d0;
 const ENDBR64: [u8; 4] = [0xf3, 0x0f, 0x1e, 0xfa];
 
-/// The control block has room for all that probes read.
-pub type ProbeWords = [usize; 0];
+#[derive(Default)]
+pub struct ProbeWords {
+    /// Zero if every exit is to call the runtime anyway.
+    exit_limit_mask: usize,
+}
 
 pub mod call {
     pub const READ: usize = 0;
@@ -161,8 +165,10 @@ pub fn set_thread_word(word: usize) {
     write_control_block(THREAD_WORD, word);
 }
 
-pub fn set_exit_limit(stack_pointer: usize) {
-    write_control_block(EXIT_LIMIT, stack_pointer);
+/// Probes read the exit limit from the control block. Unless the thread's word has its mark, none is to pass.
+pub fn inform_probes(thread: &mut Thread, is_marked: bool) {
+    thread.probe_words.exit_limit_mask = if is_marked { usize::MAX } else { 0 };
+    write_control_block(EXIT_LIMIT, thread.exit_limit & thread.probe_words.exit_limit_mask);
 }
 
 /// Gives a static program a control block for the probes that run before it sets up its own.
