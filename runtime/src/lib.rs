@@ -12,6 +12,9 @@ mod embedded;
 #[cfg(image)]
 mod image;
 pub mod layout;
+#[cfg(test)]
+#[path = "image/search.rs"]
+mod search;
 
 #[cfg(not(image))]
 pub use embedded::{Hooks, Image, Machine};

@@ -34,6 +34,10 @@ const WAITS: &str = "pthread_cond_wait pthread_cond_timedwait pthread_cond_clock
     __fread* __fgets* __recv* __poll_chk __isoc99_scanf __isoc99_fscanf __isoc23_scanf __isoc23_fscanf \
     _gfortran_st_* _gfortran_flush* _gfortran_sleep* _ZNSo5flush* _ZNSo5write* _ZNSi4read* _ZSt7getline*";
 
+/// Those of them that write to a buffer.
+const BUFFERS: &str = "fwrite* fputs* puts printf fprintf vprintf vfprintf __printf_chk __fprintf_chk __vfprintf_chk \
+    _ZNSo5write*";
+
 /// These only compute, on little stack. Like the next, they can be called where the program jumps to them.
 const SIMPLE: &str = "memchr memrchr memcmp memcpy memmove memset bcmp __mem* strcat strchr strrchr strcmp strcpy \
     strdup strlen strnlen strncmp strncpy strcasecmp strncasecmp strspn strcspn strtol strtoul malloc calloc realloc \
@@ -70,6 +74,7 @@ impl Knowledge {
             (LOCKS, Traits::LOCKS),
             (COMMUNICATION, Traits::WAITS),
             (WAITS, Traits::WAITS),
+            (BUFFERS, Traits::BUFFERS),
             (DROPS_RIGHTS, Traits::DROPS_RIGHTS | Traits::WAITS),
             ("seccomp_load", Traits::SECCOMP_LOAD | Traits::WAITS),
             ("prctl", Traits::PRCTL | Traits::WAITS),

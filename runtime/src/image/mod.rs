@@ -32,6 +32,7 @@ mod process;
 mod procfs;
 mod sampler;
 mod sandbox;
+mod search;
 mod store;
 mod succession;
 mod sys;

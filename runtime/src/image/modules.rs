@@ -4,6 +4,7 @@ use core::cell::Cell;
 use core::sync::atomic::{AtomicU32, AtomicUsize, Ordering};
 
 use super::code_cache::CodeCache;
+use super::search::partition_point;
 use super::store::Store;
 use super::sys;
 use crate::MARK;
@@ -59,7 +60,7 @@ impl Tables {
     fn region(self, address: usize) -> Option<(&'static Region, &'static [Row], u32)> {
         let regions: &[Region] = self.slice(self.descriptor().regions);
         let place = i32::try_from(address.wrapping_sub(self.0) as isize).ok()?;
-        let index = regions.partition_point(|region| region.start <= place).checked_sub(1)?;
+        let index = partition_point(regions, |region| region.start <= place).checked_sub(1)?;
         let offset = place.abs_diff(regions[index].start);
         let rows: &[Row] = self.slice(self.descriptor().rows);
         let end = regions.get(index + 1).map_or(rows.len(), |next| next.first_row as usize);
@@ -240,7 +241,7 @@ impl Loaded<'_> {
                 traits: traits.unwrap_or_default(),
                 in_runtime: region.function == Region::RUNTIME,
                 follows_probe: u32::from(region.probe[0]) < offset && offset <= region.probe[1].into(),
-                row: rows[..rows.partition_point(|row| row.offset <= offset)].last().copied(),
+                row: rows[..partition_point(rows, |row| row.offset <= offset)].last().copied(),
             })
         })
     }

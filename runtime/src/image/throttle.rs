@@ -99,6 +99,11 @@ impl Throttle {
         mean / 2 + self.random() % mean
     }
 
+    /// By how much the pressure is to rise, if what was `spent` in that `time` is over the budget.
+    fn rise(&self, spent: u64, time: u64) -> Option<u32> {
+        (spent * self.budget_parts / time.max(1)).checked_ilog2().map(|doublings| 1 + doublings / 2)
+    }
+
     /// Marsaglia's xorshift.
     pub fn random(&mut self) -> u32 {
         self.random ^= self.random << 13;
@@ -153,7 +158,9 @@ impl Thread {
         let Process { threaded, threads_seen, .. } = self.process;
         let threaded = threaded.load(Ordering::Relaxed) || threads_seen.load(Ordering::Relaxed) > 1;
         self.throttle.state == State::Never
-            || traits.has(NEEDS_SLOW_PATH | Traits::WAITS | Traits::OPAQUE | Traits::THROWS)
+            || traits.has(NEEDS_SLOW_PATH | Traits::OPAQUE | Traits::THROWS)
+            // With events a timed call costs microseconds, and most such output waits for nothing.
+            || (traits.has(Traits::WAITS) && !(traits.has(Traits::BUFFERS) && self.counts_events()))
             || (threaded && traits.has(Traits::LOCKS))
             || (traits.has(Traits::POLLS) && !self.process.parallel.mpi.polls_may_go_untimed())
     }
@@ -254,14 +261,15 @@ impl Thread {
                 let before = arch::ticks();
                 // Without samples, untimed calls' time would go to their callers.
                 self.throttle.state = if self.start_sampling() { State::On } else { State::Never };
+                self.throttle.pressure = self.throttle.rise(overhead, elapsed).unwrap_or(0);
                 let start_up = arch::ticks() - before;
                 self.throttle.window = (elapsed + start_up, overhead + start_up);
             }
             State::On if elapsed > throttle.window.0 + throttle.ticks(WINDOW_NS) => {
                 let (time, spent) = (elapsed - throttle.window.0, overhead.saturating_sub(throttle.window.1));
                 // Quick to rise and slow to fall, since a program's phases come back.
-                throttle.pressure = match (spent * throttle.budget_parts / time).checked_ilog2() {
-                    Some(doublings) => (throttle.pressure + 1 + doublings / 2).min(MOST_PRESSURE),
+                throttle.pressure = match throttle.rise(spent, time) {
+                    Some(steps) => (throttle.pressure + steps).min(MOST_PRESSURE),
                     None if spent * throttle.budget_parts > time / 2 => throttle.pressure,
                     None if time < throttle.ticks(CALM_NS) => return,
                     None => throttle.pressure.saturating_sub(1),

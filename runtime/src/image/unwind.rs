@@ -3,7 +3,7 @@
 use core::ops::Range;
 
 use super::arch::{self, CALL_PUSH};
-use super::modules::{Code, Loaded};
+use super::modules::Loaded;
 use super::sys;
 use crate::layout::module::{Row, Traits};
 
@@ -64,7 +64,7 @@ pub struct Activation {
 pub struct Walk<'a, S> {
     modules: &'a Loaded<'a>,
     stack: &'a mut S,
-    at: Option<(Position, Code)>,
+    at: Option<Position>,
     /// The function that holds the frame below `at`, until the call at `at` has been compared with it.
     callee: Option<Option<u32>>,
     unmeasured_in_a_row: u32,
@@ -73,8 +73,7 @@ pub struct Walk<'a, S> {
 impl<'a, S: Stack> Walk<'a, S> {
     /// Starts with the function at `position`.
     pub fn new(modules: &'a Loaded<'a>, stack: &'a mut S, position: Position) -> Self {
-        let at = modules.code_at(position.pc.wrapping_sub(1)).map(|code| (position, code));
-        Self { modules, stack, at, callee: None, unmeasured_in_a_row: 0 }
+        Self { modules, stack, at: Some(position), callee: None, unmeasured_in_a_row: 0 }
     }
 
     /// The position is a return address, and `function` is what now runs in the frame of that call.
@@ -92,7 +91,7 @@ impl<'a, S: Stack> Walk<'a, S> {
             .then_some(Activation { function: called.function, traits: called.traits, stack_pointer })
     }
 
-    fn caller(&mut self, position: Position, row: &Row, stack_pointer: usize) -> Option<(Position, Code)> {
+    fn caller(&mut self, position: Position, row: &Row, stack_pointer: usize) -> Option<Position> {
         let mut saved = |slot: u16, register| match slot {
             0 => Some(register),
             _ => self.stack.word(stack_pointer.wrapping_sub(slot.into())),
@@ -100,7 +99,7 @@ impl<'a, S: Stack> Walk<'a, S> {
         let pc = arch::return_address(saved(row.return_address_slot, position.link)?);
         // In an epilogue the slot lies below the stack pointer, and the register has been restored.
         let frame_pointer = saved(row.frame_pointer_slot, position.frame_pointer).unwrap_or(position.frame_pointer);
-        Some((Position { pc, stack_pointer, frame_pointer, link: 0 }, self.modules.code_at(pc.wrapping_sub(1))?))
+        Some(Position { pc, stack_pointer, frame_pointer, link: 0 })
     }
 }
 
@@ -111,7 +110,8 @@ impl<S: Stack> Iterator for Walk<'_, S> {
         /// A filtered recursion would otherwise be walked again for every call out of it.
         const MOST_UNMEASURED: u32 = 64;
         const LARGEST_FRAME: usize = 1 << 32;
-        let (position, code) = self.at?;
+        let position = self.at?;
+        let code = self.modules.code_at(position.pc.wrapping_sub(1))?;
         if let Some(activation) = self.tail_caller(position) {
             return Some(activation);
         }

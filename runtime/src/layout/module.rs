@@ -116,6 +116,8 @@ impl Traits {
     pub const CALLS_UNMEASURED: Self = Self(1 << 11);
     /// An import that never waits, never calls back, and uses little stack.
     pub const SIMPLE: Self = Self(1 << 12);
+    /// An import that [waits](Self::WAITS) only when its buffer is full.
+    pub const BUFFERS: Self = Self(1 << 13);
     /// A gate that may be throttled, because it only asks whether a message has come. Only the runtime sets this.
     pub const POLLS: Self = Self(1 << 15);
     /// `INSTR_STEP` names it. Only the runtime sets this.

@@ -106,7 +106,7 @@ impl Thread {
         let is_sure = start.stack_pointer - caller.stack_pointer <= SHORT_WAY_BYTES;
         let mut untimed = (Walk::new(modules, &mut stack, start).above(None))
             .take_while(|activation| activation.stack_pointer <= top)
-            .filter(|activation| !activation.traits.has(Traits::IMPORT))
+            .filter(|activation| !activation.traits.has(Traits::IMPORT) || activation.traits.has(Traits::BUFFERS))
             .filter_map(|activation| Some((self.tree.find_function(activation.function?)?, activation.stack_pointer)))
             .filter(|&(cell, stack_pointer)| stack_pointer < top || self.tree.function(cell).opener == 0);
         let mut cells = [0; DEEPEST_PATH];
