@@ -93,7 +93,8 @@ impl Throttle {
             return 0;
         }
         // Where the budget allows, a skip is a small part of the calls so far, so that timed calls tell the paths.
-        let part = (calls.saturating_mul(1 << self.pressure) / 16).min(LARGE_SKIP.max(calls / 2));
+        let large = LARGE_SKIP << (self.pressure.saturating_sub(HIGH_PRESSURE) / 3);
+        let part = (calls.saturating_mul(1 << self.pressure) / 16).min(large.max(calls / 2));
         let mean = wanted.min(part).clamp(LEAST_SKIP, (LARGE_SKIP << self.pressure).min(LARGEST_SKIP)) as u32;
         // A fixed skip could fall in step with a cycle in the program.
         mean / 2 + self.random() % mean
