@@ -75,12 +75,10 @@ impl Thread {
             core::mem::swap(one, other);
         }
         let callee = entering.and_then(|number| self.tree.find_function(number));
-        // A poll, too, may have to be timed at every call.
-        let is_often_timed = |traits: Traits| traits.has(Traits::POLLS) || self.is_always_timed(traits);
-        let is_often_timed = callee.is_some_and(|cell| is_often_timed(self.tree.function(cell).review.traits));
+        let is_exempt = callee.is_some_and(|cell| self.is_exempt(cell));
         for index in 0..missing {
             let note = *self.frames.at(Frames::above(notes, index));
-            if is_often_timed {
+            if is_exempt {
                 self.note_timed_callee(note.function);
             }
             self.open(note.function, note.stack_pointer);

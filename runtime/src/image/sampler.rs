@@ -18,9 +18,10 @@ use crate::layout::process::{SAMPLE_UNIT_NS, sampling};
 
 /// The period of perf samples, in [`SAMPLE_UNIT_NS`].
 const PERIOD: u32 = 4;
-/// A sample's interrupt costs up to 15 µs in a virtual machine, so a thread that has this many goes on at a lower rate.
-const EARLY_SAMPLES: u32 = 400;
-const LATER_PERIOD: u32 = 16;
+/// A sample's interrupt costs 20 µs in a virtual machine, so a thread that has so many goes on at these periods.
+const LATER_PERIODS: [(u32, u32); 2] = [(400, 16), (4000, 64)];
+/// The kernel's tick is most often this long.
+const TICK_PERIOD: u32 = 16;
 const STACK_BYTES: u32 = 1024;
 /// Once this many samples have not shown all the untimed callers, the frames are taken to be large.
 const CUT_SHORT_SAMPLES: u32 = 4;
@@ -166,9 +167,8 @@ impl Thread {
         } else {
             return false;
         }
-        // The kernel's tick is most often as long as the later period.
         self.cell().sample_weight =
-            if matches!(self.sampler.source, Source::Tick { .. }) { LATER_PERIOD } else { PERIOD };
+            if matches!(self.sampler.source, Source::Tick { .. }) { TICK_PERIOD } else { PERIOD };
         self.tree.settle();
         true
     }
@@ -235,7 +235,8 @@ impl Thread {
         let Source::Perf { fast, slow, period: old_period, stack_bytes: old_bytes } = self.sampler.source else {
             return;
         };
-        let period = if self.sampler.serial > EARLY_SAMPLES { LATER_PERIOD } else { old_period };
+        let reached = LATER_PERIODS.into_iter().rfind(|&(samples, _)| self.sampler.serial > samples);
+        let period = reached.map_or(old_period, |(_, period)| period);
         let needs_more = self.sampler.cut_short >= CUT_SHORT_SAMPLES;
         let stack_bytes = if needs_more { LARGE_STACK_BYTES } else { old_bytes };
         if (period, stack_bytes) != (old_period, old_bytes) {

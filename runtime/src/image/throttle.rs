@@ -36,6 +36,8 @@ const LARGE_SKIP: u64 = 1 << 14;
 const LARGEST_SKIP: u64 = 1 << 20;
 const FIRST_REVIEW: u32 = 4;
 const RAREST_REVIEW: u32 = 512;
+/// So many calls in a row are timed where skipping them has turned out to cost more.
+const CALLS_TO_TIME: u32 = 4096;
 
 /// The runtime has something to do at every call of such a function.
 const NEEDS_SLOW_PATH: Traits =
@@ -123,8 +125,7 @@ impl Thread {
         function.review.last_node = node;
         self.tree.node(node).represented_calls += u64::from(review.skipped);
         // Under pressure, calls that need the slow path anyway do not wait for the review to be due.
-        // A poll does, since one that keeps cutting its skips short would keep the pressure up by itself.
-        let waits = self.throttle.pressure < HIGH_PRESSURE || review.traits.has(Traits::POLLS);
+        let waits = self.throttle.pressure < HIGH_PRESSURE || review.timed == CALLS_TO_TIME;
         if function.until_review > 0 && review.skipped == 0 && waits {
             function.until_review -= 1;
             return;
@@ -166,6 +167,12 @@ impl Thread {
             || (traits.has(Traits::POLLS) && !self.process.parallel.mpi.polls_may_go_untimed())
     }
 
+    /// Whether every call of the function is timed, for now at least, whatever the pressure.
+    pub fn is_exempt(&self, cell: u32) -> bool {
+        let review = &self.tree.function(cell).review;
+        review.timed == CALLS_TO_TIME || self.is_always_timed(review.traits)
+    }
+
     /// The next thread on this stack would spend a countdown unnoticed, if its first measured call had one. Threads
     /// that come and go are short, so a thread's outermost calls are timed while it is young.
     fn may_be_first_call_of_successor(&self, node: u32) -> bool {
@@ -175,7 +182,7 @@ impl Thread {
             && self.cell().tid != self.process.header().pid
     }
 
-    /// An untimed call of the function has led to one that is always timed, which then needs the slow path to find
+    /// An untimed call of the function has led to one that is exempt, which then needs the slow path to find
     /// its caller. Where that is frequent, timing the function for a while is cheaper.
     pub fn note_timed_callee(&mut self, cell: u32) {
         const EVIDENCE: u32 = 8;
@@ -217,8 +224,7 @@ impl Thread {
     }
 
     fn time_for_a_while(&mut self, function: &mut Function) {
-        const CALLS_TO_TIME: u32 = 4096;
-        self.empty_countdown(function);
+        self.end_skip(function);
         (function.review.timed, function.until_review) = (CALLS_TO_TIME, CALLS_TO_TIME as i32);
     }
 

@@ -87,7 +87,9 @@ fn keep_call_sites_from_counting(process: &Process) {
         let objects: Vec<Symbols> = objects(process).collect();
         let has_gate = |line| {
             let import = Entry::parse(line).filter(|entry| entry.address.is_none())?;
-            objects.iter().find_map(|object| object.find(import.names.first()?.0))
+            let name = import.names.first()?.0;
+            Family::ALL.iter().find_map(|family| family.action(name))?;
+            objects.iter().find_map(|object| object.find(name))
         };
         let tables = attach::tables();
         let lines = catalog::split(core::str::from_utf8(tables.catalog()).unwrap_or_default()).1;
