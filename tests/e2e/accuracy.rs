@@ -22,6 +22,10 @@ tests![
     in_an_import_with_deep_frames,
     in_a_callback_from_a_hot_import,
     asleep_in_a_hot_import,
+    asleep_in_a_hot_buffered_read,
+    asleep_in_a_hot_lock,
+    in_the_kernel_where_samples_cannot_see_it,
+    the_callers_of_a_call_that_is_always_timed_are_timed,
     in_an_import_that_a_pointer_and_a_jump_reach,
     after_a_jump_that_unmeasured_code_catches,
     threads_on_both_sides_of_a_fork_without_perf,
@@ -201,6 +205,35 @@ fn in_an_import_that_a_pointer_and_a_jump_reach(sandbox: &Sandbox) {
 
 fn asleep_in_a_hot_import(sandbox: &Sandbox) {
     assert_most_time_in(sandbox, &[], "sleeping_import", &["main", "read_bursts", "fgetc"]);
+}
+
+fn asleep_in_a_hot_buffered_read(sandbox: &Sandbox) {
+    sandbox.compile_and_rewrite("accuracy/hidden_callers.c", &[]);
+    let report = hidden_case(sandbox, &[], "sleeping_reader");
+    let reads = report.path(&["main", "read_lines", "read_line", "fgets"]);
+    // The last sleep begins when no more than a pipe's worth of lines is unread.
+    assert!(reads.calls == 600_001 && reads.self_ns > 1_000_000_000, "{report:#?}");
+}
+
+fn asleep_in_a_hot_lock(sandbox: &Sandbox) {
+    sandbox.compile_and_rewrite("accuracy/hidden_callers.c", &[]);
+    let report = hidden_case(sandbox, &[], "contended_lock");
+    let locks = report.path(&["main", "take_often", "take", "pthread_mutex_lock"]);
+    assert!(locks.self_ns > 700_000_000 && report.function("take").inclusive_ns > 700_000_000, "{report:#?}");
+    assert!(report.function("pthread_mutex_lock").timed_calls < 1_000_000, "{report:#?}");
+}
+
+fn in_the_kernel_where_samples_cannot_see_it(sandbox: &Sandbox) {
+    sandbox.compile_and_rewrite("accuracy/hidden_callers.c", &[]);
+    let report = hidden_case(sandbox, &["unshare", "--user", "--map-root-user"], "flushes");
+    assert!(report.function("fflush").self_ns > report.total_ns() / 2, "{report:#?}");
+}
+
+/// Otherwise each such call walks the stack to find them.
+fn the_callers_of_a_call_that_is_always_timed_are_timed(sandbox: &Sandbox) {
+    sandbox.compile_and_rewrite("accuracy/hidden_callers.c", &[]);
+    let report = hidden_case(sandbox, &[], "nested_writes");
+    assert!(report.function("nest").timed_calls > report.calls("nest") * 9 / 10, "{report:#?}");
 }
 
 fn after_a_jump_that_unmeasured_code_catches(sandbox: &Sandbox) {

@@ -12,6 +12,7 @@ mod x86_64;
 
 pub use copy::{Body, Entry, Guard, Route, Routes, Shortcut, Switch, Translation, copy};
 pub use draft::{Draft, OutOfReach, Target};
+use instr_runtime::layout::module::Watch;
 use instr_runtime::{Hooks, Image, Machine};
 pub use scan::{Facts, Kind, Scan, Site};
 
@@ -36,8 +37,8 @@ pub enum Via {
 /// Generated code that stands between a copy and code that has no probes. It is entered like a function.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Stub {
-    /// The number of the import whose entry probe it runs first.
-    pub import: Option<u32>,
+    /// The import whose entry probe it runs first: its number, and when it is watched.
+    pub import: Option<(u32, Watch)>,
     /// Where it leads.
     pub to: Via,
     /// How the end of the call will be seen.

@@ -80,14 +80,14 @@ pub fn share_out(thread: &ThreadCells, ticks: impl Fn(usize) -> f64, settled: im
     };
     let pooled_ticks: f64 = (0..nodes.len()).filter(|&node| is_pooled(node)).map(given_away).sum();
     let self_ticks = |(index, &owner): (usize, &usize)| match f64::from(nodes[index].cell.samples) {
-        _ if owner == index => ticks(index) - given_away(index) + settled(index),
+        _ if owner == index => ticks(index) - given_away(index),
         0.0 => 0.0,
         weight if is_pooled(owner) => pooled_ticks * weight / pool.callees,
         weight => given_away(owner) * weight / samples[owner].callees,
     };
     let all_weight: f64 = samples.iter().map(|held| held.callees).sum();
     Apportioned {
-        self_ticks: owners.iter().enumerate().map(self_ticks).collect(),
+        self_ticks: owners.iter().enumerate().map(|node| self_ticks(node) + settled(node.0)).collect(),
         ticks_per_sample: (0..nodes.len()).map(given_away).sum::<f64>() / all_weight.max(1.0),
         estimated,
     }

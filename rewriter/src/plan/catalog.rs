@@ -62,9 +62,7 @@ fn traits(plan: &Plan) -> Vec<Traits> {
         |label: &Label| label.names.iter().fold(Traits::default(), |all, (symbol, _)| all | knowledge.traits(symbol));
     let functions =
         plan.selection.measured.par_iter().map(|&index| by_name(&plan.selection.labels[index]) | by_code(plan, index));
-    let imports =
-        plan.imports.list.par_iter().map(|import| by_name(&import.label) | Traits::IMPORT | Traits::TAIL_CALLS);
-    functions.chain(imports).collect()
+    functions.chain(plan.imports.list.par_iter().map(|import| import.traits)).collect()
 }
 
 fn by_code(plan: &Plan, index: usize) -> Traits {

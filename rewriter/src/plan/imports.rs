@@ -1,10 +1,12 @@
 //! The functions of other modules that measured code calls.
 
+use instr_runtime::layout::module::Traits;
 use instr_trampolines::{Code, Via};
 use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::selection::{Label, Selection};
+use super::traits::Knowledge;
 use super::{Module, Options};
 use crate::input::{Slot, names};
 
@@ -12,6 +14,7 @@ pub struct Import {
     pub label: Label,
     /// The module that defines it; empty if that is unknown.
     pub provider: String,
+    pub traits: Traits,
 }
 
 /// A symbol that the loader binds, as code refers to it.
@@ -61,6 +64,7 @@ impl<'a> Imports<'a> {
             .collect();
         let (definitions, table) = (exported_heads(module), binary.section(".got").unwrap_or_default());
 
+        let knowledge = Knowledge::new();
         let mut imports =
             Self { list: Vec::new(), bindings: FxHashMap::default(), constant_slots: FxHashMap::default() };
         for named in used {
@@ -78,9 +82,9 @@ impl<'a> Imports<'a> {
             let number = wanted.get_mut(slot.symbol).map(|number| {
                 *number.get_or_insert_with(|| {
                     let provider = slot.provider.or_else(|| options.providers.get(slot.symbol).map(String::as_str));
-                    imports
-                        .list
-                        .push(Import { label: label(slot.symbol), provider: provider.unwrap_or_default().into() });
+                    let traits = knowledge.traits(slot.symbol) | Traits::IMPORT | Traits::TAIL_CALLS;
+                    let (label, provider) = (label(slot.symbol), provider.unwrap_or_default().into());
+                    imports.list.push(Import { label, provider, traits });
                     (selection.measured.len() + imports.list.len() - 1) as u32
                 })
             });

@@ -154,7 +154,7 @@ fn regions(
     }
     regions.add_runtime(runtime_code, module.isa.image().code.len())?;
     for (stub, placed) in router.stubs.iter().zip(&drafts.stubs) {
-        regions.add_stub(&placed.draft, placed.address, stub.import)?;
+        regions.add_stub(&placed.draft, placed.address, stub.import.map(|(number, _)| number))?;
     }
     for (piece, copy) in copies(drafts) {
         regions.add_copy(&module.pieces.list[piece], &copy.draft, copy.address, number(piece))?;
@@ -183,7 +183,7 @@ fn unwind_tables(plan: &Plan, drafts: &Drafts, runtime: u64, at: u64) -> Result<
 fn symbols<'s>(plan: &'s Plan, router: &'s Router, drafts: &'s Drafts) -> impl Iterator<Item = Symbol> + 's {
     let module = &plan.module;
     let stubs = router.stubs.iter().zip(&drafts.stubs).map(|(stub, placed)| {
-        let import = stub.import.map(|number| &plan.imports.list[number as usize - plan.selection.measured.len()]);
+        let import = stub.import.map(|(number, _)| plan.import(number));
         (import.map_or("instr_jump".to_owned(), |import| format!("{}@plt", import.label.linker_name())), placed)
     });
     let copies = copies(drafts).filter_map(move |(piece, placed)| {

@@ -33,7 +33,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 pub use self::calls::calls;
 use self::functions::Functions;
-use self::imports::Imports;
+use self::imports::{Import, Imports};
 use self::patches::Patches;
 use self::pieces::Pieces;
 use self::selection::{Choice, Selection};
@@ -145,6 +145,11 @@ impl<'a> Plan<'a> {
     /// What happens to the function that a piece belongs to.
     fn choice(&self, piece: usize) -> Option<Choice> {
         self.module.functions.of_piece[piece].map(|function| self.selection.choices[function])
+    }
+
+    /// The import with this number in the module.
+    fn import(&self, number: u32) -> &Import {
+        &self.imports.list[number as usize - self.selection.measured.len()]
     }
 
     fn is_copied(&self, piece: usize) -> bool {

@@ -1,5 +1,6 @@
 //! Where each call and jump of a copy leads, and which of them need a probe to see the callee's end.
 
+use instr_runtime::layout::module::Watch;
 use instr_trampolines::{Body, Ending, Entry, Kind, Route, Routes, Shortcut, Site, Stub, Target, Via};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
@@ -108,6 +109,7 @@ impl<'p, 'a> Router<'p, 'a> {
             return Way::To(Target::Shortcut(head as u32));
         }
         let import = binding.number.filter(|_| self.plan.is_measured(from));
+        let import = import.map(|number| (number, Watch::of(self.plan.import(number).traits)));
         let ending = match is_call {
             true if import.is_none() => return Way::Unchanged,
             true => Ending::Called,

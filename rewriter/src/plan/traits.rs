@@ -29,14 +29,13 @@ const WAITS: &str = "pthread_cond_wait pthread_cond_timedwait pthread_cond_clock
     wait waitpid waitid wait3 wait4 system popen pclose fork vfork posix_spawn* syscall ioctl fcntl* flock lockf* \
     poll ppoll select pselect epoll_wait epoll_pwait* accept accept4 connect recv recvfrom recvmsg recvmmsg send \
     sendto sendmsg sendmmsg sendfile* splice getaddrinfo open open64 openat* close read readv pread* write writev \
-    pwrite* fsync fdatasync msync sync fopen* fclose fflush* fread* fwrite* fgets* fputs* puts getline getdelim \
-    __getdelim printf fprintf vprintf vfprintf __printf_chk __fprintf_chk __vfprintf_chk __read_chk __pread* \
-    __fread* __fgets* __recv* __poll_chk __isoc99_scanf __isoc99_fscanf __isoc23_scanf __isoc23_fscanf \
-    _gfortran_st_* _gfortran_flush* _gfortran_sleep* _ZNSo5flush* _ZNSo5write* _ZNSi4read* _ZSt7getline*";
+    pwrite* fsync fdatasync msync sync fopen* fclose __read_chk __pread* __recv* __poll_chk _gfortran_st_* \
+    _gfortran_flush* _gfortran_sleep*";
 
-/// Those of them that write to a buffer.
-const BUFFERS: &str = "fwrite* fputs* puts printf fprintf vprintf vfprintf __printf_chk __fprintf_chk __vfprintf_chk \
-    _ZNSo5write*";
+/// Input and output through a buffer.
+const BUFFERS: &str = "fflush* fread* fwrite* fgets* fputs* puts getline getdelim __getdelim printf fprintf vprintf \
+    vfprintf __printf_chk __fprintf_chk __vfprintf_chk __fread* __fgets* __isoc99_scanf __isoc99_fscanf \
+    __isoc23_scanf __isoc23_fscanf _ZNSo5flush* _ZNSo5write* _ZNSi4read* _ZSt7getline*";
 
 /// These only compute, on little stack. Like the next, they can be called where the program jumps to them.
 const SIMPLE: &str = "memchr memrchr memcmp memcpy memmove memset bcmp __mem* strcat strchr strrchr strcmp strcpy \
@@ -74,7 +73,7 @@ impl Knowledge {
             (LOCKS, Traits::LOCKS),
             (COMMUNICATION, Traits::WAITS),
             (WAITS, Traits::WAITS),
-            (BUFFERS, Traits::BUFFERS),
+            (BUFFERS, Traits::BUFFERS | Traits::WAITS),
             (DROPS_RIGHTS, Traits::DROPS_RIGHTS | Traits::WAITS),
             ("seccomp_load", Traits::SECCOMP_LOAD | Traits::WAITS),
             ("prctl", Traits::PRCTL | Traits::WAITS),

@@ -19,6 +19,8 @@ use crate::layout::run::{MODULES_FOLDER, catalog_file};
 pub struct Attachment {
     /// Added to the thread's word, it gives the module's countdowns, and a carry if both are set up.
     pub countdown_base: AtomicUsize,
+    /// What takes its place in the probes of imports that are [watched](crate::layout::module::Watch).
+    watched_bases: [AtomicUsize; 2],
     /// The process-wide number of the module's first function.
     pub first_function: AtomicU32,
 }
@@ -68,13 +70,19 @@ pub fn process() -> Option<&'static Process> {
 }
 
 /// Opens the fast path to this module's probes.
-pub fn publish() {
+pub fn publish(process: &Process) {
     // SAFETY: The linker script reserves the page, and zeros are a valid `Attachment`.
     let attachment = unsafe { &*(attachment_page() as *const Attachment) };
     if attachment.countdown_base.load(Ordering::Relaxed) == 0 {
         let first = first_function();
         attachment.first_function.store(first, Ordering::Relaxed);
         attachment.countdown_base.store(ATTACHED + COUNTDOWNS + 4 * first as usize, Ordering::Release);
+    }
+    let [for_locks, _] = &attachment.watched_bases;
+    let base = if process.is_threaded() { 0 } else { attachment.countdown_base.load(Ordering::Relaxed) };
+    // Every thread's probes read this cache line.
+    if for_locks.load(Ordering::Relaxed) != base {
+        for_locks.store(base, Ordering::Release);
     }
 }
 

@@ -5,13 +5,14 @@
 
 use super::arch;
 use super::arch::CALL_PUSH;
+use super::events::{Event, Hook};
 use super::marker;
 use super::modules::Loaded;
 use super::perf::Snapshot;
 use super::thread::Thread;
 use super::unwind::{Activation, Position, Stack, Walk};
 use crate::layout::module::Traits;
-use crate::layout::process::{Kind, SAMPLE_UNIT_NS};
+use crate::layout::process::{Function, Kind, Node, SAMPLE_UNIT_NS};
 
 const DEEPEST_PATH: usize = 24;
 /// A shorter sleep is not worth a guess.
@@ -19,7 +20,7 @@ const NOTABLE_SLEEP_NS: u64 = 2 * SAMPLE_UNIT_NS;
 
 /// Function cells, innermost first.
 #[derive(Default)]
-struct Path {
+pub struct Path {
     cells: [u32; DEEPEST_PATH],
     depth: usize,
 }
@@ -38,8 +39,36 @@ impl Path {
 }
 
 impl Thread {
-    pub fn record_snapshot(&mut self, modules: &Loaded, at: Position, mut snapshot: Snapshot, weight: u32) {
+    /// The untimed calls that have run since the probe before this one.
+    pub fn path_before(&mut self, modules: &Loaded, event: &Event, entering: Option<u32>) -> Path {
+        let mut stack = self.live_stack(event.here.stack_pointer);
+        let walk = match event.hook {
+            Hook::Enter => Walk::new(modules, &mut stack, event.caller).above(entering),
+            Hook::Resume => {
+                let pc = arch::call_before_resume_probe(event.here.pc);
+                Walk::new(modules, &mut stack, Position { pc, ..event.here }).above(None)
+            }
+            _ => Walk::new(modules, &mut stack, event.here),
+        };
+        let poll = entering.filter(|_| self.parallel.poll.is_pending());
+        let stack_pointer = event.here.stack_pointer;
+        let poll = poll.map(|gate| Activation { function: Some(gate), traits: Traits::IMPORT, stack_pointer });
+        self.path_of(poll.into_iter().chain(walk), event.hook == Hook::Resume)
+    }
+
+    /// `watched` is the call that it fell in, if that is known.
+    pub fn record_snapshot(
+        &mut self,
+        modules: &Loaded,
+        at: Position,
+        mut snapshot: Snapshot,
+        weight: u32,
+        watched: Option<&Path>,
+    ) {
         let code = modules.code_at(at.pc - 1);
+        if let Some(path) = watched.filter(|_| code.is_none()) {
+            return self.record_path(path, weight);
+        }
         let under_top = at.stack_pointer..snapshot.addresses.end.min(self.frames.top().stack_pointer);
         let marked = code.is_none().then(|| marker::find(&mut snapshot, under_top)).flatten();
         self.cell().samples_in_probes += if code.is_some_and(|code| code.follows_probe) { weight.into() } else { 0 };
@@ -64,8 +93,11 @@ impl Thread {
     }
 
     /// The thread slept for some of the `elapsed` ticks that the top frame has just been given.
-    pub fn record_sleep(&mut self, nanoseconds: u64, elapsed: i64) {
+    pub fn record_sleep(&mut self, nanoseconds: u64, elapsed: i64, watched: Option<&Path>) {
         let ticks = (self.process.calibration.ticks_in(nanoseconds) as i64).min(elapsed.max(0));
+        if let Some(path) = watched.filter(|_| ticks > 0) {
+            return self.settle_on(path, ticks);
+        }
         let cannot_sleep = !self.top_traits().has(Traits::IMPORT | Traits::WAITS | Traits::CALLS_UNMEASURED);
         let notable =
             nanoseconds > NOTABLE_SLEEP_NS && ticks as u64 > self.process.calibration.ticks_in(NOTABLE_SLEEP_NS);
@@ -78,12 +110,15 @@ impl Thread {
                     self.always_time(path.cells[0]);
                 }
             }
-            // Samples say nothing of this time, so it is not shared out.
-            None => {
-                let node = self.tree.node(self.frames.top().node);
-                (node.ticks, node.settled_ticks) = (node.ticks - ticks, node.settled_ticks + ticks);
-            }
+            None => self.settle_on(&Path::default(), ticks),
         }
+    }
+
+    /// Moves some of the top frame's time to a path under it. Samples say nothing of that, so it is not shared out.
+    fn settle_on(&mut self, path: &Path, ticks: i64) {
+        self.tree.node(self.frames.top().node).ticks -= ticks;
+        self.node_for(path).settled_ticks += ticks;
+        self.closed_functions(path).for_each(|function| function.inclusive += ticks);
     }
 
     /// Code outside the rewritten modules has no unwind rows here, so the call into it is found by looking through
@@ -176,9 +211,14 @@ impl Thread {
         possible
     }
 
-    /// Adds a sample's weight to the path of the untimed calls among its activations. `in_callee` says that it
-    /// fell in unmeasured code that the first of them had called.
-    pub fn record_sample(&mut self, activations: impl Iterator<Item = Activation>, mut in_callee: bool, weight: u32) {
+    fn record_sample(&mut self, activations: impl Iterator<Item = Activation>, in_callee: bool, weight: u32) {
+        let path = self.path_of(activations, in_callee);
+        self.record_path(&path, weight);
+    }
+
+    /// The untimed calls among a sample's activations. `in_callee` says that it fell in unmeasured code that the first
+    /// of them had called.
+    fn path_of(&mut self, activations: impl Iterator<Item = Activation>, mut in_callee: bool) -> Path {
         let top = self.frames.top().stack_pointer;
         let (mut path, mut reached_top) = (Path::default(), false);
         for activation in activations.inspect(|activation| reached_top |= activation.stack_pointer >= top) {
@@ -200,22 +240,25 @@ impl Thread {
             self.sampler.cut_short += u32::from(path.depth > 0);
             self.add_last_callers(&mut path);
         }
-        self.record_path(&path, weight);
+        path
     }
 
-    fn record_path(&mut self, path: &Path, weight: u32) {
-        let serial = self.sampler.next_serial();
-        for function in path.cells().iter().map(|&cell| self.tree.function(cell)) {
-            if function.opener == 0 && core::mem::replace(&mut function.review.sample, serial) != serial {
-                function.samples = function.samples.saturating_add(weight);
-            }
-        }
-        let kept = if self.tree.is_full() { 1 } else { DEEPEST_PATH };
-        let mut node = self.frames.top().node;
-        for &cell in path.cells().iter().take(kept).rev() {
-            node = self.tree.child(node, Kind::Sample, cell).map_or(node, |child| self.tree.node(child).target);
-        }
-        let node = self.tree.node(node);
+    pub fn record_path(&mut self, path: &Path, weight: u32) {
+        self.sampler.count_sample();
+        self.closed_functions(path).for_each(|function| function.samples = function.samples.saturating_add(weight));
+        let node = self.node_for(path);
         node.samples = node.samples.saturating_add(weight);
+    }
+
+    /// Those on the path whose inclusive time no open frame is collecting, once each.
+    fn closed_functions(&self, path: &Path) -> impl Iterator<Item = &'static mut Function> {
+        let cells = path.cells();
+        let firsts = (0..cells.len()).filter(move |&index| !cells[..index].contains(&cells[index]));
+        firsts.map(|index| self.tree.function(cells[index])).filter(|function| function.opener == 0)
+    }
+
+    fn node_for(&mut self, path: &Path) -> &'static mut Node {
+        let node = self.tree.sampled_node(self.frames.top().node, path.cells());
+        self.tree.node(node)
     }
 }

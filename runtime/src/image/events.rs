@@ -67,7 +67,7 @@ fn handle_with_signals_blocked(event: &Event) {
         thread.stop_counting();
     }
     thread.catch_up_with_hook(event.here.stack_pointer - CALL_PUSH);
-    attach::publish();
+    attach::publish(process);
     process.header().tick_scale = process.calibration.refine(arrived);
 
     if thread.tree.is_large() {
@@ -81,7 +81,10 @@ fn handle_with_signals_blocked(event: &Event) {
     let entering = (event.hook == Hook::Enter).then(|| unsafe { arch::entered_function(event.here.pc) });
     let entering = entering.map(|function| attach::first_function() + function);
     thread.collect_samples(&modules, event, entering, elapsed);
+    let untimed = entering.filter(|&function| *thread.countdown(function) > 0);
+    let is_watched = untimed.is_some_and(|function| thread.is_watched(modules.traits(function)));
     match (event.hook, entering) {
+        (_, Some(function)) if untimed.is_some() => *thread.countdown(function) -= 1,
         (_, Some(function)) => thread.enter(&modules, function, event).unwrap_or(()),
         (Hook::Leave, _) => thread.leave(&modules, event.caller),
         (Hook::Resume, _) => thread.leave(&modules, event.here),
@@ -98,6 +101,9 @@ fn handle_with_signals_blocked(event: &Event) {
     }
     thread.sampler.skip_own_ticks();
     thread.publish();
+    if is_watched {
+        arch::probe_next_exit();
+    }
     if thread.throttle.has_countdowns() && !thread.has_arranged_succession {
         thread.arrange_succession();
     }
@@ -132,11 +138,6 @@ impl Thread {
 
     fn enter(&mut self, modules: &Loaded, number: u32, event: &Event) -> Option<()> {
         let caller = event.caller;
-        let countdown = self.countdown(number);
-        if *countdown > 0 {
-            *countdown -= 1;
-            return Some(());
-        }
         let function = self.tree.function_cell(number, modules)?;
         let traits = self.tree.function(function).review.traits;
         if traits.has(Traits::FILTERED) {

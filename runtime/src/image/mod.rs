@@ -40,3 +40,4 @@ mod thread;
 mod throttle;
 mod tree;
 mod unwind;
+mod watched;

@@ -54,6 +54,8 @@ pub struct Ring {
     data: usize,
     data_bytes: usize,
     sample_bytes: u64,
+    /// It takes no sample while the thread is in the kernel.
+    pub misses_kernel: bool,
 }
 
 impl Ring {
@@ -73,12 +75,15 @@ impl Ring {
             self::open(&attributes, None)
         };
         // Time in the kernel, such as a page fault's, is sampled too where the user may see it.
-        let event = open(0).or_else(|_| open(attribute::EXCLUDE_KERNEL))?;
+        let whole = open(0);
+        let misses_kernel = whole.is_err();
+        let event = whole.or_else(|_| open(attribute::EXCLUDE_KERNEL))?;
         let data_bytes = (LEAST_SAMPLES * stack_bytes as usize).next_power_of_two().max(LEAST_DATA_BYTES);
         // SAFETY: The kernel picks the place. The mapping keeps the event alive once the descriptor is closed.
         let control = unsafe { event.map(0, arch::page_bytes() + data_bytes, sys::SHARED, 0) }?;
         let fixed_words = 5 + u64::from(arch::SAMPLED_REGISTERS.count_ones());
-        let ring = Self { control, data: 0, data_bytes, sample_bytes: 8 * fixed_words + u64::from(stack_bytes) };
+        let sample_bytes = 8 * fixed_words + u64::from(stack_bytes);
+        let ring = Self { control, data: 0, data_bytes, sample_bytes, misses_kernel };
         Ok(Self { data: control + ring.field(DATA_OFFSET).load(Ordering::Relaxed) as usize, ..ring })
     }
 

@@ -186,6 +186,10 @@ impl Process {
         self.volatile.pid.load(Ordering::Relaxed) == sys::pid()
     }
 
+    pub fn is_threaded(&self) -> bool {
+        self.threaded.load(Ordering::Relaxed) || self.threads_seen.load(Ordering::Relaxed) > 1
+    }
+
     pub fn header(&self) -> &'static mut Header {
         self.cells.at(0)
     }

@@ -7,13 +7,12 @@
 use core::sync::atomic::{AtomicU64, Ordering};
 
 use super::arch;
-use super::events::{Event, Hook};
+use super::attribution::Path;
+use super::events::Event;
 use super::modules::Loaded;
 use super::perf::{Record, Ring};
 use super::sys::{self, Clock};
 use super::thread::Thread;
-use super::unwind::{Activation, Position, Walk};
-use crate::layout::module::Traits;
 use crate::layout::process::{SAMPLE_UNIT_NS, sampling};
 
 /// The period of perf samples, in [`SAMPLE_UNIT_NS`].
@@ -55,11 +54,11 @@ pub struct Sampler {
     /// How many samples ended before the innermost timed call.
     pub cut_short: u32,
     source: Source,
-    serial: u32,
+    samples: u32,
 }
 
 impl Sampler {
-    pub const OFF: Self = Self { news: core::ptr::null(), seen: 0, cut_short: 0, source: Source::None, serial: 0 };
+    pub const OFF: Self = Self { news: core::ptr::null(), seen: 0, cut_short: 0, source: Source::None, samples: 0 };
 
     pub fn stop(&mut self) {
         if let Source::Perf { fast, slow, .. } = core::mem::replace(&mut self.source, Source::None) {
@@ -68,9 +67,8 @@ impl Sampler {
         }
     }
 
-    pub fn next_serial(&mut self) -> u32 {
-        self.serial += 1;
-        self.serial
+    pub fn count_sample(&mut self) {
+        self.samples = self.samples.saturating_add(1);
     }
 
     pub fn needs_every_probe(&self) -> bool {
@@ -80,6 +78,10 @@ impl Sampler {
     /// Whether there can be no news.
     pub fn is_idle(&self) -> bool {
         core::ptr::eq(self.news.cast(), &raw const self.seen)
+    }
+
+    pub fn misses_kernel(&self) -> bool {
+        matches!(self.source, Source::Perf { fast, .. } if fast.misses_kernel)
     }
 
     fn latest(&self) -> u64 {
@@ -178,36 +180,32 @@ impl Thread {
         match self.sampler.source {
             _ if !self.sampler.has_news() => {}
             Source::Perf { fast, slow, period, .. } => {
-                self.read_rings(modules, [fast, slow], period, elapsed);
+                let watched = self.ends_watched_call(modules, event).then(|| self.path_before(modules, event, None));
+                self.read_rings(modules, [fast, slow], period, elapsed, watched.as_ref());
                 self.adapt_fast_ring();
             }
             _ => {
-                let weight = self.sampler.take_ticks();
-                let mut stack = self.live_stack(event.here.stack_pointer);
-                // The tick fell in whatever ran since the probe before this one.
-                let walk = match event.hook {
-                    Hook::Enter => Walk::new(modules, &mut stack, event.caller).above(entering),
-                    Hook::Resume => {
-                        let pc = arch::call_before_resume_probe(event.here.pc);
-                        Walk::new(modules, &mut stack, Position { pc, ..event.here }).above(None)
-                    }
-                    _ => Walk::new(modules, &mut stack, event.here),
-                };
-                let poll = entering.filter(|_| self.parallel.poll.is_pending());
-                let stack_pointer = event.here.stack_pointer;
-                let poll = poll.map(|gate| Activation { function: Some(gate), traits: Traits::IMPORT, stack_pointer });
-                self.record_sample(poll.into_iter().chain(walk), event.hook == Hook::Resume, weight);
+                let (weight, path) = (self.sampler.take_ticks(), self.path_before(modules, event, entering));
+                self.record_path(&path, weight);
             }
         }
     }
 
+    /// `watched` is the call that all the news is from, if that is known.
     #[inline(never)]
-    fn read_rings(&mut self, modules: &Loaded, [fast, slow]: [Ring; 2], period: u32, elapsed: i64) {
+    fn read_rings(
+        &mut self,
+        modules: &Loaded,
+        [fast, slow]: [Ring; 2],
+        period: u32,
+        elapsed: i64,
+        watched: Option<&Path>,
+    ) {
         let (mut seen_until, mut blocked_ns, mut blocked_at) = (0, 0, None);
         self.sampler.seen = self.sampler.latest();
         let overflowed = fast.drain(self.sampler.seen, |record| match record {
             Record::Sample(time, position, snapshot) => {
-                self.record_snapshot(modules, position, snapshot, period);
+                self.record_snapshot(modules, position, snapshot, period, watched);
                 seen_until = time;
             }
             Record::Blocked(time) => blocked_at = Some(time),
@@ -220,7 +218,7 @@ impl Thread {
         // An earlier sample may even be from before the top frame's call, since this ring wakes no probe.
         slow.drain(slow.head().load(Ordering::Acquire), |record| match record {
             Record::Sample(time, at, snapshot) if overflowed && time > seen_until => {
-                self.record_snapshot(modules, at, snapshot, SLOW_PERIOD);
+                self.record_snapshot(modules, at, snapshot, SLOW_PERIOD, watched);
             }
             _ => {}
         });
@@ -228,14 +226,14 @@ impl Thread {
             // Some untimed call may have become long.
             self.time_again(|_| true);
         }
-        self.record_sleep(blocked_ns, elapsed);
+        self.record_sleep(blocked_ns, elapsed, watched);
     }
 
     fn adapt_fast_ring(&mut self) {
         let Source::Perf { fast, slow, period: old_period, stack_bytes: old_bytes } = self.sampler.source else {
             return;
         };
-        let reached = LATER_PERIODS.into_iter().rfind(|&(samples, _)| self.sampler.serial > samples);
+        let reached = LATER_PERIODS.into_iter().rfind(|&(count, _)| self.sampler.samples > count);
         let period = reached.map_or(old_period, |(_, period)| period);
         let needs_more = self.sampler.cut_short >= CUT_SHORT_SAMPLES;
         let stack_bytes = if needs_more { LARGE_STACK_BYTES } else { old_bytes };

@@ -9,7 +9,7 @@ use core::sync::atomic::{Ordering, compiler_fence};
 use super::arch;
 use super::process::Process;
 use super::thread::Thread;
-use crate::layout::module::Traits;
+use crate::layout::module::{Traits, Watch};
 use crate::layout::process::{Function, Kind, Page, SAMPLE_UNIT_NS};
 
 /// What the first thread may spend beyond its budget, so that short runs are timed in full.
@@ -138,12 +138,15 @@ impl Thread {
         let open = if function.opener == 0 { 0 } else { clock - function.opened_at };
         let duration = ((function.inclusive + open).max(0) as u64 + sampled) / (calls - 1).max(1);
 
-        let always_timed = self.is_always_timed(review.traits) || self.may_be_first_call_of_successor(node);
+        let needs_timing = self.needs_timing(review.traits, calls);
+        let always_timed =
+            needs_timing || self.is_always_timed(review.traits) || self.may_be_first_call_of_successor(node);
         let skip = if always_timed || calls == 1 { 0 } else { self.throttle.skip(calls, gap, duration) };
         let skipped = if skip > 0 && self.share_countdown(function).is_some() { skip } else { 0 };
         let timed = match () {
             _ if skipped > 0 || review.traits.has(NEEDS_SLOW_PATH) => 0,
             _ if self.is_always_timed(review.traits) => (2 * review.timed).clamp(FIRST_REVIEW, 1 << 30),
+            _ if needs_timing => CALLS_TO_TIME,
             _ if calls == 1 && self.throttle.pressure >= HIGH_PRESSURE => 0,
             _ => (2 * review.timed).clamp(FIRST_REVIEW, RAREST_REVIEW),
         };
@@ -157,13 +160,10 @@ impl Thread {
     }
 
     pub fn is_always_timed(&self, traits: Traits) -> bool {
-        let Process { threaded, threads_seen, .. } = self.process;
-        let threaded = threaded.load(Ordering::Relaxed) || threads_seen.load(Ordering::Relaxed) > 1;
+        let may_wait = traits.has(Traits::WAITS) || (traits.has(Traits::LOCKS) && self.process.is_threaded());
         self.throttle.state == State::Never
-            || traits.has(NEEDS_SLOW_PATH | Traits::OPAQUE | Traits::THROWS)
-            // With events a timed call costs microseconds, and most such output waits for nothing.
-            || (traits.has(Traits::WAITS) && !(traits.has(Traits::BUFFERS) && self.counts_events()))
-            || (threaded && traits.has(Traits::LOCKS))
+            || traits.has(NEEDS_SLOW_PATH | Traits::OPAQUE | Traits::THROWS | Traits::STEP | Traits::PHASE)
+            || (may_wait && Watch::of(traits) == Watch::Never)
             || (traits.has(Traits::POLLS) && !self.process.parallel.mpi.polls_may_go_untimed())
     }
 

@@ -139,12 +139,16 @@ impl Tree {
         self.find(self.overflow, key).or_else(|| self.add_node(self.overflow, key, function, None))
     }
 
-    pub fn is_large(&self) -> bool {
-        self.count >= LARGE
+    /// The node for untimed calls under `parent`, whose function cells are given innermost first.
+    pub fn sampled_node(&mut self, parent: u32, functions: &[u32]) -> u32 {
+        let kept = if self.count >= FULL { 1 } else { functions.len() };
+        functions.iter().take(kept).rev().fold(parent, |node, &function| {
+            self.child(node, Kind::Sample, function).map_or(node, |child| self.node(child).target)
+        })
     }
 
-    pub fn is_full(&self) -> bool {
-        self.count >= FULL
+    pub fn is_large(&self) -> bool {
+        self.count >= LARGE
     }
 
     /// Sets aside the time so far, which the samples to come say nothing about.

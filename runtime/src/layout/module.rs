@@ -116,7 +116,7 @@ impl Traits {
     pub const CALLS_UNMEASURED: Self = Self(1 << 11);
     /// An import that never waits, never calls back, and uses little stack.
     pub const SIMPLE: Self = Self(1 << 12);
-    /// An import that [waits](Self::WAITS) only when its buffer is full.
+    /// It [waits](Self::WAITS) only when its buffer is full or empty.
     pub const BUFFERS: Self = Self(1 << 13);
     /// A gate that may be throttled, because it only asks whether a message has come. Only the runtime sets this.
     pub const POLLS: Self = Self(1 << 15);
@@ -144,6 +144,34 @@ impl Traits {
     /// Whether any of the traits in `other` is present.
     pub const fn has(self, other: Self) -> bool {
         self.0 & other.0 != 0
+    }
+}
+
+/// When the untimed calls of a function go through the hook all the same, because they may wait. This is the index of
+/// the word that its probe adds to the thread's, counted from the module's countdown base.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Watch {
+    /// The word is the base.
+    Never,
+    /// It is the base until the process has a second thread, and then 0.
+    OnceThreaded,
+    /// It is 0.
+    Always,
+}
+
+impl Watch {
+    /// Only imports are watched.
+    pub const fn of(traits: Traits) -> Self {
+        match traits.has(Traits::IMPORT) {
+            true if traits.has(Traits::BUFFERS) => Self::Always,
+            true if traits.has(Traits::LOCKS) => Self::OnceThreaded,
+            _ => Self::Never,
+        }
+    }
+
+    /// How far its word is from the base.
+    pub const fn offset(self) -> u64 {
+        8 * self as u64
     }
 }
 

@@ -175,8 +175,8 @@ shared! {
         pub skipped: u32,
         /// The thread's previous [`Function`] cell.
         pub previous: u32,
-        /// The last sample that counted towards `samples`.
-        pub sample: u32,
+        /// Keeps the size a multiple of 8.
+        pub padding: u32,
         /// The function's traits.
         pub traits: Traits,
         /// The node of its last timed call.

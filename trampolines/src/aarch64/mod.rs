@@ -8,6 +8,7 @@ mod probes;
 mod word;
 
 use instr_runtime::Image;
+use instr_runtime::layout::module::Watch;
 
 use self::encode::Assembler;
 use self::word::{BYTES, Form, Register, Word};
@@ -109,7 +110,7 @@ impl Isa for Aarch64 {
 
     fn entry_probe(&self, out: &mut Draft, entry: &Entry, code: Code) {
         self.on(out).entry_probe(
-            entry.function,
+            (entry.function, Watch::Never),
             entry.keeps_scratch,
             entry.shortcut.map(|shortcut| (shortcut, code.address)),
         );

@@ -1,6 +1,7 @@
 //! The probes and stubs. They use `x16`, `x17` and the flags, and save them only for code that needs it.
 
 use instr_runtime::layout::aarch64::{EXIT_LIMIT, PUSHED_BYTES, RETURN_AFTER_LEAVE, THREAD_WORD};
+use instr_runtime::layout::module::Watch;
 
 use super::encode::{Assembler, Condition, Forward, Operation};
 use super::word::{Register, Word};
@@ -51,7 +52,12 @@ impl Assembler<'_> {
     ///         b.le  timed
     /// body:
     /// ```
-    pub fn entry_probe(&mut self, function: u32, keep_scratch: bool, shortcut: Option<(Shortcut, u64)>) {
+    pub fn entry_probe(
+        &mut self,
+        (function, watch): (u32, Watch),
+        keep_scratch: bool,
+        shortcut: Option<(Shortcut, u64)>,
+    ) {
         let (timed, image) = (self.out.position(), self.isa.image);
         self.call_hook(if keep_scratch { image.hooks.enter_keeping_flags } else { image.hooks.enter });
         let body = self.jump_ahead(Condition::Always);
@@ -75,7 +81,7 @@ impl Assembler<'_> {
             self.save_scratch();
         }
         self.load_thread_word(X16);
-        self.load_from(X17, Target::Runtime(image.countdown_base));
+        self.load_from(X17, Target::Runtime(image.countdown_base + watch.offset()));
         self.operate(Operation::AddAndSetFlags, X16, X16, X17);
         self.jump_back(Condition::Lower, timed);
         self.add_constant(X16, X16, 4 * function);
@@ -152,8 +158,8 @@ impl Assembler<'_> {
     }
 
     pub fn stub(&mut self, &Stub { import, to, ending }: &Stub) {
-        if let Some(function) = import {
-            self.entry_probe(function, false, None);
+        if let Some(import) = import {
+            self.entry_probe(import, false, None);
         }
         match ending {
             Ending::Called => self.jump_via(to),

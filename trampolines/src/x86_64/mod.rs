@@ -8,6 +8,7 @@ mod probes;
 mod switches;
 
 use instr_runtime::Image;
+use instr_runtime::layout::module::Watch;
 
 use self::encode::Assembler;
 use crate::{
@@ -83,7 +84,11 @@ impl Isa for X86_64 {
         if liveness::reads_flags_first(code) {
             self.on(out).entry_probe_keeping_flags(entry.function, shortcut);
         } else {
-            self.on(out).entry_probe(entry.function, liveness::dead_register(code, entry.clobbers_scratch), shortcut);
+            self.on(out).entry_probe(
+                (entry.function, Watch::Never),
+                liveness::dead_register(code, entry.clobbers_scratch),
+                shortcut,
+            );
         }
     }
 

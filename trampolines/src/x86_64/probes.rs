@@ -1,5 +1,6 @@
 //! The probes and stubs. They stand only where the calling convention leaves the red zone free.
 
+use instr_runtime::layout::module::Watch;
 use instr_runtime::layout::x86_64::{EXIT_CHECK, NUMBER_CARRIER, THREAD_WORD};
 
 use super::encode::{Assembler, Condition, Operation, Register};
@@ -43,7 +44,12 @@ impl Assembler<'_> {
     ///         js   timed
     /// body:
     /// ```
-    pub fn entry_probe(&mut self, function: u32, dead: Option<Register>, shortcut: Option<(Shortcut, u64)>) {
+    pub fn entry_probe(
+        &mut self,
+        (function, watch): (u32, Watch),
+        dead: Option<Register>,
+        shortcut: Option<(Shortcut, u64)>,
+    ) {
         let register = dead.unwrap_or(Register::RAX);
         let spill = |code: &mut Self, operation| {
             if dead.is_none() {
@@ -59,7 +65,7 @@ impl Assembler<'_> {
         spill(self, Operation::Store);
         self.out.push(&[0x64, 0x48 | register.high() << 2, 0x8b, register.low() << 3 | 4, 0x25]);
         self.out.push(&THREAD_WORD.to_le_bytes());
-        self.with_target(Operation::Add, register, Target::Runtime(self.image.countdown_base));
+        self.with_target(Operation::Add, register, Target::Runtime(self.image.countdown_base + watch.offset()));
         self.jump_back(Condition::NoCarry, timed);
         self.out.push(&[0x41][..register.high().into()]);
         self.out.push(&[0xff, 0x88 | register.low(), 0x24][..if register.low() == 4 { 3 } else { 2 }]);
@@ -110,9 +116,9 @@ impl Assembler<'_> {
     }
 
     pub fn stub(&mut self, &Stub { import, to, ending }: &Stub) {
-        if let Some(function) = import {
+        if let Some(import) = import {
             // A call through the PLT may destroy r11 in any case.
-            self.entry_probe(function, Some(Register::R11), None);
+            self.entry_probe(import, Some(Register::R11), None);
         }
         match ending {
             Ending::Called => self.jump_via(to),

@@ -13,7 +13,7 @@ use crate::image::fast_path::assemble_hooks;
 use crate::image::frames::Frame;
 use crate::image::freestanding;
 use crate::image::store::Cells;
-use crate::image::thread::Thread;
+use crate::image::thread::{ATTACHED, Thread};
 use crate::image::tree::HASH_FACTOR;
 use crate::image::unwind::Position;
 use crate::layout::aarch64::{EXIT_LIMIT, NUMBER, PUSHED_BYTES, RESUME_START, RETURN_AFTER_LEAVE, THREAD_WORD};
@@ -23,6 +23,8 @@ use crate::layout::process::{self as cells, Node};
 #[derive(Default)]
 #[repr(C)]
 pub struct ProbeWords {
+    /// What the thread's word is marked with, unless an import is being watched.
+    mark: usize,
     /// The address of `last` in the thread's cell.
     last: usize,
     probe_ticks: u64,
@@ -45,16 +47,22 @@ const _: () = {
 impl ProbeWords {
     pub(super) fn new(cell: *mut cells::Thread, cells: Cells, probe_ticks: u64, watched: usize) -> Self {
         let (last, ticks) = (cell as usize + offset_of!(cells::Thread, last), cells.0 + offset_of!(Node, ticks));
-        Self { last, probe_ticks, ticks, hash_factor: HASH_FACTOR.into(), watched }
+        Self { mark: 0, last, probe_ticks, ticks, hash_factor: HASH_FACTOR.into(), watched }
     }
 }
 
 /// Probes read the exit limit itself, and only if the thread's word has its mark.
-pub fn inform_probes(thread: &mut Thread, _is_marked: bool) {
+pub fn inform_probes(thread: &mut Thread, is_marked: bool) {
     // The module may be unloaded, so the word that is no id must be the thread's.
     let no_id = &raw const thread.probe_words.hash_factor as usize;
     let watched = if thread.sampler.is_idle() { thread_id_place() } else { no_id };
     thread.probe_words = ProbeWords::new(thread.cell, thread.tree.cells, thread.probe_ticks, watched);
+    thread.probe_words.mark = if is_marked { ATTACHED } else { 0 };
+}
+
+/// Has the next exit call its hook, timed or not.
+pub fn probe_next_exit() {
+    super::set_thread_word(super::thread_word() & !ATTACHED);
 }
 
 /// The top of the stack on the way to the slow path.
@@ -92,6 +100,7 @@ assemble_hooks!(
     RESUME_FIRST = const RESUME_START[0],
     RESUME_SECOND = const RESUME_START[1],
     TICK_SHIFT = const TICK_SHIFT,
+    thread_mark = const offset_of!(Thread, probe_words.mark),
     thread_last = const offset_of!(Thread, probe_words.last),
     thread_ticks = const offset_of!(Thread, probe_words.ticks),
     thread_watched = const offset_of!(Thread, probe_words.watched),

@@ -31,7 +31,8 @@ hook enter
 .Lenter_slow:
     restore_links_and go_slow {ENTER}
 
-    // Where a clock drives sampling, the thread's word sends every call here to look at it.
+    // Where a clock drives sampling, the thread's word sends every call here to look at it. A watched import's probe
+    // does so anyway; see watched.rs. Either way the next exit is to look again, so the word loses its mark.
 .Lenter_uncounted:
     find_thread .Lenter_slow
     ldr x30, [sp]
@@ -44,6 +45,10 @@ hook enter
     ldadd w17, w17, [x16]
     cmp w17, 0
     b.le .Lenter_timed
+    mrs x16, tpidr_el0
+    ldr x17, [x16, {THREAD_WORD}]
+    and x17, x17, ~(1 << 63)
+    str x17, [x16, {THREAD_WORD}]
     restore_links_and_return
 end_hook enter
 
@@ -60,7 +65,12 @@ hook \name
     b.ne 6f
     close_frames (LINKS + WORK), 4f
     restore_work
-3:  restore_links_and_return
+    restore_links_and_return
+3:  ldr x16, [x17, {thread_mark}]
+    orr x17, x17, x16
+    mrs x16, tpidr_el0
+    str x17, [x16, {THREAD_WORD}]
+    restore_links_and_return
     .cfi_adjust_cfa_offset WORK
 6:  begin_traced x17, 4f
     close_frames (LINKS + WORK), 4f

@@ -10,7 +10,7 @@ use core::arch::asm;
 
 pub use self::calibration::time_probe;
 pub use self::control_block::*;
-pub use self::hooks::{ProbeWords, inform_probes};
+pub use self::hooks::{ProbeWords, inform_probes, probe_next_exit};
 pub use self::processor::{check_processor, page_bytes};
 use super::unwind::Position;
 use crate::layout::aarch64::{NUMBER, RESUME_BYTES, RESUME_START};

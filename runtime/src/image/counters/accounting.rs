@@ -16,11 +16,15 @@ pub struct Figures {
     preemptions: u64,
 }
 
+/// The running thread's `struct rusage`.
+pub fn usage() -> sys::Result<[u64; 18]> {
+    const THREAD: usize = 1;
+    sys::filled(arch::call::GETRUSAGE, Some(THREAD))
+}
+
 impl Figures {
     pub fn now() -> sys::Result<Self> {
-        const THREAD: usize = 1;
-        let usage: [u64; 18] = sys::filled(arch::call::GETRUSAGE, Some(THREAD))?;
-        let [.., minor_faults, major_faults, _, _, _, _, _, _, yields, preemptions] = usage;
+        let [.., minor_faults, major_faults, _, _, _, _, _, _, yields, preemptions] = usage()?;
         Ok(Self { minor_faults, major_faults, yields, preemptions })
     }
 

@@ -15,6 +15,7 @@ mod settings;
 
 use instr_events::MOST_COUNTERS;
 
+pub use self::accounting::usage;
 pub use self::arch::IOCTL;
 pub use self::pool::Pool;
 use self::set::Set;

@@ -35,7 +35,7 @@ pub fn mark(process: &Process, tables: Tables) {
     let variables = [("INSTR_STEP", settings.step, Traits::STEP), ("INSTR_UNDER", settings.under, Traits::PHASE)];
     for (variable, pattern, mark) in variables {
         match pattern.map(|pattern| filter::all_but(variable, pattern, tables.catalog())) {
-            Some(Ok(others)) => process.modules.mark(tables, mark | Traits::WAITS, others.iter().map(|other| !other)),
+            Some(Ok(others)) => process.modules.mark(tables, mark, others.iter().map(|other| !other)),
             Some(Err(cause)) => process.warn(&cause),
             None => {}
         }

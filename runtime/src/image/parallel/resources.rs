@@ -3,8 +3,8 @@
 use core::sync::atomic::{AtomicI64, AtomicU64, Ordering::Relaxed};
 
 use crate::image::process::Process;
-use crate::image::sys::{self, File};
-use crate::image::{arch, procfs};
+use crate::image::sys::File;
+use crate::image::{counters, procfs};
 use crate::layout::parallel::Usage;
 
 /// How much of a heap is in use.
@@ -51,8 +51,7 @@ pub struct Residence {
 impl Residence {
     fn peak() -> u64 {
         // A thread has the same peak as its process, and asking for the process's may end the time slice.
-        const THREAD: usize = 1;
-        sys::filled::<18>(arch::call::GETRUSAGE, Some(THREAD)).map_or(0, |[_, _, _, _, kibibytes, ..]| kibibytes << 10)
+        counters::usage().map_or(0, |[_, _, _, _, kibibytes, ..]| kibibytes << 10)
     }
 
     pub fn begin(&self) {

@@ -109,10 +109,13 @@ instr_\name:
     mov rdx, [rdi + {cell_clock}]
 .endm
 
-.macro set_limit register
-    mov [rcx + {thread_limit}], \register
+.macro publish_limit register
     and \register, [rcx + {thread_limit_mask}]
     mov fs:[{EXIT_LIMIT}], \register
+.endm
+.macro set_limit register
+    mov [rcx + {thread_limit}], \register
+    publish_limit \register
 .endm
 
 .section .text.hooks, "ax", @progbits
@@ -222,13 +225,15 @@ hook enter
     restore_few
     go_slow {ENTER}
 
-    // Where the coarse clock drives sampling, the thread's word sends every call here to look at it.
+    // Where the coarse clock drives sampling, the thread's word sends every call here to look at it. A watched
+    // import's probe does so anyway; see watched.rs. Either way the next exit is to look again.
 .Lenter_uncounted:
     find_thread .Lenter_slow
     check_news .Lenter_slow
     add edx, [rip + instr_attachment + {module_first}]
     dec dword ptr [rcx + 4 * rdx + {COUNTDOWNS}]
     js .Lenter_timed
+    mov qword ptr fs:[{EXIT_LIMIT}], 0
     restore_few
     ret
 end_hook enter
@@ -273,7 +278,9 @@ hook \name
     mov rdi, [rcx + {thread_cell}]
     mov [rdi + {cell_current}], eax
     finish
-3:  restore_few
+3:  mov rax, [rcx + {thread_limit}]
+    publish_limit rax
+    restore_few
     ret
 7:  or_trace 6b, 5f
 4:  restore_more

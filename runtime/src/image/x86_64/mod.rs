@@ -171,6 +171,11 @@ pub fn inform_probes(thread: &mut Thread, is_marked: bool) {
     write_control_block(EXIT_LIMIT, thread.exit_limit & thread.probe_words.exit_limit_mask);
 }
 
+/// Has the next exit call its hook, timed or not.
+pub fn probe_next_exit() {
+    write_control_block(EXIT_LIMIT, 0);
+}
+
 /// Gives a static program a control block for the probes that run before it sets up its own.
 pub fn set_stand_in_thread_pointer() {
     const SET_FS: usize = 0x1002;

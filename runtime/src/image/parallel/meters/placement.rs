@@ -13,7 +13,6 @@ use crate::image::thread::Thread;
 use crate::image::unwind::{Position, Stack, Walk};
 use crate::layout::module::Traits;
 use crate::layout::parallel::{Certainty, Quantity};
-use crate::layout::process::Kind;
 
 /// A thread walks its stack about this often in each period, for each quantity. A walk takes about a microsecond.
 const WALKS_IN_A_PERIOD: u32 = 16;
@@ -112,11 +111,7 @@ impl Thread {
         let mut cells = [0; DEEPEST_PATH];
         let depth = cells.iter_mut().zip(&mut untimed).map(|(place, (cell, _))| *place = cell).count();
         let is_whole = untimed.next().is_none();
-        let kept = if self.tree.is_full() { depth.min(1) } else { depth };
-        let node = cells[..kept].iter().rev().fold(top_node, |node, &cell| {
-            self.tree.child(node, Kind::Sample, cell).map_or(node, |child| self.tree.node(child).target)
-        });
-        (node, is_sure && is_whole)
+        (self.tree.sampled_node(top_node, &cells[..depth]), is_sure && is_whole)
     }
 
     /// Other code has no unwind rows, so the call into it is found by its return address. One that is far up the
