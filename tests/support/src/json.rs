@@ -86,6 +86,8 @@ pub struct Function {
     pub address: Option<u64>,
     /// How often it was entered.
     pub calls: u64,
+    /// How many of them were timed.
+    pub timed_calls: u64,
     /// Time in it and its callees.
     pub inclusive_ns: u64,
     /// Time in it alone.
