@@ -10,6 +10,7 @@ mod parallel;
 mod read;
 #[cfg(any(test, feature = "sketch"))]
 pub mod sketch;
+mod slowdown;
 mod timeline;
 mod totals;
 mod trace;

@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::{CallPath, FunctionCost, FunctionId, Process, Profile, Thread};
+use crate::{CallPath, FunctionCost, Process, Profile, Thread};
 
 /// The part of a run to sum. The default is all of it.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -122,38 +122,6 @@ impl<'a> Totals<'a> {
             }
         }
         tree
-    }
-
-    /// An estimate of the wall time that measuring added, as a fraction of the unmeasured run's.
-    pub fn slowdown(&self) -> f64 {
-        self.slowdown_without(|_| false)
-    }
-
-    /// What [`Self::slowdown`] would be had the `excluded` functions not been measured.
-    pub fn slowdown_without(&self, excluded: impl Fn(FunctionId) -> bool) -> f64 {
-        let remaining_ns = |thread: &Thread| {
-            let saved = thread.functions.iter().filter(|entry| excluded(entry.function));
-            saved.map(|entry| entry.overhead_ns).fold(thread.overhead_ns, u64::saturating_sub)
-        };
-        let (mut added_ns, mut unmeasured_ns) = (0.0, 0.0);
-        for part in &self.parts {
-            let longest_thread_ns = part.threads.iter().map(|thread| thread.time_ns).max().unwrap_or(0);
-            let net_wall_ns = part.process.wall_ns as f64 - part.delay_ns(|thread| thread.overhead_ns);
-            added_ns += part.delay_ns(remaining_ns);
-            unmeasured_ns += net_wall_ns.max(longest_thread_ns as f64);
-        }
-        if unmeasured_ns > 0.0 { added_ns / unmeasured_ns } else { 0.0 }
-    }
-}
-
-impl Part<'_> {
-    /// Threads that run side by side pay their overheads side by side, but none ends before it has paid its own.
-    fn delay_ns(&self, overhead_ns: impl Fn(&Thread) -> u64) -> f64 {
-        let busy_ns: f64 = self.threads.iter().map(|thread| thread.time_ns as f64 + thread.overhead_ns as f64).sum();
-        let threads_at_once = (busy_ns / self.process.wall_ns.max(1) as f64).max(1.0);
-        let overheads = self.threads.iter().map(|thread| overhead_ns(thread) as f64);
-        let (sum, largest) = overheads.fold((0.0, 0.0), |(sum, largest), next| (sum + next, next.max(largest)));
-        (sum / threads_at_once).max(largest)
     }
 }
 

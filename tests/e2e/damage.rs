@@ -2,7 +2,7 @@
 
 use instr_runtime::layout::parallel::Traffic;
 use instr_runtime::layout::process::{CELL_BYTES, FIRST_CELL, Header, Kind, Link};
-use instr_runtime::layout::trace::Run as Ranks;
+use instr_runtime::layout::trace::{Run as Ranks, TraceBlock};
 use instr_testkit::{Mpi, Report, Sandbox};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -37,8 +37,14 @@ impl<'a> Recording<'a> {
 
     /// The offset of the first cell of a kind.
     fn find(&self, kind: Kind) -> usize {
-        let is_it = |&offset: &usize| Link::read_from_prefix(&self.bytes[offset..]).unwrap().0.kind() == Some(kind);
-        (FIRST_CELL as usize..self.bytes.len()).step_by(CELL_BYTES as usize).find(is_it).expect("such a cell")
+        let kind_at = |offset: usize| Link::read_from_prefix(&self.bytes[offset..]).expect("such a cell").0.kind();
+        // The rest of a longer cell could pass for any kind.
+        let next = |&offset: &usize| match kind_at(offset) {
+            Some(Kind::Function) => Some(offset + 2 * CELL_BYTES as usize),
+            Some(Kind::Trace) => Some(offset + size_of::<TraceBlock>()),
+            _ => Some(offset + CELL_BYTES as usize),
+        };
+        std::iter::successors(Some(FIRST_CELL as usize), next).find(|&offset| kind_at(offset) == Some(kind)).unwrap()
     }
 
     /// Writes the file with only this change.

@@ -19,7 +19,7 @@ fn most_by_samples_ns(thread: &ThreadCells) -> f64 {
     const ALL_PROBES_TO_ENTRIES: f64 = 1.4;
     /// A short run may have no samples in probes by chance.
     const BENEFIT_OF_THE_DOUBT: f64 = 2.0;
-    let units = thread.cell.samples_in_probes as f64 + BENEFIT_OF_THE_DOUBT * f64::from(thread.cell.sample_weight);
+    let units = f64::from(thread.cell.samples_in_probes) + BENEFIT_OF_THE_DOUBT * f64::from(thread.cell.sample_weight);
     let calls: f64 = thread.functions.iter().map(|function| function.untimed_calls as f64).sum();
     ALL_PROBES_TO_ENTRIES * units * SAMPLE_UNIT_NS as f64 / calls.max(1.0)
 }

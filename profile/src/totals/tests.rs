@@ -59,6 +59,17 @@ fn a_waiting_thread_does_not_dilute_the_slowdown() {
 }
 
 #[test]
+fn sampling_costs_until_a_filter_makes_it_needless() {
+    let lines = [("main", 1, 800_000_000), ("main;hot", 9_000_000, 100_000_000), ("main;warm", 900_000, 100_000_000)];
+    let mut profile = Profile::sketch(&lines);
+    profile.processes[0].threads[0].placement = crate::Placement::Sampled;
+    let [hot, warm] = ["hot", "warm"].map(|name| profile.sketch_function(name));
+    let totals = Totals::of(&profile);
+    assert!((0.035..0.045).contains(&totals.slowdown_without(|id| id == hot)));
+    assert!(totals.slowdown_without(|id| id == hot || id == warm) < 0.0001);
+}
+
+#[test]
 fn a_tree_of_any_depth_merges() {
     const DEPTH: usize = 500_000;
     let mut profile = Profile::sketch(&[("main", 1, 1)]);

@@ -71,9 +71,12 @@ impl Thread {
         }
         let under_top = at.stack_pointer..snapshot.addresses.end.min(self.frames.top().stack_pointer);
         let marked = code.is_none().then(|| marker::find(&mut snapshot, under_top)).flatten();
-        self.cell().samples_in_probes += if code.is_some_and(|code| code.follows_probe) { weight.into() } else { 0 };
+        let add_to = |samples: &mut u32| *samples = samples.saturating_add(weight);
+        if code.is_some_and(|code| code.follows_probe) {
+            add_to(&mut self.cell().samples_in_probes);
+        }
         match code {
-            Some(code) if code.in_runtime => {}
+            Some(code) if code.in_runtime => add_to(&mut self.cell().samples_in_runtime),
             None if marked.is_some() => {
                 let call = self.call_into_other_code(modules, at, &mut snapshot);
                 let callers = call.map(|call| Walk::new(modules, &mut snapshot, call).above(None));

@@ -10,12 +10,8 @@ use super::arch;
 use super::process::Process;
 use super::thread::Thread;
 use crate::layout::module::{Traits, Watch};
-use crate::layout::process::{Function, Kind, Page, SAMPLE_UNIT_NS};
+use crate::layout::process::{ALLOWANCE_NS, BUDGET_PARTS, Function, Kind, Page, SAMPLE_UNIT_NS};
 
-/// What the first thread may spend beyond its budget, so that short runs are timed in full.
-const ALLOWANCE_NS: u64 = 3_000_000;
-/// The budget, as one part in this many of the time.
-const BUDGET_PARTS: u64 = 100;
 /// In a trace every timed call also takes room, which is better kept for a longer stretch of the run.
 const TRACED_BUDGET_PARTS: u64 = 400;
 /// How long the overhead is watched before the pace changes.

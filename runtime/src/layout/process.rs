@@ -16,6 +16,10 @@ pub const CELL_BYTES: u32 = 64;
 pub const FIRST_CELL: u32 = 512;
 /// The unit of [`Node::samples`] and [`Function::samples`].
 pub const SAMPLE_UNIT_NS: u64 = 250_000;
+/// What timing calls may cost a thread, as one part in this many of its time.
+pub const BUDGET_PARTS: u64 = 100;
+/// What the first thread may spend beyond that, so that short runs are timed in full.
+pub const ALLOWANCE_NS: u64 = 3_000_000;
 
 shared! {
     /// The start of the file.
@@ -111,7 +115,9 @@ shared! {
         /// What a sample usually weighs, in [`SAMPLE_UNIT_NS`].
         pub sample_weight: u32,
         /// The time sampled in entry probes, likewise.
-        pub samples_in_probes: u64,
+        pub samples_in_probes: u32,
+        /// And in the runtime, whose gates and meters read no clock.
+        pub samples_in_runtime: u32,
     }
 
     /// A call of the key's function from the owner, which is a node or, for a root, a thread.

@@ -1,0 +1,81 @@
+//! Estimates how much measuring slowed a run down, and how much it would with a filter.
+//!
+//! The runtime clocks its own work, and the reader adds the cost of counting. The constants here are for what neither
+//! sees. They are fitted to eight programs with four filters each; `bench/run score` checks them.
+
+use instr_runtime::layout::process::{ALLOWANCE_NS, BUDGET_PARTS};
+
+use crate::{FunctionCost, FunctionId, Part, Placement, Thread, Totals};
+
+/// The interrupts of sampling, as a fraction of a thread's time: up to the point at which its rate falls, and after.
+const SAMPLING: [f64; 2] = [0.013, 0.004];
+const SAMPLING_SLOWS_NS: u64 = 15_000_000_000;
+const TIMED_CALL_NS: f64 = 20.0;
+/// What a function's copy costs in page faults and cache misses.
+const COPY_NS: f64 = 8_000.0;
+/// A call from a filtered function reaches the callee's copy by a jump from its original.
+const DETOUR_NS: f64 = 2.0;
+
+impl Totals<'_> {
+    /// An estimate of the wall time that measuring added, as a fraction of the unmeasured run's.
+    pub fn slowdown(&self) -> f64 {
+        self.slowdown_without(|_| false)
+    }
+
+    /// What [`Self::slowdown`] would be had the `excluded` functions not been measured.
+    pub fn slowdown_without(&self, excluded: impl Fn(FunctionId) -> bool) -> f64 {
+        let (mut added_ns, mut unmeasured_ns) = (0.0, 0.0);
+        for part in &self.parts {
+            let longest_thread_ns = part.threads.iter().map(|thread| thread.time_ns).max().unwrap_or(0);
+            let net_wall_ns = part.process.wall_ns as f64 - part.delay_ns(|thread| thread.overhead_ns as f64);
+            added_ns += part.delay_ns(|thread| self.added_ns(thread, &excluded));
+            unmeasured_ns += net_wall_ns.max(longest_thread_ns as f64);
+        }
+        if unmeasured_ns > 0.0 { added_ns / unmeasured_ns } else { 0.0 }
+    }
+
+    fn added_ns(&self, thread: &Thread, excluded: &impl Fn(FunctionId) -> bool) -> f64 {
+        let kept = || thread.functions.iter().filter(|entry| !excluded(entry.function));
+        let probes_ns: f64 = kept().map(|entry| entry.overhead_ns as f64).sum();
+        if thread.placement == Placement::AllTimed {
+            return probes_ns;
+        }
+        // An import is measured where it is called.
+        let (mut detours, mut unseen_calls) = (0.0, 0.0);
+        for path in &thread.paths {
+            let caller = path.parent.and_then(|parent| thread.paths[parent].function);
+            if let Some(callee) = path.function.filter(|&callee| caller.is_some_and(excluded) && !excluded(callee)) {
+                let is_import = self.profile.functions[callee.0].address.is_none();
+                *(if is_import { &mut unseen_calls } else { &mut detours }) += path.cost.calls as f64;
+            }
+        }
+        let calls = kept().map(|entry| entry.cost.calls as f64).sum::<f64>() - unseen_calls;
+        let (all_timed_ns, budget_ns) = (calls * TIMED_CALL_NS, (thread.time_ns / BUDGET_PARTS) as f64);
+        let throttled_ns = || {
+            let timed = |sum: u64, entry: &FunctionCost| sum.saturating_add(entry.timed_calls);
+            let kept_part = kept().fold(0, timed) as f64 / thread.functions.iter().fold(0, timed).max(1) as f64;
+            // The throttle spends on the other functions what the excluded ones no longer cost.
+            probes_ns + (1.0 - kept_part) * budget_ns + sampling_ns(thread)
+        };
+        let is_throttled = all_timed_ns > ALLOWANCE_NS as f64 + budget_ns || kept().count() == thread.functions.len();
+        let recording_ns = if is_throttled { throttled_ns() } else { all_timed_ns.max(probes_ns) };
+        recording_ns + kept().count() as f64 * COPY_NS + detours * DETOUR_NS
+    }
+}
+
+fn sampling_ns(thread: &Thread) -> f64 {
+    let early_ns = thread.time_ns.min(SAMPLING_SLOWS_NS);
+    let cost = SAMPLING[0] * early_ns as f64 + SAMPLING[1] * (thread.time_ns - early_ns) as f64;
+    if thread.placement == Placement::Sampled { cost } else { 0.0 }
+}
+
+impl Part<'_> {
+    /// Threads that run side by side pay their overheads side by side, but none ends before it has paid its own.
+    fn delay_ns(&self, overhead_ns: impl Fn(&Thread) -> f64) -> f64 {
+        let busy_ns: f64 = self.threads.iter().map(|thread| thread.time_ns as f64 + thread.overhead_ns as f64).sum();
+        let threads_at_once = (busy_ns / self.process.wall_ns.max(1) as f64).max(1.0);
+        let overheads = self.threads.iter().map(overhead_ns);
+        let (sum, largest) = overheads.fold((0.0, 0.0), |(sum, largest), next| (sum + next, next.max(largest)));
+        (sum / threads_at_once).max(largest)
+    }
+}
