@@ -6,6 +6,7 @@ use memchr::memmem;
 use object::LittleEndian as LE;
 use object::elf;
 use object::read::elf::SectionHeader;
+use rayon::prelude::*;
 
 use super::dynamic::Dynamic;
 use super::elf::{Elf, SymbolTable, is_executable};
@@ -72,7 +73,7 @@ pub(super) fn check_contents(file: &Elf, image: &Image, dynamic: &Dynamic, kind:
 /// Every file that is built with `-fsplit-stack` has its own `__morestack`, which moves the limit in the control block.
 fn splits_stacks(image: &Image) -> bool {
     const MOV_FS_0X70_RAX: &[u8] = &[0x64, 0x48, 0x89, 0x04, 0x25, 0x70, 0, 0, 0];
-    image.loads.iter().any(|load| load.executable && memmem::find(load.bytes, MOV_FS_0X70_RAX).is_some())
+    image.loads.iter().any(|load| load.executable && holds(load.bytes, MOV_FS_0X70_RAX))
 }
 
 fn by_dependency(path: &str) -> Option<InputError> {
@@ -129,7 +130,14 @@ fn by_strings(image: &Image, kind: Kind) -> Option<InputError> {
 /// Asking for the terminator keeps this very file's strings from matching, so that `instr` can measure itself.
 fn has_c_string(image: &Image, text: &str) -> bool {
     let terminated = [text.as_bytes(), &[0]].concat();
-    image.loads.iter().any(|load| memmem::find(load.bytes, &terminated).is_some())
+    image.loads.iter().any(|load| holds(load.bytes, &terminated))
+}
+
+/// Searches in parallel: most files hold none of what is looked for, and are read to their ends.
+fn holds(bytes: &[u8], wanted: &[u8]) -> bool {
+    const STEP: usize = 1 << 20;
+    let part = |start: usize| &bytes[start..bytes.len().min(start + STEP + wanted.len())];
+    (0..bytes.len()).into_par_iter().step_by(STEP).any(|start| memmem::find(part(start), wanted).is_some())
 }
 
 /// Whether a static program has a C library, and so a thread control block, that is not glibc's.

@@ -80,7 +80,15 @@ fn build_at(
     let mut data = image.data.to_vec();
     data[image.descriptor as usize..][..size_of::<Descriptor>()].copy_from_slice(description.as_bytes());
     let after_tables = after_translations + if is_below { 0 } else { tables.bytes.len() as u64 };
-    let unwinding = unwind_tables(plan, &drafts, at, after_tables)?;
+    let (unwinding, symbols) = rayon::join(
+        || unwind_tables(plan, &drafts, at, after_tables),
+        || {
+            let runtime =
+                Symbol { name: "instr_runtime".to_owned(), address: runtime_code, size: image.code.len() as u64 };
+            [runtime].into_iter().chain(symbols(plan, router, &drafts)).collect()
+        },
+    );
+    let unwinding = unwinding?;
 
     let mut sections = [
         (".instr.data", Access::ReadWrite, (at, data)),
@@ -97,11 +105,13 @@ fn build_at(
         sections.into_iter().map(|(name, access, (address, bytes))| Section { name, address, access, bytes });
     let is_static = plan.module.binary.kind == FileKind::StaticProgram;
     let (start, finaliser) = drafts.wrappers();
-    let runtime = Symbol { name: "instr_runtime".to_owned(), address: runtime_code, size: image.code.len() as u64 };
+    let patches = plan.patches.encode(&plan.module, |piece| drafts.copy(piece).entry())?;
+    // Writing the output leaves the other processors idle.
+    rayon::spawn(move || drop(drafts));
     Ok(Additions {
         sections: sections.filter(|section| !section.bytes.is_empty()).collect(),
-        patches: plan.patches.encode(&plan.module, |piece| drafts.copy(piece).entry())?,
-        symbols: [runtime].into_iter().chain(symbols(plan, router, &drafts)).collect(),
+        patches,
+        symbols,
         entry: is_static.then_some(start),
         init: (!is_static).then_some(start),
         fini: (!is_static).then_some(finaliser),

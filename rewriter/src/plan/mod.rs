@@ -181,6 +181,8 @@ impl<'a> Plan<'a> {
                     verdict,
                 }
             };
-        chosen.map(status).collect()
+        let statuses = chosen.map(status).collect();
+        module.pieces.free_in_background();
+        statuses
     }
 }

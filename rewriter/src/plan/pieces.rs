@@ -92,7 +92,10 @@ pub struct Pieces<'a> {
     pub list: Vec<Piece<'a>>,
     /// The starts of the disjoint pieces.
     starts: Vec<u64>,
-    by_start: FxHashMap<u64, usize>,
+    /// From the first one's start to the last one's end.
+    span: Range<u64>,
+    /// With whether an instruction starts there, which saves two cache misses for each call.
+    by_start: FxHashMap<u64, (u32, bool)>,
     /// The program's `main`.
     pub main: Option<u64>,
 }
@@ -100,12 +103,23 @@ pub struct Pieces<'a> {
 impl<'a> Pieces<'a> {
     pub fn new(list: Vec<Piece<'a>>, main: Option<u64>) -> Self {
         let starts: Vec<u64> = list.iter().map(Piece::start).collect();
-        Self { by_start: starts.iter().copied().zip(0..).collect(), starts, list, main }
+        let span = list
+            .first()
+            .zip(list.last())
+            .map_or(0..0, |(first, last)| first.start()..last.range().end.max(last.start() + 1));
+        let by_start = list.iter().zip(0..).map(|(piece, index)| (piece.start(), (index, piece.scan.starts_at(0))));
+        Self { by_start: by_start.collect(), starts, span, list, main }
     }
 
     pub fn add_hosted(&mut self, piece: Piece<'a>) {
-        self.by_start.insert(piece.start(), self.list.len());
+        self.by_start.insert(piece.start(), (self.list.len() as u32, piece.scan.starts_at(0)));
         self.list.push(piece);
+    }
+
+    /// For a large program that takes long enough to be worth doing while the output is written.
+    pub fn free_in_background(self) {
+        let owned: Vec<_> = self.list.into_iter().map(|piece| (piece.scan, piece.rows, piece.edges)).collect();
+        rayon::spawn(move || drop(owned));
     }
 
     pub fn disjoint(&self) -> &[Piece<'a>] {
@@ -114,8 +128,11 @@ impl<'a> Pieces<'a> {
 
     /// The piece that starts at the address, or else the disjoint one that holds it.
     pub fn place(&self, address: u64) -> Option<Place> {
-        if let Some(&piece) = self.by_start.get(&address) {
-            return Some(Place { piece, offset: 0 });
+        if !self.span.contains(&address) {
+            return None;
+        }
+        if let Some(&(piece, _)) = self.by_start.get(&address) {
+            return Some(Place { piece: piece as usize, offset: 0 });
         }
         let piece = self.starts.partition_point(|&start| start <= address).checked_sub(1)?;
         let offset = u32::try_from(address - self.starts[piece]).ok()?;
@@ -127,6 +144,9 @@ impl<'a> Pieces<'a> {
         let offset = address.wrapping_sub(self.list[near].start());
         if self.list[near].scan.starts_at(offset) {
             return Some(Place { piece: near, offset: offset as u32 });
+        }
+        if let Some(&(piece, true)) = self.by_start.get(&address) {
+            return Some(Place { piece: piece as usize, offset: 0 });
         }
         self.place(address).filter(|place| self.list[place.piece].scan.starts_at(place.offset.into()))
     }
