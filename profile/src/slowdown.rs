@@ -8,7 +8,7 @@ use instr_runtime::layout::process::{ALLOWANCE_NS, BUDGET_PARTS};
 use crate::{FunctionCost, FunctionId, Part, Placement, Thread, Totals};
 
 /// The interrupts of sampling, as a fraction of a thread's time: up to the point at which its rate falls, and after.
-const SAMPLING: [f64; 2] = [0.013, 0.004];
+const SAMPLING: [f64; 2] = [0.015, 0.004];
 const SAMPLING_SLOWS_NS: u64 = 15_000_000_000;
 const TIMED_CALL_NS: f64 = 20.0;
 /// What a function's copy costs in page faults and cache misses.
@@ -55,7 +55,7 @@ impl Totals<'_> {
             let timed = |sum: u64, entry: &FunctionCost| sum.saturating_add(entry.timed_calls);
             let kept_part = kept().fold(0, timed) as f64 / thread.functions.iter().fold(0, timed).max(1) as f64;
             // The throttle spends on the other functions what the excluded ones no longer cost.
-            probes_ns + (1.0 - kept_part) * budget_ns + sampling_ns(thread)
+            probes_ns + (1.0 - kept_part) * budget_ns / 2.0 + sampling_ns(thread)
         };
         let is_throttled = all_timed_ns > ALLOWANCE_NS as f64 + budget_ns || kept().count() == thread.functions.len();
         let recording_ns = if is_throttled { throttled_ns() } else { all_timed_ns.max(probes_ns) };

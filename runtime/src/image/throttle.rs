@@ -13,7 +13,7 @@ use crate::layout::module::{Traits, Watch};
 use crate::layout::process::{ALLOWANCE_NS, BUDGET_PARTS, Function, Kind, Page, SAMPLE_UNIT_NS};
 
 /// In a trace every timed call also takes room, which is better kept for a longer stretch of the run.
-const TRACED_BUDGET_PARTS: u64 = 400;
+const TRACED_BUDGET_PARTS: u64 = 200;
 /// How long the overhead is watched before the pace changes.
 const WINDOW_NS: u64 = 2_000_000;
 /// How long it must be low before the pressure falls.
@@ -261,6 +261,7 @@ impl Thread {
         let overhead = (elapsed as i64 - cell.clock).max(0) as u64;
         match throttle.state {
             State::Waiting if overhead > throttle.allowance + elapsed / throttle.budget_parts => {
+                throttle.budget_parts *= 2;
                 let before = arch::ticks();
                 // Without samples, untimed calls' time would go to their callers.
                 self.throttle.state = if self.start_sampling() { State::On } else { State::Never };

@@ -16,7 +16,8 @@ pub const CELL_BYTES: u32 = 64;
 pub const FIRST_CELL: u32 = 512;
 /// The unit of [`Node::samples`] and [`Function::samples`].
 pub const SAMPLE_UNIT_NS: u64 = 250_000;
-/// What timing calls may cost a thread, as one part in this many of its time.
+/// What timing every call may cost a thread, as one part in this many of its time. Past that, the throttle keeps to
+/// half of it, which leaves the rest for sampling.
 pub const BUDGET_PARTS: u64 = 100;
 /// What the first thread may spend beyond that, so that short runs are timed in full.
 pub const ALLOWANCE_NS: u64 = 3_000_000;
