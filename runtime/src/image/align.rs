@@ -75,7 +75,8 @@ impl Thread {
             core::mem::swap(one, other);
         }
         let callee = entering.and_then(|number| self.tree.find_function(number));
-        let is_exempt = callee.is_some_and(|cell| self.is_exempt(cell));
+        // With events, timed callers would need the slow path too.
+        let is_exempt = callee.is_some_and(|cell| self.is_exempt(cell)) && !self.counts_events();
         for index in 0..missing {
             let note = *self.frames.at(Frames::above(notes, index));
             if is_exempt {

@@ -142,7 +142,7 @@ impl Thread {
         let timed = match () {
             _ if skipped > 0 || review.traits.has(NEEDS_SLOW_PATH) => 0,
             _ if self.is_always_timed(review.traits) => (2 * review.timed).clamp(FIRST_REVIEW, 1 << 30),
-            _ if needs_timing => CALLS_TO_TIME,
+            _ if needs_timing && !self.counts_events() => CALLS_TO_TIME,
             _ if calls == 1 && self.throttle.pressure >= HIGH_PRESSURE => 0,
             _ => (2 * review.timed).clamp(FIRST_REVIEW, RAREST_REVIEW),
         };

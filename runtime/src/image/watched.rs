@@ -12,6 +12,8 @@ use crate::layout::module::{Traits, Watch};
 
 /// Until then, a function's bytes and times are exact, whatever else is throttled.
 const FIRST_UNTIMED_CALL: u64 = 16_000;
+/// With events, a timed call costs a hundred times as much.
+const FIRST_UNTIMED_CALL_WITH_EVENTS: u64 = 500;
 /// Where samples miss the kernel's time, that must be less than one part in this many.
 const KERNEL_PARTS: u64 = 20;
 
@@ -33,8 +35,9 @@ impl Thread {
 
     /// Whether a watched function with so many calls must go on being timed.
     pub fn needs_timing(&self, traits: Traits, calls: u64) -> bool {
+        let first_untimed = if self.counts_events() { FIRST_UNTIMED_CALL_WITH_EVENTS } else { FIRST_UNTIMED_CALL };
         self.is_watched(traits)
-            && (calls < FIRST_UNTIMED_CALL
+            && (calls < first_untimed
                 || self.process.launch.settings.trace
                 || (traits.has(Traits::BUFFERS) && self.sampler.misses_kernel() && works_in_kernel()))
     }
