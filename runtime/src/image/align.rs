@@ -75,12 +75,11 @@ impl Thread {
             core::mem::swap(one, other);
         }
         let callee = entering.and_then(|number| self.tree.find_function(number));
-        // With events, timed callers would need the slow path too.
-        let is_exempt = callee.is_some_and(|cell| self.is_exempt(cell)) && !self.counts_events();
+        let tier = callee.and_then(|cell| self.tier_of_callers(cell));
         for index in 0..missing {
             let note = *self.frames.at(Frames::above(notes, index));
-            if is_exempt {
-                self.note_timed_callee(note.function);
+            if let Some(tier) = tier {
+                self.note_timed_callee(note.function, tier);
             }
             self.open(note.function, note.stack_pointer);
         }

@@ -10,7 +10,7 @@ use super::arch;
 use super::process::Process;
 use super::thread::Thread;
 use crate::layout::module::{Traits, Watch};
-use crate::layout::process::{ALLOWANCE_NS, BUDGET_PARTS, Function, Kind, Page, SAMPLE_UNIT_NS};
+use crate::layout::process::{ALLOWANCE_NS, BUDGET_PARTS, Function, Kind, Page, Review, SAMPLE_UNIT_NS};
 
 /// In a trace every timed call also takes room, which is better kept for a longer stretch of the run.
 const TRACED_BUDGET_PARTS: u64 = 200;
@@ -34,6 +34,8 @@ const FIRST_REVIEW: u32 = 4;
 const RAREST_REVIEW: u32 = 512;
 /// So many calls in a row are timed where skipping them has turned out to cost more.
 const CALLS_TO_TIME: u32 = 4096;
+/// Callers are timed for a function's sake, and theirs for their sake, up to this tier: a recursion would never stop.
+const LAST_TIER: u32 = 3;
 
 /// The runtime has something to do at every call of such a function.
 const NEEDS_SLOW_PATH: Traits =
@@ -112,6 +114,13 @@ impl Throttle {
     }
 }
 
+/// Returns whether so many of the function's recent `calls` have needed the slow path that they cost more than all.
+fn note_slow_call(review: &mut Review, calls: u32) -> bool {
+    const EVIDENCE: u32 = 8;
+    review.slow_calls += 1;
+    review.slow_calls >= EVIDENCE && u64::from(review.slow_calls) * LEAST_SKIP > calls.into()
+}
+
 impl Thread {
     /// Accounts for a timed call at `node`, and decides when the function's next one is.
     pub fn review(&mut self, cell: u32, node: u32) {
@@ -120,14 +129,12 @@ impl Thread {
         let (review, clock) = (function.review, self.cell().clock);
         function.review.last_node = node;
         self.tree.node(node).represented_calls += u64::from(review.skipped);
-        // Under pressure, calls that need the slow path anyway do not wait for the review to be due.
-        let waits = self.throttle.pressure < HIGH_PRESSURE || review.timed == CALLS_TO_TIME;
-        if function.until_review > 0 && review.skipped == 0 && waits {
+        let calls_left = function.until_review.max(0) as u32;
+        if calls_left > 0 && review.skipped == 0 && self.may_put_off_review(&mut function.review, calls_left) {
             function.until_review -= 1;
             return;
         }
-        let recent_calls =
-            u64::from(review.timed - function.until_review.max(0) as u32) + u64::from(review.skipped) + 1;
+        let recent_calls = u64::from(review.timed - calls_left) + u64::from(review.skipped) + 1;
         let calls = review.calls + recent_calls;
         let gap = (clock - review.clock).max(0) as u64 / recent_calls;
         let sampled = self.throttle.ticks(u64::from(function.samples) * SAMPLE_UNIT_NS);
@@ -149,7 +156,8 @@ impl Thread {
         function.until_review = timed as i32;
         function.review.load = (duration.saturating_mul(1000) / gap.max(1)).clamp(1, 1000) as u32;
         (function.review.clock, function.review.calls) = (clock, calls);
-        (function.review.timed, function.review.skipped, function.review.timed_callees) = (timed, skipped, 0);
+        (function.review.timed, function.review.skipped, function.review.slow_calls) = (timed, skipped, 0);
+        function.review.tier = u32::from(needs_timing && !self.counts_events());
         if skipped > 0 {
             self.add_to_countdown(function, skipped as i32);
         }
@@ -163,10 +171,27 @@ impl Thread {
             || (traits.has(Traits::POLLS) && !self.process.parallel.mpi.polls_may_go_untimed())
     }
 
-    /// Whether every call of the function is timed, for now at least, whatever the pressure.
-    pub fn is_exempt(&self, cell: u32) -> bool {
-        let review = &self.tree.function(cell).review;
-        review.timed == CALLS_TO_TIME || self.is_always_timed(review.traits)
+    /// The call has come by the slow path although no review is due.
+    fn may_put_off_review(&self, review: &mut Review, calls_left: u32) -> bool {
+        match review.tier {
+            0 => self.throttle.pressure < HIGH_PRESSURE,
+            1..LAST_TIER => true,
+            // It is timed to save slow calls. That fails once its own callers are untimed.
+            _ => !note_slow_call(review, CALLS_TO_TIME - calls_left),
+        }
+    }
+
+    /// If a call that is entering the function is a reason to time its untimed callers: their tier.
+    pub fn tier_of_callers(&self, cell: u32) -> Option<u32> {
+        let Review { traits, skipped, tier, .. } = self.tree.function(cell).review;
+        let must_be_timed = self.is_always_timed(traits) || self.is_watched(traits) || traits.has(Traits::POLLS);
+        match tier {
+            // With events, timed callers would need the slow path too.
+            _ if skipped > 0 || self.counts_events() => None,
+            _ if must_be_timed => Some(1),
+            1..LAST_TIER => Some(tier + 1),
+            _ => None,
+        }
     }
 
     /// The next thread on this stack would spend a countdown unnoticed, if its first measured call had one. Threads
@@ -178,17 +203,14 @@ impl Thread {
             && self.cell().tid != self.process.header().pid
     }
 
-    /// An untimed call of the function has led to one that is exempt, which then needs the slow path to find
-    /// its caller. Where that is frequent, timing the function for a while is cheaper.
-    pub fn note_timed_callee(&mut self, cell: u32) {
-        const EVIDENCE: u32 = 8;
+    /// An untimed call of the function has led to one that must be timed, which then needs the slow path to find its
+    /// caller. Where that is frequent, timing the function for a while is cheaper.
+    pub fn note_timed_callee(&mut self, cell: u32, tier: u32) {
         let function = self.tree.function(cell);
         let left = (*self.countdown(function.link.number())).max(0) as u32;
-        let review = &mut function.review;
-        review.timed_callees += 1;
-        let calls = review.skipped.saturating_sub(left);
-        if left > 0 && review.timed_callees >= EVIDENCE && u64::from(review.timed_callees) * LEAST_SKIP > calls.into() {
-            self.time_for_a_while(function);
+        let calls = function.review.skipped.saturating_sub(left);
+        if left > 0 && note_slow_call(&mut function.review, calls) {
+            self.time_for_a_while(function, tier);
         }
     }
 
@@ -197,7 +219,7 @@ impl Thread {
         let Some(cell) = self.tree.find_function(number) else { return };
         let function = self.tree.function(cell);
         if u64::from(self.end_skip(function)) < LEAST_SKIP {
-            self.time_for_a_while(function);
+            self.time_for_a_while(function, 1);
         }
     }
 
@@ -219,9 +241,10 @@ impl Thread {
         skipped
     }
 
-    fn time_for_a_while(&mut self, function: &mut Function) {
+    fn time_for_a_while(&mut self, function: &mut Function, tier: u32) {
         self.end_skip(function);
-        (function.review.timed, function.until_review) = (CALLS_TO_TIME, CALLS_TO_TIME as i32);
+        function.until_review = CALLS_TO_TIME as i32;
+        (function.review.timed, function.review.slow_calls, function.review.tier) = (CALLS_TO_TIME, 0, tier);
     }
 
     /// Stops throttling a function that has turned out to wait, or to call back from code that cannot be unwound.

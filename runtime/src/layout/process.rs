@@ -182,8 +182,8 @@ shared! {
         pub skipped: u32,
         /// The thread's previous [`Function`] cell.
         pub previous: u32,
-        /// Keeps the size a multiple of 8.
-        pub padding: u32,
+        /// While it is timed for the sake of a call that must be: 1, or one more than the tier that it serves.
+        pub tier: u32,
         /// The function's traits.
         pub traits: Traits,
         /// The node of its last timed call.
@@ -192,8 +192,8 @@ shared! {
         pub load: u32,
         /// For an import, the thread's previous [`Function`] cell for one.
         pub previous_import: u32,
-        /// How often its untimed calls since the last review have called a function that is always timed.
-        pub timed_callees: u32,
+        /// How many of its calls since the last review have led to a walk of the stack that might have been saved.
+        pub slow_calls: u32,
         /// The cell of the last import that it was seen to reach by a jump, its own or a callee's; or 0.
         pub jumped_import: u32,
     }
