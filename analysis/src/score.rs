@@ -48,6 +48,8 @@ pub struct Score<'a> {
     pub slowdown: f64,
     /// The predicted slowdown with the filter.
     pub filtered_slowdown: f64,
+    /// The part of both that comes from counting bytes.
+    pub meters_slowdown: f64,
     /// The rules of a plain filter file, a line each.
     pub rules: Vec<String>,
 }
@@ -90,6 +92,7 @@ impl<'a> Score<'a> {
             budget,
             slowdown: totals.slowdown(),
             filtered_slowdown: totals.slowdown_without(|id| !measured[id.0]),
+            meters_slowdown: totals.slowdown_by_meters(),
             rules: rules.lines,
         }
     }

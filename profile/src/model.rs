@@ -122,6 +122,8 @@ pub struct Thread {
     pub time_ns: u64,
     /// An estimate of the time that measuring added.
     pub overhead_ns: u64,
+    /// About how many of its calls had their bytes counted, which no filter prevents.
+    pub metered_calls: u64,
     /// How untimed calls got their time.
     pub placement: Placement,
     /// One entry for each function that the thread ran. Calls are exact.

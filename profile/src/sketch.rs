@@ -107,6 +107,7 @@ impl Profile {
             tid,
             time_ns: paths.iter().map(|path| path.cost.self_ns).sum(),
             overhead_ns: functions.iter().map(|entry| entry.overhead_ns).sum(),
+            metered_calls: 0,
             placement: Placement::AllTimed,
             functions,
             paths,

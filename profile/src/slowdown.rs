@@ -3,7 +3,7 @@
 //! The runtime clocks its own work, and the reader adds the cost of counting. The constants here are for what neither
 //! sees. They are fitted to eight programs with four filters each; `bench/run score` checks them.
 
-use instr_runtime::layout::process::{ALLOWANCE_NS, BUDGET_PARTS};
+use instr_runtime::layout::process::{ALLOWANCE_NS, BUDGET_PARTS, THROTTLED_BUDGET_PARTS};
 
 use crate::{FunctionCost, FunctionId, Part, Placement, Thread, Totals};
 
@@ -15,6 +15,7 @@ const TIMED_CALL_NS: f64 = 20.0;
 const COPY_NS: f64 = 8_000.0;
 /// A call from a filtered function reaches the callee's copy by a jump from its original.
 const DETOUR_NS: f64 = 2.0;
+const METERED_CALL_NS: f64 = 8.0;
 
 impl Totals<'_> {
     /// An estimate of the wall time that measuring added, as a fraction of the unmeasured run's.
@@ -24,12 +25,23 @@ impl Totals<'_> {
 
     /// What [`Self::slowdown`] would be had the `excluded` functions not been measured.
     pub fn slowdown_without(&self, excluded: impl Fn(FunctionId) -> bool) -> f64 {
+        self.slowdown_by(|thread| self.added_ns(thread, &excluded) + meters_ns(thread))
+    }
+
+    /// The part of it that comes from counting the bytes of the heap and of I/O.
+    pub fn slowdown_by_meters(&self) -> f64 {
+        self.slowdown_by(meters_ns)
+    }
+
+    fn slowdown_by(&self, cost_ns: impl Fn(&Thread) -> f64) -> f64 {
         let (mut added_ns, mut unmeasured_ns) = (0.0, 0.0);
         for part in &self.parts {
             let longest_thread_ns = part.threads.iter().map(|thread| thread.time_ns).max().unwrap_or(0);
             let net_wall_ns = part.process.wall_ns as f64 - part.delay_ns(|thread| thread.overhead_ns as f64);
-            added_ns += part.delay_ns(|thread| self.added_ns(thread, &excluded));
-            unmeasured_ns += net_wall_ns.max(longest_thread_ns as f64);
+            let with_meters_ns = net_wall_ns.max(longest_thread_ns as f64);
+            added_ns += part.delay_ns(&cost_ns);
+            // A meter's cost is an average, and may be too high for these calls.
+            unmeasured_ns += (with_meters_ns - part.delay_ns(meters_ns)).max(with_meters_ns / 2.0);
         }
         if unmeasured_ns > 0.0 { added_ns / unmeasured_ns } else { 0.0 }
     }
@@ -55,12 +67,16 @@ impl Totals<'_> {
             let timed = |sum: u64, entry: &FunctionCost| sum.saturating_add(entry.timed_calls);
             let kept_part = kept().fold(0, timed) as f64 / thread.functions.iter().fold(0, timed).max(1) as f64;
             // The throttle spends on the other functions what the excluded ones no longer cost.
-            probes_ns + (1.0 - kept_part) * budget_ns / 2.0 + sampling_ns(thread)
+            probes_ns + (1.0 - kept_part) * (thread.time_ns / THROTTLED_BUDGET_PARTS) as f64 + sampling_ns(thread)
         };
         let is_throttled = all_timed_ns > ALLOWANCE_NS as f64 + budget_ns || kept().count() == thread.functions.len();
         let recording_ns = if is_throttled { throttled_ns() } else { all_timed_ns.max(probes_ns) };
         recording_ns + kept().count() as f64 * COPY_NS + detours * DETOUR_NS
     }
+}
+
+fn meters_ns(thread: &Thread) -> f64 {
+    thread.metered_calls as f64 * METERED_CALL_NS
 }
 
 fn sampling_ns(thread: &Thread) -> f64 {

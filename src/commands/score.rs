@@ -100,6 +100,11 @@ fn verdict(score: &Score) -> String {
     match (score.meets_budget(), score.excluded()) {
         (true, 0) => format!("That is within the {budget}: no filter is needed."),
         (true, _) => format!("{filtered}, within the {budget}."),
+        (false, _) if score.meters_slowdown > score.filtered_slowdown / 2.0 => format!(
+            "The {budget} cannot be met by a filter. {filtered}, of which counting bytes takes {}; run with \
+             INSTR_IO=off and INSTR_MEMORY=off to save that.",
+            fine_percent(score.meters_slowdown)
+        ),
         (false, _) => format!(
             "The {budget} cannot be met. {filtered}; the rest is the cost of recording itself and of the essential \
              functions: main, communication, and the paths that lead to it."

@@ -24,6 +24,7 @@ tests![
     asleep_in_a_hot_import,
     asleep_in_a_hot_buffered_read,
     asleep_in_a_hot_lock,
+    asleep_in_a_hot_lock_that_a_timed_call_jumps_to,
     in_the_kernel_where_samples_cannot_see_it,
     the_callers_of_a_call_that_is_always_timed_are_timed,
     in_an_import_that_a_pointer_and_a_jump_reach,
@@ -221,6 +222,15 @@ fn asleep_in_a_hot_lock(sandbox: &Sandbox) {
     let locks = report.path(&["main", "take_often", "take", "pthread_mutex_lock"]);
     assert!(locks.self_ns > 700_000_000 && report.function("take").inclusive_ns > 700_000_000, "{report:#?}");
     assert!(report.function("pthread_mutex_lock").timed_calls < 1_000_000, "{report:#?}");
+}
+
+fn asleep_in_a_hot_lock_that_a_timed_call_jumps_to(sandbox: &Sandbox) {
+    sandbox.compile_and_rewrite("accuracy/hidden_callers.c", &[]);
+    for launcher in [&[][..], &[&sandbox.perf_denier()[..]]] {
+        let report = hidden_case(sandbox, launcher, "contended_lock_by_a_jump");
+        let lock = report.path(&["main", "take_often", "take_rarely", "pthread_mutex_lock"]);
+        assert!(lock.self_ns > 700_000_000, "{}", report.outline());
+    }
 }
 
 fn in_the_kernel_where_samples_cannot_see_it(sandbox: &Sandbox) {

@@ -1,11 +1,11 @@
 //! Builds one thread's totals and call tree from its cells.
 
 use instr_runtime::layout::module::Traits;
-use instr_runtime::layout::process::{Kind, SAMPLE_UNIT_NS, sampling};
+use instr_runtime::layout::process::{Kind, METERED_UNIT, sampling};
 use rustc_hash::FxHashMap;
 
 use super::apportion::{Apportioned, apportion};
-use super::cells::{FunctionCell, ThreadCells};
+use super::cells::ThreadCells;
 use super::counted::CountedCall;
 use super::events::{self, Registry};
 use super::names::Names;
@@ -48,6 +48,7 @@ pub fn read(
         tid: cells.cell.tid,
         time_ns: functions.iter().fold(0, |sum, function| function.cost.self_ns.saturating_add(sum)),
         overhead_ns: functions.iter().fold(0, |sum, function| function.overhead_ns.saturating_add(sum)),
+        metered_calls: u64::from(cells.cell.metered) * u64::from(METERED_UNIT),
         placement: match cells.cell.sampling {
             _ if cells.functions.iter().all(|function| function.untimed_calls == 0) => Placement::AllTimed,
             sampling::TICK => Placement::Ticked,
@@ -190,23 +191,13 @@ impl Reader<'_> {
         let in_runtime = (thread.last.saturating_sub(thread.started) as f64 - thread.clock as f64).max(0.0);
         let timed_call_ticks = in_runtime / timed.iter().map(|&calls| calls as f64).sum::<f64>().max(1.0);
         let untimed_call_ticks = CountedCall::of(self.cells, self.tick_ns).ticks();
-        // What samples found in the runtime beyond its clocked work is that of gates and meters, under imports.
-        let sampled = f64::from(thread.samples_in_runtime) * SAMPLE_UNIT_NS as f64 / self.tick_ns;
-        let import_calls = |function: &FunctionCell| match function.cell.review.traits.has(Traits::IMPORT) {
-            true => function.untimed_calls as f64,
-            false => 0.0,
-        };
-        let import_call_ticks =
-            (sampled - in_runtime).max(0.0) / self.cells.functions.iter().map(import_calls).sum::<f64>().max(1.0);
 
         let (mut functions, mut places) = (Vec::new(), FxHashMap::default());
         for (index, function) in self.cells.functions.iter().enumerate() {
             let cell = &function.cell;
             let open = if cell.opener != 0 { thread.clock as f64 + open_ticks - cell.opened_at as f64 } else { 0.0 };
             let inclusive = cell.inclusive as f64 + open + f64::from(cell.samples) * self.times.ticks_per_sample;
-            let overhead = timed[index] as f64 * timed_call_ticks
-                + function.untimed_calls as f64 * untimed_call_ticks
-                + import_calls(function) * import_call_ticks;
+            let overhead = timed[index] as f64 * timed_call_ticks + function.untimed_calls as f64 * untimed_call_ticks;
             let place = *places.entry(self.ids[index]).or_insert_with(|| {
                 functions.push(FunctionCost {
                     function: self.ids[index],

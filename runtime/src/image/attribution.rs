@@ -53,7 +53,9 @@ impl Thread {
         let poll = entering.filter(|_| self.parallel.poll.is_pending());
         let stack_pointer = event.here.stack_pointer;
         let poll = poll.map(|gate| Activation { function: Some(gate), traits: Traits::IMPORT, stack_pointer });
-        self.path_of(poll.into_iter().chain(walk), event.hook == Hook::Resume)
+        // If a jump led to it, no return address names it.
+        let import = self.ended_import(modules, event);
+        self.path_of(poll.or(import).into_iter().chain(walk), event.hook == Hook::Resume && import.is_none())
     }
 
     /// `watched` is the call that it fell in, if that is known.
@@ -71,12 +73,11 @@ impl Thread {
         }
         let under_top = at.stack_pointer..snapshot.addresses.end.min(self.frames.top().stack_pointer);
         let marked = code.is_none().then(|| marker::find(&mut snapshot, under_top)).flatten();
-        let add_to = |samples: &mut u32| *samples = samples.saturating_add(weight);
         if code.is_some_and(|code| code.follows_probe) {
-            add_to(&mut self.cell().samples_in_probes);
+            self.cell().samples_in_probes = self.cell().samples_in_probes.saturating_add(weight);
         }
         match code {
-            Some(code) if code.in_runtime => add_to(&mut self.cell().samples_in_runtime),
+            Some(code) if code.in_runtime => {}
             None if marked.is_some() => {
                 let call = self.call_into_other_code(modules, at, &mut snapshot);
                 let callers = call.map(|call| Walk::new(modules, &mut snapshot, call).above(None));

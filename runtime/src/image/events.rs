@@ -83,6 +83,8 @@ fn handle_with_signals_blocked(event: &Event) {
     thread.collect_samples(&modules, event, entering, elapsed);
     let untimed = entering.filter(|&function| *thread.countdown(function) > 0);
     let is_watched = untimed.is_some_and(|function| thread.is_watched(modules.traits(function)));
+    let sees_next_exit = |_: &u32| is_watched || thread.sampler.needs_every_probe();
+    thread.entered = untimed.filter(sees_next_exit).map_or(0, |number| &raw const *thread.countdown(number) as usize);
     match (event.hook, entering) {
         (_, Some(function)) if untimed.is_some() => *thread.countdown(function) -= 1,
         (_, Some(function)) => thread.enter(&modules, function, event).unwrap_or(()),

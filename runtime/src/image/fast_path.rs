@@ -52,6 +52,7 @@ macro_rules! assemble_hooks {
                 thread_overflow = const offset_of!(Thread, tree.overflow),
                 thread_frames = const offset_of!(Thread, frames.base),
                 thread_top = const offset_of!(Thread, frames.top),
+                thread_entered = const offset_of!(Thread, entered),
                 thread_limit = const offset_of!(Thread, exit_limit),
                 cell_last = const offset_of!(cells::Thread, last),
                 cell_clock = const offset_of!(cells::Thread, clock),

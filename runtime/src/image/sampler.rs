@@ -180,7 +180,7 @@ impl Thread {
         match self.sampler.source {
             _ if !self.sampler.has_news() => {}
             Source::Perf { fast, slow, period, .. } => {
-                let watched = self.ends_watched_call(modules, event).then(|| self.path_before(modules, event, None));
+                let watched = self.ended_import(modules, event).map(|_| self.path_before(modules, event, None));
                 self.read_rings(modules, [fast, slow], period, elapsed, watched.as_ref());
                 self.adapt_fast_ring();
             }

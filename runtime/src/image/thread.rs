@@ -50,6 +50,8 @@ pub struct Thread {
     pub code_cache: CodeCache,
     pub process: &'static Process,
     pub parallel: parallel::Private,
+    /// The countdown of the untimed call that the hook has seen begin, until it sees an exit; else 0.
+    pub entered: usize,
     pub has_arranged_succession: bool,
     /// Where the main thread's stack and this thread's own can be.
     stacks: [core::ops::Range<usize>; 2],
@@ -145,6 +147,7 @@ impl Threads {
                 code_cache: CodeCache::default(),
                 process,
                 parallel: parallel::Private::default(),
+                entered: 0,
                 has_arranged_succession: false,
                 stacks: [0..0, 0..0],
                 control_block: 0,

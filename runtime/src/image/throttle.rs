@@ -10,7 +10,9 @@ use super::arch;
 use super::process::Process;
 use super::thread::Thread;
 use crate::layout::module::{Traits, Watch};
-use crate::layout::process::{ALLOWANCE_NS, BUDGET_PARTS, Function, Kind, Page, Review, SAMPLE_UNIT_NS};
+use crate::layout::process::{
+    ALLOWANCE_NS, BUDGET_PARTS, Function, Kind, Page, Review, SAMPLE_UNIT_NS, THROTTLED_BUDGET_PARTS,
+};
 
 /// In a trace every timed call also takes room, which is better kept for a longer stretch of the run.
 const TRACED_BUDGET_PARTS: u64 = 200;
@@ -284,7 +286,7 @@ impl Thread {
         let overhead = (elapsed as i64 - cell.clock).max(0) as u64;
         match throttle.state {
             State::Waiting if overhead > throttle.allowance + elapsed / throttle.budget_parts => {
-                throttle.budget_parts *= 2;
+                throttle.budget_parts *= THROTTLED_BUDGET_PARTS / BUDGET_PARTS;
                 let before = arch::ticks();
                 // Without samples, untimed calls' time would go to their callers.
                 self.throttle.state = if self.start_sampling() { State::On } else { State::Never };

@@ -8,6 +8,7 @@ use super::counters;
 use super::events::{Event, Hook};
 use super::modules::Loaded;
 use super::thread::Thread;
+use super::unwind::Activation;
 use crate::layout::module::{Traits, Watch};
 
 /// Until then, a function's bytes and times are exact, whatever else is throttled.
@@ -19,7 +20,8 @@ const KERNEL_PARTS: u64 = 20;
 
 fn works_in_kernel() -> bool {
     counters::usage().ok().is_none_or(|usage| {
-        let [user, kernel] = [0, 2].map(|at| usage[at] * 1_000_000 + usage[at + 1]);
+        let [user_s, user_us, kernel_s, kernel_us, ..] = usage;
+        let (user, kernel) = (user_s * 1_000_000 + user_us, kernel_s * 1_000_000 + kernel_us);
         kernel * KERNEL_PARTS > user + kernel
     })
 }
@@ -42,13 +44,15 @@ impl Thread {
                 || (traits.has(Traits::BUFFERS) && self.sampler.misses_kernel() && works_in_kernel()))
     }
 
-    /// No other exit below the limit calls the runtime, unless all do.
-    pub fn ends_watched_call(&self, modules: &Loaded, event: &Event) -> bool {
-        let is_in_stub = || modules.code_at(event.here.pc - 1).is_some_and(|code| self.is_watched(code.traits));
-        match event.hook {
-            Hook::Resume => event.here.stack_pointer - CALL_PUSH < self.exit_limit,
-            Hook::Leave => event.caller.stack_pointer - CALL_PUSH < self.exit_limit && is_in_stub(),
-            _ => false,
-        }
+    /// The untimed import whose return this probe is the first to see, if the hook saw it begin.
+    pub fn ended_import(&self, modules: &Loaded, event: &Event) -> Option<Activation> {
+        let offset = self.entered.checked_sub(&raw const *self.countdown(0) as usize)?;
+        let function = (offset / size_of::<i32>()) as u32;
+        let (traits, stack_pointer) = (modules.traits(function), event.here.stack_pointer - CALL_PUSH);
+        (matches!(event.hook, Hook::Resume | Hook::Leave) && traits.has(Traits::IMPORT)).then_some(Activation {
+            function: Some(function),
+            traits,
+            stack_pointer,
+        })
     }
 }

@@ -16,11 +16,14 @@ pub const CELL_BYTES: u32 = 64;
 pub const FIRST_CELL: u32 = 512;
 /// The unit of [`Node::samples`] and [`Function::samples`].
 pub const SAMPLE_UNIT_NS: u64 = 250_000;
-/// What timing every call may cost a thread, as one part in this many of its time. Past that, the throttle keeps to
-/// half of it, which leaves the rest for sampling.
+/// What timing every call may cost a thread, as one part in this many of its time.
 pub const BUDGET_PARTS: u64 = 100;
 /// What the first thread may spend beyond that, so that short runs are timed in full.
 pub const ALLOWANCE_NS: u64 = 3_000_000;
+/// The budget once the throttle is on, which leaves the rest for sampling.
+pub const THROTTLED_BUDGET_PARTS: u64 = 200;
+/// The unit of [`Thread::metered`].
+pub const METERED_UNIT: u32 = 1024;
 
 shared! {
     /// The start of the file.
@@ -117,8 +120,8 @@ shared! {
         pub sample_weight: u32,
         /// The time sampled in entry probes, likewise.
         pub samples_in_probes: u32,
-        /// And in the runtime, whose gates and meters read no clock.
-        pub samples_in_runtime: u32,
+        /// The calls whose bytes were counted, in [`METERED_UNIT`]s.
+        pub metered: u32,
     }
 
     /// A call of the key's function from the owner, which is a node or, for a root, a thread.

@@ -45,10 +45,11 @@ hook enter
     ldadd w17, w17, [x16]
     cmp w17, 0
     b.le .Lenter_timed
-    mrs x16, tpidr_el0
-    ldr x17, [x16, {THREAD_WORD}]
+    mrs x30, tpidr_el0
+    ldr x17, [x30, {THREAD_WORD}]
     and x17, x17, ~(1 << 63)
-    str x17, [x16, {THREAD_WORD}]
+    str x16, [x17, {thread_entered}]
+    str x17, [x30, {THREAD_WORD}]
     restore_links_and_return
 end_hook enter
 
@@ -56,6 +57,7 @@ end_hook enter
 hook \name
     save_links
     find_thread 5f
+    str xzr, [x17, {thread_entered}]
     ldr x16, [x17, {thread_limit}]
     add x30, sp, LINKS
     cmp x30, x16

@@ -1,7 +1,7 @@
 //! Follows the calls that a trace, the time steps or a phase need to see begin and end.
 //!
-//! The hooks' fast path tells only the trace, so the others take the slow one. Call paths are always recorded, and the reader
-//! picks the phase's. At an edge of the time window a thread starts afresh, with the calls that it has open.
+//! The hooks' fast path tells only the trace, so the others take the slow one. Call paths are always recorded, and
+//! the reader picks the phase's. At an edge of the time window a thread starts afresh, with the calls that it has open.
 
 use super::trace::Writer;
 use crate::image::frames::Frames;

@@ -98,8 +98,11 @@ impl Thread {
     pub fn trace_hook(&mut self) -> Option<()> {
         let now = self.cell().last;
         self.write_unblocked(|thread, cursor| {
-            while cursor.top != thread.frames.top {
-                thread.follow_one_frame(cursor, now)?;
+            // A handler that switches fibers may change the frames at any point, so this is read once.
+            // SAFETY: It is a reference.
+            let top = unsafe { core::ptr::read_volatile(&thread.frames.top) };
+            while cursor.top != top {
+                thread.follow_one_frame(cursor, top, now)?;
             }
             Some(())
         })?;
@@ -111,9 +114,9 @@ impl Thread {
     /// Records what a hook has done to the frames and not told: it has given up, or a signal has interrupted it.
     pub fn catch_up_with_hook(&mut self, stack_pointer: usize) {
         if self.parallel.trace.busy_at.load(Relaxed) != 0 {
-            let now = self.cell().last;
-            while self.parallel.trace.cursor().top != self.frames.top
-                && self.write_blocked(now, |thread, cursor| thread.follow_one_frame(cursor, now)).is_some()
+            let (now, top) = (self.cell().last, self.frames.top);
+            while self.parallel.trace.cursor().top != top
+                && self.write_blocked(now, |thread, cursor| thread.follow_one_frame(cursor, top, now)).is_some()
             {
             }
             self.end_busy_spell(stack_pointer);
@@ -137,10 +140,10 @@ impl Thread {
         }
     }
 
-    /// Brings the cursor one frame nearer to the top one. Frames that have been closed are still intact.
+    /// Brings the cursor one frame nearer to `top`. Frames that have been closed are still intact.
     #[inline]
-    fn follow_one_frame(&self, cursor: &mut Cursor, now: u64) -> Option<()> {
-        let opens = cursor.top < self.frames.top;
+    fn follow_one_frame(&self, cursor: &mut Cursor, top: u32, now: u64) -> Option<()> {
+        let opens = cursor.top < top;
         let place = if opens { Frames::above(cursor.top, 1) } else { cursor.top };
         match self.frames.at(place).function_cell() {
             Some(cell) if opens => {
@@ -204,7 +207,7 @@ impl Thread {
         let mut cursor = self.parallel.trace.cursors[turn as usize];
         compiler_fence(SeqCst);
         // After a handler has written, the room at the cursor is the next handler's.
-        let may_write = self.parallel.trace.turn.load(Relaxed) != turn && self.is_tracing();
+        let may_write = self.parallel.trace.turn.load(Relaxed) & Writer::WRITING != 0 && self.is_tracing();
         if !may_write || write(self, &mut cursor).is_none() {
             self.parallel.trace.turn.store(turn, Relaxed);
             return None;

@@ -233,6 +233,8 @@ hook enter
     add edx, [rip + instr_attachment + {module_first}]
     dec dword ptr [rcx + 4 * rdx + {COUNTDOWNS}]
     js .Lenter_timed
+    lea rax, [rcx + 4 * rdx + {COUNTDOWNS}]
+    mov [rcx + {thread_entered}], rax
     mov qword ptr fs:[{EXIT_LIMIT}], 0
     restore_few
     ret
@@ -245,6 +247,7 @@ hook \name
     mov rcx, fs:[{THREAD_WORD}]
     find_thread 5f
     check_news 5f
+    mov qword ptr [rcx + {thread_entered}], 0
     lea rdx, [rsp + \offset]
     cmp rdx, [rcx + {thread_limit}]
     jb 3f

@@ -101,6 +101,8 @@ pub struct Private {
     /// What it has yet to add to the heap's level.
     unshared_bytes: i64,
     heap_calls: u32,
+    /// Those that moved any bytes.
+    calls: u32,
     paces: [placement::Pace; 4],
 }
 

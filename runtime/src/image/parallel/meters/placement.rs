@@ -13,6 +13,7 @@ use crate::image::thread::Thread;
 use crate::image::unwind::{Position, Stack, Walk};
 use crate::layout::module::Traits;
 use crate::layout::parallel::{Certainty, Quantity};
+use crate::layout::process::METERED_UNIT;
 
 /// A thread walks its stack about this often in each period, for each quantity. A walk takes about a microsecond.
 const WALKS_IN_A_PERIOD: u32 = 16;
@@ -39,6 +40,10 @@ impl Thread {
     pub(super) fn add_bytes(&mut self, quantity: Quantity, bytes: u64, call: &Call) {
         if bytes == 0 {
             return;
+        }
+        self.parallel.meters.calls = self.parallel.meters.calls.wrapping_add(1);
+        if self.parallel.meters.calls.is_multiple_of(METERED_UNIT) {
+            self.cell().metered = self.cell().metered.saturating_add(1);
         }
         let (top, traits) = (*self.frames.top(), self.top_traits());
         let is_import = traits.has(Traits::IMPORT);
