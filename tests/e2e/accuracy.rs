@@ -156,6 +156,12 @@ fn only_throttled_functions_are_marked_as_estimates(sandbox: &Sandbox) {
     assert!(exact.functions.iter().all(|function| !function.estimated), "{exact:#?}");
 }
 
+fn build_hidden(sandbox: &Sandbox, select: &[&str]) {
+    let calls = format!("-DCALLS={}", sandbox.affordable(1_500_000));
+    sandbox.compile("accuracy/hidden_callers.c", "app", &["-O2", "-pthread", &calls]);
+    sandbox.rewrite("app", "app.inst", select);
+}
+
 /// Runs a case of `fixtures/accuracy/hidden_callers.c`, in which samples show only part of the stack.
 fn hidden_case(sandbox: &Sandbox, launcher: &[&str], case: &str) -> Report {
     sandbox.launched(launcher, "app.inst").arg(case).succeeds();
@@ -163,8 +169,7 @@ fn hidden_case(sandbox: &Sandbox, launcher: &[&str], case: &str) -> Report {
 }
 
 fn assert_most_time_in(sandbox: &Sandbox, select: &[&str], case: &str, path: &[&str]) {
-    sandbox.compile("accuracy/hidden_callers.c", "app", &["-O2", "-pthread"]);
-    sandbox.rewrite("app", "app.inst", select);
+    build_hidden(sandbox, select);
     let report = hidden_case(sandbox, &[], case);
     let share = report.path(path).self_ns as f64 / report.total_ns() as f64;
     assert!(share > 0.5, "{path:?} has {share:.2} of the time\n{report:#?}");
@@ -183,7 +188,7 @@ fn asleep_behind_a_pointer(sandbox: &Sandbox) {
 }
 
 fn a_phase_keeps_its_own_calls_of_a_hot_function(sandbox: &Sandbox) {
-    sandbox.compile_and_rewrite("accuracy/hidden_callers.c", &[]);
+    build_hidden(sandbox, &[]);
     sandbox.program("app.inst").arg("phase").env("INSTR_UNDER", "phase").succeeds();
     assert_eq!(sandbox.report(".").calls("spin"), 1001);
 }
@@ -193,13 +198,13 @@ fn in_an_import_with_deep_frames(sandbox: &Sandbox) {
 }
 
 fn in_a_callback_from_a_hot_import(sandbox: &Sandbox) {
-    sandbox.compile_and_rewrite("accuracy/hidden_callers.c", &[]);
+    build_hidden(sandbox, &[]);
     let report = hidden_case(sandbox, &[], "callback");
     assert_eq!(report.path(&["main", "sort", "qsort", "compare"]).calls, report.calls("compare"));
 }
 
 fn in_an_import_that_a_pointer_and_a_jump_reach(sandbox: &Sandbox) {
-    sandbox.compile_and_rewrite("accuracy/hidden_callers.c", &[]);
+    build_hidden(sandbox, &[]);
     let report = hidden_case(sandbox, &[], "jumped_import");
     assert!(report.function("strstr").self_ns > report.total_ns() / 2, "{report:#?}");
 }
@@ -209,7 +214,7 @@ fn asleep_in_a_hot_import(sandbox: &Sandbox) {
 }
 
 fn asleep_in_a_hot_buffered_read(sandbox: &Sandbox) {
-    sandbox.compile_and_rewrite("accuracy/hidden_callers.c", &[]);
+    build_hidden(sandbox, &[]);
     let report = hidden_case(sandbox, &[], "sleeping_reader");
     let reads = report.path(&["main", "read_lines", "read_line", "fgets"]);
     // The last sleep begins when no more than a pipe's worth of lines is unread.
@@ -217,7 +222,7 @@ fn asleep_in_a_hot_buffered_read(sandbox: &Sandbox) {
 }
 
 fn asleep_in_a_hot_lock(sandbox: &Sandbox) {
-    sandbox.compile_and_rewrite("accuracy/hidden_callers.c", &[]);
+    build_hidden(sandbox, &[]);
     let report = hidden_case(sandbox, &[], "contended_lock");
     let locks = report.path(&["main", "take_often", "take", "pthread_mutex_lock"]);
     assert!(locks.self_ns > 700_000_000 && report.function("take").inclusive_ns > 700_000_000, "{report:#?}");
@@ -234,14 +239,14 @@ fn asleep_in_a_hot_lock_that_a_timed_call_jumps_to(sandbox: &Sandbox) {
 }
 
 fn in_the_kernel_where_samples_cannot_see_it(sandbox: &Sandbox) {
-    sandbox.compile_and_rewrite("accuracy/hidden_callers.c", &[]);
+    build_hidden(sandbox, &[]);
     let report = hidden_case(sandbox, &["unshare", "--user", "--map-root-user"], "flushes");
     assert!(report.function("fflush").self_ns > report.total_ns() / 2, "{report:#?}");
 }
 
 /// Otherwise each such call walks the stack to find them.
 fn the_callers_of_a_call_that_is_always_timed_are_timed(sandbox: &Sandbox) {
-    sandbox.compile_and_rewrite("accuracy/hidden_callers.c", &[]);
+    build_hidden(sandbox, &[]);
     let report = hidden_case(sandbox, &[], "nested_writes");
     assert!(report.function("nest").timed_calls > report.calls("nest") * 9 / 10, "{report:#?}");
 }
@@ -251,6 +256,6 @@ fn after_a_jump_that_unmeasured_code_catches(sandbox: &Sandbox) {
 }
 
 fn threads_on_both_sides_of_a_fork_without_perf(sandbox: &Sandbox) {
-    sandbox.compile_and_rewrite("accuracy/hidden_callers.c", &[]);
+    build_hidden(sandbox, &[]);
     assert_eq!(hidden_case(sandbox, &[&sandbox.perf_denier()], "threads_around_fork").calls("spin"), 2_000_000);
 }

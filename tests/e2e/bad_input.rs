@@ -1,6 +1,6 @@
 //! Input that cannot be rewritten gets a clear error and status 1, and no file is written or lost.
 
-use instr_testkit::{Sandbox, fixture};
+use instr_testkit::{Arch, Sandbox, fixture};
 
 tests![
     missing_file,
@@ -138,7 +138,10 @@ fn go_program(sandbox: &Sandbox) {
     let cache = sandbox.path("go-cache");
     for linker_flags in ["-ldflags=", "-ldflags=-s -w"] {
         let build = sandbox.tool("go").args(["build", linker_flags, "-o", "app"]).arg(fixture("bad_input/hello.go"));
-        build.env("GOCACHE", &cache).succeeds();
+        build
+            .env("GOARCH", if sandbox.arch == Arch::Aarch64 { "arm64" } else { "amd64" })
+            .env("GOCACHE", &cache)
+            .succeeds();
         assert_refused(sandbox, &[" go ", " go,", " go;", " go's"]);
     }
 }

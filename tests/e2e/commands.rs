@@ -2,7 +2,7 @@
 
 use std::os::unix::fs::symlink;
 
-use instr_testkit::{LOCAL_MPI, Report, Sandbox};
+use instr_testkit::{LOCAL_MPI, Report, Run, Sandbox};
 
 tests![
     run_reports_and_leaves_only_the_profile,
@@ -26,15 +26,19 @@ fn build(sandbox: &Sandbox) {
     sandbox.compile("commands/actor.c", "app", &["-O2", "-g", "-pthread"]);
 }
 
+fn instr_run(sandbox: &Sandbox, arguments: &[&str]) -> Run {
+    sandbox.instr_launching("run", "").args(arguments)
+}
+
 fn record(sandbox: &Sandbox, verb: &str) {
     build(sandbox);
-    sandbox.instr(&["run", "--", "./app", verb]).succeeds();
+    instr_run(sandbox, &["--", "./app", verb]).succeeds();
 }
 
 fn run_reports_and_leaves_only_the_profile(sandbox: &Sandbox) {
     build(sandbox);
     sandbox.make_folder("scratch");
-    let outcome = sandbox.instr(&["run", "--tree", "--", "./app"]).env("TMPDIR", sandbox.path("scratch")).succeeds();
+    let outcome = instr_run(sandbox, &["--tree", "--", "./app"]).env("TMPDIR", sandbox.path("scratch")).succeeds();
     assert!(outcome.stdout.contains(" step ") && outcome.stdout.contains("actor.c:"), "{outcome}");
     assert_eq!(sandbox.entries("."), ["app", &sandbox.runs(".")[0], "scratch"]);
     assert_eq!(sandbox.entries("scratch"), [""; 0]);
@@ -45,8 +49,12 @@ fn run_looks_in_path_and_keeps_the_programs_identity(sandbox: &Sandbox) {
     sandbox.compile("commands/actor.c", "prefix/bin/app", &["-O2", "-pthread"]);
     sandbox.write("prefix/share/greeting", "hello\n");
     symlink("../prefix/bin/app", sandbox.path("links/alias")).expect("a new link");
-    let run = sandbox.instr(&["run", "--format", "json", "--report", "report.json", "--", "alias", "introduce"]);
-    assert_eq!(run.env("PATH", sandbox.path("links")).succeeds().stdout, "alias is app\nhello\n");
+    let run = instr_run(sandbox, &["--format", "json", "--report", "report.json", "--", "alias", "introduce"]);
+    let path = format!("{}:/usr/bin", sandbox.path("links").display());
+    let printed = run.env("PATH", path).succeeds().stdout;
+    // A launcher, as the emulator is, can only be given a path.
+    let has_launcher = !sandbox.emulator().is_empty();
+    assert_eq!(printed.rsplit(|letter| has_launcher && letter == '/').next(), Some("alias is app\nhello\n"));
     let report: Report = sandbox.tool("cat").arg("report.json").succeeds().json();
     assert_eq!(report.calls("introduce"), 1);
 }
@@ -54,21 +62,21 @@ fn run_looks_in_path_and_keeps_the_programs_identity(sandbox: &Sandbox) {
 fn run_passes_on_the_status_and_reports_after_a_crash(sandbox: &Sandbox) {
     build(sandbox);
     for (verb, status) in [("fail", 7), ("crash", 128 + 6)] {
-        let outcome = sandbox.instr(&["run", "--format", "json", "--", "./app", verb]).run().expect_status(status);
+        let outcome = instr_run(sandbox, &["--format", "json", "--", "./app", verb]).run().expect_status(status);
         assert_eq!(outcome.json::<Report>().calls("step"), 1, "{outcome}");
     }
 }
 
 fn run_passes_on_a_signal_and_still_reports(sandbox: &Sandbox) {
     build(sandbox);
-    let outcome = sandbox.instr(&["run", "--", "./app", "terminate-parent"]).run().expect_status(128 + 15);
+    let outcome = instr_run(sandbox, &["--", "./app", "terminate-parent"]).run().expect_status(128 + 15);
     assert!(outcome.stdout.contains("Unfinished") && outcome.stdout.contains("step"), "{outcome}");
 }
 
 fn run_reports_its_own_run_among_others(sandbox: &Sandbox) {
     build(sandbox);
     let processes = |name: &str| {
-        let run = sandbox.instr(&["run", "--format", "json", "--", "./app"]).env("INSTR_OUT", "runs");
+        let run = instr_run(sandbox, &["--format", "json", "--", "./app"]).env("INSTR_OUT", "runs");
         run.env("INSTR_RUN", name).succeeds().json::<Report>().processes.len()
     };
     assert_eq!(["", "", "a/b", "x-a/b", "a/b"].map(processes), [1, 1, 1, 1, 2]);
@@ -78,7 +86,7 @@ fn run_reports_its_own_run_among_others(sandbox: &Sandbox) {
 fn run_gathers_the_ranks_of_a_launcher(sandbox: &Sandbox) {
     build(sandbox);
     let launcher = "mpirun.openmpi --oversubscribe --bind-to none -n 3";
-    let run = sandbox.instr(&["run", "--format", "json", "--launcher", launcher, "--", "./app"]);
+    let run = sandbox.instr_launching("run", launcher).args(["--format", "json", "--", "./app"]);
     let report: Report = run.envs(LOCAL_MPI).succeeds().json();
     assert_eq!(report.processes.iter().map(|process| process.rank).collect::<Vec<_>>(), [0, 1, 2].map(Some));
     assert_eq!(sandbox.instr(&["report", "--rank", "2"]).json::<Report>().calls("step"), 1);
@@ -101,9 +109,10 @@ fn run_fails_before_starting_what_it_cannot_finish(sandbox: &Sandbox) {
 }
 
 fn the_advised_library_command_works_as_printed(sandbox: &Sandbox) {
-    let outcome = sandbox.instr(&["rewrite", "/usr/bin/lmp", "-o", "my lmp"]).succeeds();
+    let lmp = sandbox.arch.installed("usr/bin/lmp");
+    let outcome = sandbox.finding_libraries(sandbox.instr(&["rewrite", &lmp, "-o", "my lmp"])).succeeds();
     let command = outcome.stderr.lines().find(|line| line.contains(" --lib ")).unwrap_or_else(|| panic!("{outcome}"));
-    sandbox.tool("sh").args(["-c", command]).succeeds();
+    sandbox.finding_libraries(sandbox.tool("sh").args(["-c", command])).succeeds();
     assert!(sandbox.entries("my lmp.libs").iter().any(|name| name.starts_with("liblammps")));
 }
 
@@ -130,9 +139,11 @@ fn tables_fit_a_terminal(sandbox: &Sandbox) {
 }
 
 fn a_closed_pipe_ends_quietly(sandbox: &Sandbox) {
+    let perl = sandbox.arch.installed("usr/bin/perl");
     for format in ["table", "json", "csv"] {
-        let pipeline = "set -o pipefail; \"$0\" list /usr/bin/perl --format $1 | head -c 1";
-        let outcome = sandbox.tool("bash").args(["-c", pipeline, env!("CARGO_BIN_EXE_instr"), format]).succeeds();
+        let pipeline = "set -o pipefail; \"$0\" list $1 --format $2 | head -c 1";
+        let outcome =
+            sandbox.tool("bash").args(["-c", pipeline, env!("CARGO_BIN_EXE_instr"), &perl, format]).succeeds();
         assert!(!outcome.stderr.contains("error") && !outcome.stderr.contains("panic"), "{outcome}");
     }
 }
@@ -148,10 +159,9 @@ fn every_csv_is_rectangular(sandbox: &Sandbox) {
 
 fn the_filter_from_score_removes_the_costly_function(sandbox: &Sandbox) {
     build(sandbox);
-    sandbox.instr(&["run", "--", "./app", "spin"]).env("INSTR_THROTTLE", "off").succeeds();
+    instr_run(sandbox, &["--", "./app", "spin"]).env("INSTR_THROTTLE", "off").succeeds();
     sandbox.instr(&["score", "--budget", "2%", "-o", "app.filter"]).succeeds();
-    let outcome =
-        sandbox.instr(&["run", "--format", "json", "--filter", "app.filter", "--", "./app", "spin"]).succeeds();
+    let outcome = instr_run(sandbox, &["--format", "json", "--filter", "app.filter", "--", "./app", "spin"]).succeeds();
     let report: Report = outcome.json();
     assert_eq!(["step", "main"].map(|name| report.calls(name)), [0, 1]);
     assert!(!outcome.stderr.contains("warning"), "{outcome}");

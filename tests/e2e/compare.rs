@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 use instr_testkit::{LOCAL_MPI, Outcome, Sandbox};
 use serde_json::Value;
 
-tests![
-    a_rewritten_program_agrees_and_leaves_nothing_behind,
+tests![a_rewritten_program_agrees_and_leaves_nothing_behind];
+
+tests![WITH_SCRIPTS:
     runs_take_turns_after_a_warm_up,
     a_slower_program_gets_a_ratio_above_one,
     scattered_times_are_within_noise,
@@ -43,7 +44,8 @@ fn shell(sandbox: &Sandbox, command: &str) -> Outcome {
 fn a_rewritten_program_agrees_and_leaves_nothing_behind(sandbox: &Sandbox) {
     sandbox.compile_and_rewrite("run_folders/stages.c", &[]);
     let before = sandbox.entries(".");
-    let outcome = sandbox.instr(&["compare", "app", "app.inst", "--runs", "2", "--format", "json"]).succeeds();
+    let outcome =
+        sandbox.instr_launching("compare", "").args(["app", "app.inst", "--runs", "2", "--format", "json"]).succeeds();
     assert_eq!(outcome.json::<Value>()["same_output"], true);
     assert_eq!(outcome.stderr, "");
     assert_eq!(sandbox.entries("."), before);

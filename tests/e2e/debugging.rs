@@ -1,6 +1,6 @@
 //! `gdb` and `perf` name the right functions in a rewritten program.
 
-use instr_testkit::Sandbox;
+use instr_testkit::{Arch, Run, Sandbox};
 
 tests![gdb_backtrace, gdb_backtrace_with_debug_information, gdb_backtrace_of_a_static_program, perf_report];
 
@@ -11,10 +11,21 @@ fn source_name(symbol: &str) -> &str {
     symbol.split('.').next().unwrap_or(symbol)
 }
 
+fn crash_in_gdb(sandbox: &Sandbox) -> Run {
+    let gdb = ["-nx", "-batch", "app.inst"];
+    if sandbox.arch == Arch::HOST {
+        return sandbox.tool("gdb").args(gdb).args(["-ex", "run crash"]);
+    }
+    let emulator = sandbox.emulator().join(" ");
+    let script = format!("{emulator} -g socket app.inst crash & until [ -S socket ]; do sleep 0.1; done; exec \"$@\"");
+    let commands = [&format!("set sysroot {}", sandbox.arch.installed("/")), "target remote socket", "continue"];
+    let gdb = sandbox.tool("sh").args(["-c", &script, "sh", "gdb-multiarch"]).args(gdb);
+    gdb.args(commands.into_iter().flat_map(|command| ["-ex", command]))
+}
+
 fn verify_backtrace(sandbox: &Sandbox, flags: &[&str]) {
     sandbox.compile_and_rewrite(NESTED, flags);
-    let commands = ["-nx", "-batch", "-ex", "run", "-ex", "backtrace", "--args", "./app.inst", "crash"];
-    let outcome = sandbox.tool("gdb").args(commands).env("DEBUGINFOD_URLS", "").succeeds();
+    let outcome = crash_in_gdb(sandbox).args(["-ex", "backtrace"]).env("DEBUGINFOD_URLS", "").succeeds();
     // A frame reads `#1  0x1234 in between (seed=0x0) at nested.c:11`, or the same with no address.
     let frames = outcome.stdout.lines().filter(|line| line.starts_with('#'));
     let names = frames.filter_map(|frame| frame.split(" (").next()?.split_whitespace().last()).map(source_name);

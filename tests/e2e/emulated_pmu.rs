@@ -1,6 +1,6 @@
 //! Hardware counters on a whole emulated aarch64 machine, whose PMU counts instructions exactly.
 
-use instr_testkit::{Arch, Report, Sandbox};
+use instr_testkit::{Report, Sandbox};
 
 tests![read_in_user_space, read_by_system_call, multiplexed_in_user_space, multiplexed_by_system_call];
 
@@ -11,12 +11,12 @@ const TOO_MANY: &str = "PAPI_TOT_INS,r8,r23,r24,r3c,stalled-cycles-frontend,stal
 
 /// Returns how many descriptors the runtime held, and the report.
 fn boot(sandbox: &Sandbox, user_access: bool, events: &str) -> (u32, Report) {
-    sandbox.compile_with(&Arch::Aarch64.tool("gcc"), "events/loops.c", "app", &["-O2", "-static", "-pthread"]);
-    sandbox.rewrite("app", "app.inst", &[]);
-    let access = u8::from(user_access);
-    let settings = format!("sysctl.kernel.perf_user_access={access} INSTR_THROTTLE=off INSTR_EVENTS={events}");
-    let console = sandbox.boot("neoverse-n1", &settings, &["/app.inst"]);
-    let descriptors = console.lines().find_map(|line| line.strip_prefix("descriptors ")?.trim().parse().ok());
+    sandbox.compile_and_rewrite("events/loops.c", &["-static"]);
+    let access = format!("sysctl.kernel.perf_user_access={}", u8::from(user_access));
+    let settings = [("ARM64_SETTINGS", &*access), ("INSTR_THROTTLE", "off"), ("INSTR_EVENTS", events)];
+    let run = sandbox.program("app.inst").envs(&settings).succeeds();
+    assert_eq!(run.stderr, "");
+    let descriptors = run.stdout.lines().find_map(|line| line.strip_prefix("descriptors ")?.trim().parse().ok());
     (descriptors.expect("the program's line"), sandbox.report("."))
 }
 

@@ -162,11 +162,18 @@ fn a_reused_descriptor_is_left_alone(sandbox: &Sandbox) {
 fn awkward_programs_behave_as_before(sandbox: &Sandbox) {
     let programs = "abi_args ambient_state close_fds fork_exec ifunc many_threads migrating_fibers raw_fork \
                     signal_escape small_stacks spawning timer_signals";
-    for program in programs.split(' ') {
-        sandbox.compile_and_rewrite(&format!("programs/{program}.c"), &["-lm"]);
-        let counted = sandbox.program("app.inst").env("INSTR_EVENTS", format!("task-clock,cs,{STORES}")).run();
-        counted.expect_same_as(&sandbox.program("app").run());
+    let programs = Vec::from_iter(programs.split(' '));
+    for program in &programs {
+        sandbox.compile(format!("programs/{program}.c"), program, &["-O2", "-pthread", "-lm"]);
+        sandbox.rewrite(program, &format!("{program}.inst"), &[]);
     }
+    // One command runs them all, since each command may have to boot a machine.
+    let [original, counted] = ["", ".inst"].map(|suffix| {
+        let script = format!("for program; do \"$0/$program{suffix}\"; echo $program $?; done");
+        let run = sandbox.launched(&["sh", "-c", &script], ".").args(&programs);
+        run.env("INSTR_EVENTS", format!("task-clock,cs,{STORES}")).succeeds()
+    });
+    counted.expect_same_as(&original);
 }
 
 fn an_event_that_cannot_be_counted_is_null_and_explained(sandbox: &Sandbox) {
@@ -206,7 +213,6 @@ fn the_list_agrees_with_perf(sandbox: &Sandbox) {
 
 fn run_takes_events(sandbox: &Sandbox) {
     build(sandbox);
-    let arguments =
-        ["run", "--tree", "--format", "json", "--events", FAULTS, "--events", STORES, "--", "./app", "threads"];
-    assert_exactly(&sandbox.instr(&arguments).succeeds().json(), &[FAULTS, STORES], 1000);
+    let arguments = ["--tree", "--format", "json", "--events", FAULTS, "--events", STORES, "--", "./app", "threads"];
+    assert_exactly(&sandbox.instr_launching("run", "").args(arguments).succeeds().json(), &[FAULTS, STORES], 1000);
 }

@@ -1,6 +1,6 @@
 //! Each limit in docs/limits.md, reached and passed under a cap on memory and CPU time.
 
-use instr_testkit::{Listed, Run, Sandbox};
+use instr_testkit::{Arch, Listed, Run, Sandbox};
 
 tests![
     the_size_of_a_filter,
@@ -90,14 +90,17 @@ fn a_filter_that_the_program_has_no_room_for(sandbox: &Sandbox) {
 /// Makes `app` of functions with these symbols, each of which calls its partner unless that is empty.
 fn build(sandbox: &Sandbox, functions: impl IntoIterator<Item = (String, impl AsRef<str>)>) {
     let define = |(symbol, callee): (String, &str)| {
-        let call = if callee.is_empty() { "xor %eax, %eax".into() } else { format!("call {callee}") };
-        format!(
-            ".type {symbol}, @function; {symbol}: push %rbx; {call}; pop %rbx; nop; ret; .size {symbol}, . - {symbol}\n"
-        )
+        let code = match (sandbox.arch, callee) {
+            (Arch::X86_64, "") => "xor %eax, %eax; nop; nop; nop".to_owned(),
+            (Arch::X86_64, _) => format!("push %rbx; call {callee}; pop %rbx; nop"),
+            (Arch::Aarch64, "") => "mov w0, 0".to_owned(),
+            (Arch::Aarch64, _) => format!("str x30, [sp, -16]!; bl {callee}; ldr x30, [sp], 16"),
+        };
+        format!(".type {symbol}, %function; {symbol}: {code}; ret; .size {symbol}, . - {symbol}\n")
     };
     let source: String = functions.into_iter().map(|(symbol, callee)| define((symbol, callee.as_ref()))).collect();
     sandbox.write("app.s", source + ".globl main; .section .note.GNU-stack, \"\"\n");
-    sandbox.tool("gcc").args(["app.s", "-o", "app"]).succeeds();
+    sandbox.tool(sandbox.arch.tool("gcc")).args(["app.s", "-o", "app"]).succeeds();
 }
 
 fn the_length_and_nesting_of_symbols(sandbox: &Sandbox) {
@@ -126,9 +129,9 @@ fn names_that_overlap_are_not_spelled_out(sandbox: &Sandbox) {
 }
 
 fn the_number_of_functions(sandbox: &Sandbox) {
-    let function = ".type f\\@, @function; f\\@: mov $1, %eax; ret; .size f\\@, 6";
+    let function = ".type f\\@, %function; f\\@: nop; nop; nop; nop; ret; .size f\\@, . - f\\@";
     sandbox.write("app.s", format!(".macro function\n{function}\n.endm\n.rept (1 << 20) + 1\nfunction\n.endr\n"));
-    sandbox.tool("gcc").args(["-shared", "-nostdlib", "app.s", "-o", "app"]).succeeds();
+    sandbox.tool(sandbox.arch.tool("gcc")).args(["-shared", "-nostdlib", "app.s", "-o", "app"]).succeeds();
     assert_refused(capped(sandbox, &["rewrite", "app", "-o", "copy"]), "more than 1048576 functions");
 }
 

@@ -36,7 +36,8 @@
 //! # Other tests
 //!
 //! A test is a function of a [`Sandbox`] that panics to fail. A module lists its tests with `tests![..]`, and is
-//! itself listed in [`ON_EVERY_TARGET`] or [`ON_THE_HOST`]. Its sources go in `fixtures/MODULE/`.
+//! itself listed in [`MODULES`]. Its sources go in `fixtures/MODULE/`. Every test runs for every architecture, in the
+//! place that `emulation.rs` gives it.
 
 use std::process::ExitCode;
 use std::sync::RwLock;
@@ -44,10 +45,15 @@ use std::sync::RwLock;
 use instr_testkit::{Arch, Sandbox};
 use libtest_mimic::{Arguments, Trial};
 
+use emulation::Place;
+
 /// Declares a module's `TESTS` from the names of its test functions.
 macro_rules! tests {
     ($($test:ident),+ $(,)?) => {
-        pub const TESTS: crate::Tests = &[$((stringify!($test), $test)),+];
+        tests![TESTS: $($test),+];
+    };
+    ($list:ident: $($test:ident),+ $(,)?) => {
+        pub const $list: crate::Tests = &[$((stringify!($test), $test)),+];
     };
 }
 
@@ -64,6 +70,7 @@ mod damage;
 mod debugging;
 mod elf_output;
 mod emulated_pmu;
+mod emulation;
 mod events;
 mod exports;
 mod faults;
@@ -85,13 +92,34 @@ type Tests = &'static [(&'static str, fn(&Sandbox))];
 /// The architectures that programs are built for.
 const TARGETS: &[Arch] = &[Arch::X86_64, Arch::Aarch64];
 
-/// Modules that build and run programs through the sandbox, and so also work under emulation.
-const ON_EVERY_TARGET: &[(&str, Tests)] = &[
+const MODULES: &[(&str, Tests)] = &[
+    ("accuracy", accuracy::TESTS),
+    ("advice", advice::TESTS),
+    ("analyze::balance", analyze::balance::TESTS),
+    ("analyze::serial", analyze::serial::TESTS),
+    ("analyze::studies", analyze::studies::TESTS),
+    ("analyze::waits", analyze::waits::TESTS),
     ("bad_input", bad_input::TESTS),
     ("call_tree", call_tree::TESTS),
+    ("commands", commands::TESTS),
+    ("compare", compare::TESTS),
+    ("compare::with_scripts", compare::WITH_SCRIPTS),
+    ("damage", damage::TESTS),
+    ("debugging", debugging::TESTS),
     ("elf_output", elf_output::TESTS),
+    ("events", events::TESTS),
+    ("exports::destinations", exports::destinations::TESTS),
+    ("exports::diff", exports::diff::TESTS),
+    ("exports::page", exports::page::TESTS),
+    ("exports::profiles", exports::profiles::TESTS),
+    ("exports::traces", exports::traces::TESTS),
+    ("faults::crowds", faults::crowds::TESTS),
+    ("faults::limits", faults::limits::TESTS),
+    ("faults::rights", faults::rights::TESTS),
+    ("faults::storage", faults::storage::TESTS),
     ("filters", filters::TESTS),
     ("gates", gates::TESTS),
+    ("input_limits", input_limits::TESTS),
     ("libraries", libraries::TESTS),
     ("messages", messages::TESTS),
     ("mpi_launches", mpi_launches::TESTS),
@@ -102,93 +130,44 @@ const ON_EVERY_TARGET: &[(&str, Tests)] = &[
     ("unusual_builds", unusual_builds::TESTS),
 ];
 
-/// The tests of those modules that cannot run under emulation.
-const NOT_EMULATED: &[&str] = &[
-    // The start files have too few notes for the case to arise: with no room, the headers go last.
-    "sound_with_little_room_for_headers",
-    // The emulator makes up the time at which a process started, anew at each `exec`.
-    "an_exec_of_a_measured_program_joins_the_run",
-    // The program or a script starts a foreign program, which the host's kernel cannot run.
-    "descendants_with_no_measured_ancestor_left",
-    "spanning_tree_example",
-    "a_privileged_process_ignores_its_environment",
-    "a_profile_holds_no_environment_or_arguments",
-    "control_characters_do_not_reach_the_terminal",
-    // They need a compiler's option or a register that aarch64 lacks.
-    "code_that_is_known_by_its_address_stays_there",
-    "split_stacks_are_refused_by_name",
-    "stripped_basic_block_sections_are_no_functions",
-    // It compares times, and the emulator translates the library's code in one of the threads.
-    "regions_of_libomp",
-    // They choose their own target.
-    "another_architecture",
-    "thirty_two_bit",
-    "go_program",
-    "musl_program_works_or_is_refused_by_name",
-    // Too slow for every change; `bench/run arm-programs` has real programs.
-    "a_full_trace_ends_in_a_gap",
-    "hpcc_against_a_shim",
-    "lammps_against_a_shim",
-    "lammps_with_its_library",
-    "perl",
-    // The emulator's own files exceed the limit.
-    "a_file_size_limit_costs_one_line",
-];
-
-/// Modules that need perf events, true times or limits that would hit the emulator, or in which
-/// `instr` or another tool starts the program.
-const ON_THE_HOST: &[(&str, Tests)] = &[
-    ("accuracy", accuracy::TESTS),
-    ("advice", advice::TESTS),
-    ("analyze::balance", analyze::balance::TESTS),
-    ("analyze::serial", analyze::serial::TESTS),
-    ("analyze::studies", analyze::studies::TESTS),
-    ("analyze::waits", analyze::waits::TESTS),
-    ("commands", commands::TESTS),
-    ("compare", compare::TESTS),
-    ("damage", damage::TESTS),
-    ("debugging", debugging::TESTS),
-    ("exports::destinations", exports::destinations::TESTS),
-    ("exports::diff", exports::diff::TESTS),
-    ("exports::page", exports::page::TESTS),
-    ("exports::profiles", exports::profiles::TESTS),
-    ("exports::traces", exports::traces::TESTS),
-    ("emulated_pmu", emulated_pmu::TESTS),
-    ("events", events::TESTS),
-    ("faults::crowds", faults::crowds::TESTS),
-    ("faults::limits", faults::limits::TESTS),
-    ("faults::rights", faults::rights::TESTS),
-    ("faults::storage", faults::storage::TESTS),
-    ("input_limits", input_limits::TESTS),
-];
+const FOR_AARCH64: &[(&str, Tests)] =
+    &[("architecture", aarch64::TESTS), ("emulated_pmu", emulated_pmu::TESTS), ("kernel", aarch64_kernel::TESTS)];
 
 /// Tests of who waits for whom, which another test's load would change. Nothing runs beside them.
 const ALONE: &[&str] = &["advice::", "analyze::"];
 
 fn main() -> ExitCode {
     instr_testkit::forbid_core_dumps();
-    let mut trials = module_trials(Arch::HOST, ON_THE_HOST);
-    trials.extend(module_trials(Arch::Aarch64, &[("architecture", aarch64::TESTS), ("kernel", aarch64_kernel::TESTS)]));
+    let mut trials = module_trials(Arch::Aarch64, FOR_AARCH64);
     for &arch in TARGETS {
-        trials.extend(module_trials(arch, ON_EVERY_TARGET));
+        trials.extend(module_trials(arch, MODULES));
         trials.extend(programs::trials(arch));
     }
+    emulation::assert_all_name_one_of(&Vec::from_iter(trials.iter().map(Trial::name)));
     libtest_mimic::run(&Arguments::from_args(), trials).exit_code()
 }
 
 fn module_trials(arch: Arch, modules: &[(&str, Tests)]) -> Vec<Trial> {
     let tests = modules.iter().flat_map(|(module, tests)| tests.iter().map(move |test| (module, test)));
-    let tests = tests.filter(|(_, (name, _))| arch == Arch::HOST || !NOT_EMULATED.contains(name));
-    tests.map(|(module, &(name, test))| trial(arch, &format!("{module}::{name}"), test)).collect()
+    tests.filter_map(|(module, &(name, test))| trial(arch, &format!("{module}::{name}"), test)).collect()
 }
 
-fn trial(arch: Arch, name: &str, test: impl FnOnce(&Sandbox) + Send + 'static) -> Trial {
+fn trial(arch: Arch, name: &str, test: impl FnOnce(&Sandbox) + Send + 'static) -> Option<Trial> {
     static MACHINE: RwLock<()> = RwLock::new(());
     let is_alone = ALONE.iter().any(|start| name.starts_with(start));
-    Trial::test(format!("{}::{name}", arch.name()), move || {
+    let is_machine = match emulation::place(name) {
+        // These choose the processor and the kernel's settings.
+        _ if arch == Arch::HOST => ["emulated_pmu::", "kernel::"].iter().any(|start| name.starts_with(start)),
+        Place::Emulator => false,
+        Place::Machine => true,
+        Place::Nowhere => return None,
+    };
+    Some(Trial::test(format!("{}::{name}", arch.name()), move || {
         // A test that fails leaves the lock poisoned, and the guard in the error holds it all the same.
         let _turn = (is_alone.then(|| MACHINE.write()), (!is_alone).then(|| MACHINE.read()));
-        test(&Sandbox::new(env!("CARGO_BIN_EXE_instr"), arch));
+        let mut sandbox = Sandbox::new(env!("CARGO_BIN_EXE_instr"), arch);
+        sandbox.is_machine = is_machine;
+        test(&sandbox);
         Ok(())
-    })
+    }))
 }

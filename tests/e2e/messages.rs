@@ -163,9 +163,14 @@ fn every_form_of_shmem(sandbox: &Sandbox) {
 }
 
 fn spanning_tree_example(sandbox: &Sandbox) {
+    // The script finds its compiler by name.
+    let (compiler, flags) = sandbox.arch.compiler("oshcc");
+    let path = std::env::var("PATH").unwrap();
+    sandbox.write_executable("oshcc", format!("#!/bin/sh\nPATH='{path}' exec {compiler} \"$@\" {}\n", flags.join(" ")));
     let example =
         sandbox.tool(repository().join("examples/spanning_tree/run")).env("INSTR", env!("CARGO_BIN_EXE_instr"));
-    let run = example.args(["--oversubscribe", "--bind-to", "none", "-x", "UCX_TLS"]).envs(LOCAL_MPI).succeeds();
+    let run = example.args(["--oversubscribe", "--bind-to", "none", "-x", "UCX_TLS"]).args(sandbox.emulator());
+    let run = run.env("PATH", format!("{}:{path}", sandbox.path("").display())).envs(LOCAL_MPI).succeeds();
     for shown in ["49999 edges", "kruskal", "SHMEM", "peak RSS", "heap", "symmetric", "from\\to"] {
         assert!(run.stdout.contains(shown), "no {shown}: {run}");
     }
@@ -176,8 +181,9 @@ fn spanning_tree_example(sandbox: &Sandbox) {
 /// The shim counts in the same run, since `hpcc` sends more or less as its clock says.
 fn against_a_shim(sandbox: &Sandbox, program: &str, arguments: &[&str]) {
     sandbox.compile_with(Mpi::OPEN_MPI.c, "parallel/shim.c", "shim.so", &["-O2", "-shared", "-fPIC"]);
-    sandbox.rewrite(program, "app.inst", &[]);
-    let launcher = [Mpi::OPEN_MPI.launcher, &["-n", "4", "-x", "LD_PRELOAD=./shim.so"]].concat();
+    sandbox.rewrite(&sandbox.arch.installed(program), "app.inst", &[]);
+    let preload = if sandbox.arch == Arch::HOST { "LD_PRELOAD=./shim.so" } else { "QEMU_SET_ENV=LD_PRELOAD=./shim.so" };
+    let launcher = [Mpi::OPEN_MPI.launcher, &["-n", "4", "-x", preload]].concat();
     sandbox.launched(&launcher, "app.inst").args(arguments).envs(LOCAL_MPI).succeeds();
     let mut counted = Matrix::new();
     for from in 0..4 {

@@ -95,7 +95,7 @@ fn run_steps(sandbox: &Sandbox, launcher: &[&str], steps: &str, variables: &[(&s
     sandbox.compile_with(Mpi::OPEN_MPI.c, "parallel/steps.c", "app", &["-O2"]);
     sandbox.rewrite("app", "app.inst", &[]);
     let launcher = [Mpi::OPEN_MPI.launcher, &["-n", "2"], launcher].concat();
-    sandbox.launched(&launcher, "app.inst").arg(steps).envs(LOCAL_MPI).envs(variables).succeeds();
+    sandbox.launched(&launcher, "app.inst").args(steps.split(' ')).envs(LOCAL_MPI).envs(variables).succeeds();
 }
 
 /// Requires calls to nest, time to go forward, and no message to arrive early. Returns the number of paired messages.
@@ -149,7 +149,7 @@ fn a_trace_pairs_messages_across_hosts(sandbox: &Sandbox) {
 }
 
 fn a_full_trace_ends_in_a_gap(sandbox: &Sandbox) {
-    run_steps(sandbox, &[], "50000", &[("INSTR_TRACE", "1"), ("INSTR_TRACE_MB", "1")]);
+    run_steps(sandbox, &[], "0 200", &[("INSTR_TRACE", "1"), ("INSTR_TRACE_MB", "1")]);
     let (profile, messages) = read_trace(sandbox);
     assert!((10_000..100_000).contains(&messages), "{messages}");
     assert!(profile.timelines.iter().all(|line| matches!(line.events().last().unwrap().kind, EventKind::Gap { .. })));

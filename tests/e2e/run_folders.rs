@@ -109,7 +109,7 @@ fn a_measured_descendant_joins_the_run(sandbox: &Sandbox) {
 fn an_exec_of_a_measured_program_joins_the_run(sandbox: &Sandbox) {
     build(sandbox);
     sandbox.rewrite("app", "other", &[]);
-    sandbox.program("app.inst").arg("exec").args(sandbox.arch.launcher()).arg("./other").succeeds();
+    sandbox.program("app.inst").args(["exec", "./other"]).succeeds();
     assert_eq!(steps_by_run(sandbox), [STEPS / 2 + STEPS]);
 }
 

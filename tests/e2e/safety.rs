@@ -32,9 +32,11 @@ fn rewrite_and_list_run_nothing(sandbox: &Sandbox) {
 
 fn a_privileged_process_ignores_its_environment(sandbox: &Sandbox) {
     sandbox.compile_and_rewrite(PROGRAM, &[]);
-    let script = "chmod 777 . && chgrp 65534 app.inst && chmod g+s app.inst && \
-        INSTR_OUT=chosen INSTR_RUN=chosen INSTR_FILTER=absent INSTR_EVENTS=absent ./app.inst";
-    let outcome = sandbox.tool(as_root()[0]).args(&as_root()[1..]).args(["sh", "-c", script]).succeeds();
+    let script = "chmod 777 . && chgrp 65534 $0 && chmod g+s $0 && \
+        INSTR_OUT=chosen INSTR_RUN=chosen INSTR_FILTER=absent INSTR_EVENTS=absent $0";
+    let outcome = sandbox
+        .launched(&[if sandbox.is_machine { &[] } else { as_root() }, &["sh", "-c", script]].concat(), "app.inst")
+        .succeeds();
     assert_eq!(outcome.stderr, "");
     assert!(!sandbox.entries(".").iter().any(|name| name.contains("chosen")));
     assert_eq!(sandbox.report(".").calls("step"), 200);
@@ -101,7 +103,9 @@ fn control_characters_do_not_reach_the_terminal(sandbox: &Sandbox) {
         outcome
     };
     check(&["rewrite", &format!("missing{CONTROLS}"), "-o", out]).expect_status(1);
-    check(&["run", "--", app]).expect_status(0);
+    let emulator = sandbox.emulator().join(" ");
+    let launcher = if emulator.is_empty() { &[][..] } else { &["--launcher", &emulator] };
+    check(&[&["run"], launcher, &["--", app]].concat()).expect_status(0);
     for format in ["table", "csv", "json"] {
         let commands: [&[&str]; 6] = [
             &["rewrite", app, "-o", out],

@@ -127,7 +127,13 @@ impl<'a> Identities<'a> {
         for (module, before) in before.iter().filter(|(module, _)| !moved.contains(*module)) {
             let Some(after) = after.get(module) else { continue };
             let common: Vec<_> = before.iter().filter_map(|(address, &id)| Some((id, *after.get(address)?))).collect();
-            if common.len() as f64 >= SAME_BUILD_OVERLAP * before.len().min(after.len()) as f64 {
+            // In other code, functions of one size may have moved into each other's places.
+            let code = |run: usize, id: usize| self.0[run].functions[id].origin.as_ref().map(|it| it.code_hash);
+            let agrees = |&&(old, new): &&(usize, usize)| {
+                code(0, old) == code(1, new) || self.0[0].calls[old] == self.0[1].calls[new]
+            };
+            if common.iter().filter(agrees).count() as f64 >= SAME_BUILD_OVERLAP * before.len().min(after.len()) as f64
+            {
                 for (run, functions) in self.0.iter_mut().zip([before, after]) {
                     for &id in functions.values() {
                         run.identities[id] = Some(Identity::Named(&run.functions[id].name));

@@ -30,16 +30,24 @@ impl Module<'_> {
     fn pieces_with_marked_system_call(&self) -> impl Iterator<Item = usize> {
         let (pieces, of_piece) = (&self.pieces, &self.functions.of_piece);
         let makes_any = pieces.list.iter().any(|piece| piece.scan.facts.system_call);
-        let takers = pieces.list.iter().enumerate().take_while(move |_| makes_any);
-        let taken = takers.flat_map(|(taker, piece)| piece.edges.iter().map(move |edge| (taker, edge)));
-        taken.filter(|(_, edge)| edge.kind == EdgeKind::Address).filter_map(|(taker, edge)| {
-            let address = pieces.address(edge.to);
-            let before = pieces.place(address.checked_sub(1)?)?.piece;
-            let (call, label): (&Piece, &Piece) = (&pieces.list[before], &pieces.list[edge.to.piece]);
+        let taken = makes_any.then(|| self.taken_addresses()).into_iter().flatten();
+        taken.filter_map(|(taker, address)| {
+            let (place, before) = (pieces.place(address)?, pieces.place(address.checked_sub(1)?)?.piece);
+            let (call, label): (&Piece, &Piece) = (&pieces.list[before], &pieces.list[place.piece]);
             let is_marked = call.scan.facts.system_call
-                && (before == edge.to.piece || call.scan.falls_through())
-                && label.scan.sites.iter().any(|site| site.offset == edge.to.offset && site.kind == Kind::Return);
-            (is_marked && of_piece[before] != of_piece[taker]).then_some(before)
+                && (before == place.piece || call.scan.falls_through())
+                && label.scan.sites.iter().any(|site| site.offset == place.offset && site.kind == Kind::Return);
+            (is_marked && taker.is_none_or(|taker| of_piece[before] != of_piece[taker])).then_some(before)
         })
+    }
+
+    /// Each with the piece that takes it, unless it is in the global offset table, where aarch64's linkers leave it.
+    fn taken_addresses(&self) -> impl Iterator<Item = (Option<usize>, u64)> {
+        let direct = self.pieces.list.iter().enumerate().flat_map(move |(taker, piece)| {
+            let taken = piece.edges.iter().filter(|edge| edge.kind == EdgeKind::Address);
+            taken.map(move |edge| (Some(taker), self.pieces.address(edge.to)))
+        });
+        let slots = self.binary.section(".got").unwrap_or_default().step_by(size_of::<u64>());
+        direct.chain(slots.map_while(|slot| Some((None, self.binary.word_at(slot)?))))
     }
 }

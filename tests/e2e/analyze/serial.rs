@@ -25,7 +25,7 @@ fn repeated_page_faults_are_found_and_first_touches_are_not(sandbox: &Sandbox) {
 
 /// The counter is a file here, which a measured shell moves past the end of its range.
 fn energy_is_modelled_and_measured(sandbox: &Sandbox) {
-    sandbox.rewrite("/bin/dash", "sh.inst", &[]);
+    sandbox.rewrite(&sandbox.arch.installed("bin/dash"), "sh.inst", &[]);
     for (zone, name) in [(0, "package-0\n"), (1, "psys\n")] {
         sandbox.make_folder(&format!("powercap/intel-rapl:{zone}"));
         for (file, text) in [("name", name), ("energy_uj", "262141000000\n"), ("max_energy_range_uj", "262143000000\n")]

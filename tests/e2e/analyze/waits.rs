@@ -44,7 +44,7 @@ fn a_stripped_program_gets_an_address(sandbox: &Sandbox) {
     build_ranks(sandbox, &["-rdynamic", "-s"]);
     let [finding] = exactly(sandbox.findings(&[&run_ranks(sandbox, "late-receiver", 2, true)]));
     assert!(finding.function == "consume" && finding.location.is_none(), "{finding:#?}");
-    let code = sandbox.tool("objdump").args(["--disassemble=consume", "app"]).succeeds().stdout;
+    let code = sandbox.tool(sandbox.arch.tool("objdump")).args(["--disassemble=consume", "app"]).succeeds().stdout;
     let mut lines =
         code.lines().filter_map(|line| Some((u64::from_str_radix(line.split_once(':')?.0.trim(), 16).ok()?, line)));
     let (_, instruction) = lines.rfind(|&(address, _)| Some(address) <= finding.address).unwrap();

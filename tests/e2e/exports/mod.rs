@@ -20,7 +20,7 @@ const SEPARATORS: &str = "a;b => \"c\"";
 fn record_ring(sandbox: &Sandbox, environment: &[(&str, &str)]) {
     sandbox.compile_with(Mpi::OPEN_MPI.c, "exports/ring.c", "ring", &["-O1", "-g", "-pthread"]);
     for (old, new) in [("markup", MARKUP), ("formula", FORMULA), ("separators", SEPARATORS)] {
-        sandbox.tool("objcopy").args(["--redefine-sym", &format!("{old}={new}"), "ring"]).succeeds();
+        sandbox.tool(sandbox.arch.tool("objcopy")).args(["--redefine-sym", &format!("{old}={new}"), "ring"]).succeeds();
     }
     sandbox.rewrite("ring", "ring.inst", &[]);
     Mpi::OPEN_MPI.launch(sandbox, RANKS, "ring.inst").envs(environment).succeeds();

@@ -25,25 +25,28 @@ fn record(sandbox: &Sandbox, program: &str, arguments: &[&str], address_space_me
 
 fn ten_thousand_short_threads_are_all_there(sandbox: &Sandbox) {
     sandbox.compile_and_rewrite("faults/crowds.c", &[]);
+    let count = sandbox.affordable(10_000);
     for way in ["threads", "churn"] {
-        let report = record(sandbox, "app.inst", &[way, "10000"], 2048);
-        assert_eq!((report.calls("step"), report.processes[0].threads), (100_000, 10_001));
+        let report = record(sandbox, "app.inst", &[way, &count.to_string()], 2048);
+        assert_eq!((report.calls("step"), report.processes[0].threads.into()), (10 * count, count + 1));
     }
 }
 
 fn a_thousand_children_are_all_there(sandbox: &Sandbox) {
     sandbox.compile_and_rewrite("faults/crowds.c", &[]);
-    let report = record(sandbox, "app.inst", &["forks", "1000"], 64);
-    assert_eq!((report.calls("step"), report.processes.len()), (10_000, 1001));
+    let count = sandbox.affordable(1000);
+    let report = record(sandbox, "app.inst", &["forks", &count.to_string()], 64);
+    assert_eq!((report.calls("step"), report.processes.len() as u64), (10 * count, count + 1));
 }
 
 fn threads_load_and_unload_a_library(sandbox: &Sandbox) {
     sandbox.compile_and_rewrite("faults/crowds.c", &[]);
     sandbox.compile("faults/plugin.c", "plugin.so", &["-O2", "-shared", "-fPIC"]);
     sandbox.rewrite("plugin.so", "measured.so", &[]);
+    let count = sandbox.affordable(4000);
     for program in ["app", "app.inst"] {
-        let report = record(sandbox, program, &["loads", "4000", "./measured.so"], 128);
-        assert_eq!((report.calls("plugin_entry"), report.calls("plugin_step")), (4000, 400_000));
+        let report = record(sandbox, program, &["loads", &count.to_string(), "./measured.so"], 128);
+        assert_eq!((report.calls("plugin_entry"), report.calls("plugin_step")), (count, 100 * count));
         assert!(report.processes[0].finished);
     }
 }
@@ -59,7 +62,7 @@ fn a_thread_that_inherits_a_stack_keeps_its_own_calls(sandbox: &Sandbox) {
 
 fn a_kill_at_any_moment_keeps_every_call(sandbox: &Sandbox) {
     sandbox.compile_and_rewrite("faults/crowds.c", &[]);
-    for round in 0..200 {
+    for round in 0..sandbox.affordable(200) {
         // A quarter of the kills come from outside, most of them while the runtime is setting up.
         let (out, microseconds) = (round.to_string(), 1 + RandomState::new().hash_one(round) % 15_000);
         let limit = if round % 4 == 0 { format!("{}e-7", 2 * microseconds) } else { "0".to_owned() };

@@ -32,7 +32,8 @@ fn any_limit_on_address_space_spares_the_program(sandbox: &Sandbox) {
         }
         is_quiet
     };
-    let recorded: Vec<bool> = (4096..=16384).step_by(768).map(is_recorded).collect();
+    let step = if sandbox.is_machine { 4096 } else { 768 };
+    let recorded: Vec<bool> = (4096..=16384).step_by(step).map(is_recorded).collect();
     assert!(recorded.is_sorted() && !recorded[0] && recorded[recorded.len() - 1], "{recorded:?}");
 }
 

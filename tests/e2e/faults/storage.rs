@@ -18,11 +18,12 @@ tests![
     a_killed_process_leaves_its_last_snapshot,
 ];
 
-/// Runs a script with a file system of its own at `disk`, and copies the runs from there to `kept`.
+/// Runs a script, in which `$@` is the program, with a file system of its own at `disk`. Copies that to `kept`.
 fn with_disk(sandbox: &Sandbox, options: &str, script: &str) -> Run {
     sandbox.make_folder("disk");
     let script = format!("mount -t tmpfs -o {options} none disk && {script} && cp -r disk kept");
-    sandbox.tool("unshare").args(["--map-root-user", "--mount", "sh", "-c", &script]).env("INSTR_OUT", "disk")
+    let launcher = ["unshare", "--map-root-user", "--mount", "sh", "-c", &script, "sh"];
+    sandbox.launched(&launcher, "app.inst").env("INSTR_OUT", "disk")
 }
 
 const FILL: &str = "! cat /dev/zero > disk/filler 2> /dev/null";
@@ -31,7 +32,7 @@ fn a_disk_that_is_full_at_the_start_costs_one_line(sandbox: &Sandbox) {
     let original = build_trials(sandbox);
     // From no room at all, through room for each of the small files, to too little for the process's.
     for kibibytes in [0, 4, 8, 32, 64] {
-        let script = format!("{FILL} && truncate --size=-{kibibytes}K disk/filler && ./app.inst");
+        let script = format!("{FILL} && truncate --size=-{kibibytes}K disk/filler && $@");
         let outcome = with_disk(sandbox, "size=1m", &script).run().expect_one_complaint_more_than(&original);
         assert!(outcome.stderr.contains("no space left"), "{outcome}");
     }
@@ -40,7 +41,7 @@ fn a_disk_that_is_full_at_the_start_costs_one_line(sandbox: &Sandbox) {
 fn a_disk_that_fills_keeps_what_came_before(sandbox: &Sandbox) {
     let original = build_trials(sandbox);
     for snapshots in ["off", "on"] {
-        let run = with_disk(sandbox, "size=2m", &format!("rm -rf kept && ./app.inst '{FILL}'"));
+        let run = with_disk(sandbox, "size=2m", &format!("rm -rf kept && $@ '{FILL}'"));
         let run = run.env("INSTR_SNAPSHOTS", snapshots).env("INSTR_THROTTLE", "off");
         run.run().expect_one_complaint_more_than(&original);
         let report = sandbox.report("kept");
@@ -51,19 +52,19 @@ fn a_disk_that_fills_keeps_what_came_before(sandbox: &Sandbox) {
 
 fn a_disk_that_has_room_again_gets_everything(sandbox: &Sandbox) {
     build_trials(sandbox);
-    with_disk(sandbox, "size=4m", &format!("./app.inst '{FILL}' thread 'rm disk/filler'")).succeeds();
+    with_disk(sandbox, "size=4m", &format!("$@ '{FILL}' thread 'rm disk/filler'")).succeeds();
     assert_whole(&sandbox.report("kept"), 2);
 }
 
 fn a_read_only_folder_costs_one_line(sandbox: &Sandbox) {
     let original = build_trials(sandbox);
-    let outcome = with_disk(sandbox, "ro", "./app.inst").run().expect_one_complaint_more_than(&original);
+    let outcome = with_disk(sandbox, "ro", "$@").run().expect_one_complaint_more_than(&original);
     assert!(outcome.stderr.contains("read-only") && outcome.stderr.contains("INSTR_OUT"), "{outcome}");
 }
 
 fn a_deleted_starting_folder_costs_one_line(sandbox: &Sandbox) {
     let original = build_trials(sandbox);
-    let launcher = ["sh", "-c", "mkdir gone && cd gone && rmdir ../gone && exec $0"];
+    let launcher = ["sh", "-c", "mkdir gone && cd gone && rmdir ../gone && exec $@", "sh"];
     sandbox.launched(&launcher, "app.inst").run().expect_one_complaint_more_than(&original);
 }
 
@@ -87,8 +88,11 @@ fn a_folder_renamed_in_mid_run_is_followed(sandbox: &Sandbox) {
 
 fn without_shared_mappings_nothing_is_lost(sandbox: &Sandbox) {
     let original = build_trials(sandbox);
-    sandbox.compile("faults/deny_shared.c", "deny_shared", &[]);
-    sandbox.launched(&["./deny_shared"], "app.inst").arg("thread").run().expect_same_as(&original);
+    sandbox
+        .launched(&[&sandbox.launcher("faults/deny_shared.c")], "app.inst")
+        .arg("thread")
+        .run()
+        .expect_same_as(&original);
     assert_whole(&sandbox.report("."), 2);
 }
 

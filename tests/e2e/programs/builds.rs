@@ -74,12 +74,8 @@ impl Build {
         if directives.arch.as_ref().is_some_and(|only| only != arch.name()) {
             return Vec::new();
         }
-        // Cargo's own compiler need not have Rust's library for another architecture.
-        let native = arch == Arch::HOST;
         let applies = |build: &Self| match (build, extension(source)) {
-            (_, "rs") => native && build.rustc_flags().is_some(),
-            // GNU ld 2.40 packs relocations for x86 only.
-            (Self::PackedRelocations, _) => arch == Arch::X86_64,
+            (_, "rs") => build.rustc_flags().is_some(),
             (Self::Rare(rare), _) if arch != Arch::X86_64 || rare.rejects.iter().any(|name| source.ends_with(name)) => {
                 false
             }
@@ -158,7 +154,9 @@ impl Build {
             (Self::Lld, _) => &["-O2", "-fuse-ld=lld", "-fno-PIE", "-no-pie"],
             (Self::Mold, _) => &["-O2", "-fuse-ld=mold"],
             (Self::StaticPie, _) => &["-O2", "-fPIE", "-static-pie"],
-            (Self::PackedRelocations, _) => &["-O2", "-fPIE", "-pie", "-Wl,-z,pack-relative-relocs"],
+            (Self::PackedRelocations, Arch::X86_64) => &["-O2", "-fPIE", "-pie", "-Wl,-z,pack-relative-relocs"],
+            // GNU ld 2.40 packs relocations for x86 only.
+            (Self::PackedRelocations, _) => &["-O2", "-fPIE", "-pie", "-fuse-ld=lld", "-Wl,-z,pack-relative-relocs"],
         }
     }
 

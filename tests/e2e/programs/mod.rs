@@ -23,7 +23,7 @@ pub fn trials(arch: Arch) -> Vec<Trial> {
         for build in Build::all_of(&source, &Directives::read(&source), arch) {
             let (name, source) = (format!("programs::{stem}::{}", build.name()), source.clone());
             let trial = crate::trial(arch, &name, move |sandbox| verify(sandbox, &source, build));
-            trials.push(trial.with_ignored_flag(build.is_rare()));
+            trials.extend(trial.map(|trial| trial.with_ignored_flag(build.is_rare())));
         }
     }
     trials

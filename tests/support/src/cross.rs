@@ -9,11 +9,17 @@ use crate::{Arch, repository};
 const LIBRARIES: &str = "usr/lib/aarch64-linux-gnu";
 
 /// The path that `scripts/fetch-arm64` gives.
-pub(crate) fn fetch(what: &str) -> PathBuf {
+fn fetch(what: &str) -> PathBuf {
     let script = repository().join("scripts/fetch-arm64");
     let output = Command::new(script).arg(what).stderr(Stdio::inherit()).output().expect("the script starts");
     assert!(output.status.success(), "scripts/fetch-arm64 {what} failed");
     String::from_utf8_lossy(&output.stdout).trim_end().into()
+}
+
+/// The words that precede a command in order to run it on a whole emulated machine.
+pub(crate) fn machine() -> Vec<String> {
+    static FILES: LazyLock<PathBuf> = LazyLock::new(|| fetch("machine"));
+    [&repository().join("scripts/on-arm64"), &*FILES].map(|path| path.to_string_lossy().into_owned()).into()
 }
 
 impl Arch {
@@ -34,8 +40,22 @@ impl Arch {
         (self != Self::HOST).then(folders)
     }
 
+    fn rust_target(self) -> String {
+        format!("{}-unknown-linux-gnu", self.name())
+    }
+
+    /// The first of the places in which `scripts/add-architecture` may have put Rust's library.
+    fn rustc(self) -> String {
+        let home =
+            std::env::var("CARGO_HOME").unwrap_or_else(|_| std::env::var("HOME").unwrap_or_default() + "/.cargo");
+        let second = std::env::var("INSTR_RUNTIME_RUSTC").unwrap_or(home + "/instr-toolchain/bin/rustc");
+        let own = Command::new("rustc").args(["--print=target-libdir", "--target", &self.rust_target()]).output();
+        let has_library = own.is_ok_and(|own| Path::new(String::from_utf8_lossy(&own.stdout).trim_end()).is_dir());
+        if has_library { "rustc".to_owned() } else { second }
+    }
+
     /// The command that does for this architecture what one of the host's compilers does, and its last flags.
-    pub(crate) fn compiler(self, name: &str) -> (String, Vec<String>) {
+    pub fn compiler(self, name: &str) -> (String, Vec<String>) {
         const OPEN_MPI_FORTRAN: &[&str] = &["mpi_usempif08", "mpi_usempi_ignore_tkr", "mpi_mpifh", "mpi"];
         let with_mpi = |compiler, includes: &[&str], folder, libraries: &[&str]| {
             let top = self.installed(LIBRARIES);
@@ -51,6 +71,16 @@ impl Arch {
             "clang-19" | "clang++-19" => {
                 let openmp = format!("-L{}", self.installed("usr/lib/llvm-19/lib"));
                 (name.to_owned(), vec![format!("--target={}", self.triple()), openmp, "-Qunused-arguments".to_owned()])
+            }
+            "rustc" => {
+                let flags = [format!("--target={}", self.rust_target()), format!("-Clinker={}", self.tool("gcc"))];
+                (self.rustc(), flags.into())
+            }
+            "musl-gcc" => {
+                let [headers, libraries] =
+                    ["include", "lib"].map(|it| self.installed(&format!("usr/{it}/aarch64-linux-musl")));
+                let loader = "-Wl,--dynamic-linker=/lib/ld-musl-aarch64.so.1".to_owned();
+                (self.tool("gcc"), vec![format!("-I{headers}"), format!("-B{libraries}"), loader])
             }
             "mpicc.openmpi" => with_mpi("gcc", &["openmpi/include"], "openmpi/lib", &["mpi"]),
             "oshcc" => with_mpi("gcc", &["openmpi/include"], "openmpi/lib", &["oshmem", "mpi"]),

@@ -7,6 +7,10 @@ use crate::{Arch, CountComparison, Function, Installed, Job, Outcome, Report, Si
 const UNTRACED: &str = "guest_errors";
 const NOWHERE: &str = "0+1";
 
+fn hexadecimal(digits: &str) -> u64 {
+    u64::from_str_radix(digits, 16).expect("an address")
+}
+
 impl Installed<'_> {
     /// Compares the functions that both builds keep out of line. Where their compilers inlined different calls of
     /// one, its count must be that of the emulator's trace of the original, and it is counted as `unsteady`.
@@ -55,16 +59,21 @@ impl Installed<'_> {
         own.filter_map(|function| Some((function.symbol.as_deref()?, function))).collect()
     }
 
-    /// How often the original reaches each address. This finds only code that loads where it was linked.
+    /// How often the original reaches each address. This finds only the program's own code, and no library's.
     fn trace_entries(&self, addresses: impl Iterator<Item = u64>) -> HashMap<u64, u64> {
-        let ranges: Vec<_> = addresses.map(|address| format!("{address:#x}+4")).collect();
-        let mut entries = HashMap::new();
-        if !ranges.is_empty() {
+        let (addresses, mut entries) = (Vec::from_iter(addresses), HashMap::new());
+        if let Some(&first) = addresses.first() {
             let job = self.job(Variant::Original, Size::Small);
+            self.run(&job, "page", NOWHERE);
+            let log = job.read("trace");
+            let code = log.lines().find_map(|line| line.strip_prefix("start_code")?.trim().strip_prefix("0x"));
+            // A position-independent program's code starts at its address 0.
+            let base = Some(hexadecimal(code.expect("the emulator's map"))).filter(|&code| code > first).unwrap_or(0);
+            let ranges: Vec<_> = addresses.iter().map(|address| format!("{:#x}+4", base + address)).collect();
             self.run(&job, "exec,nochain", &ranges.join(","));
             // A line reads `Trace 0: 0x7f1c [00000000/00000000004a2b10/...]`.
             for address in job.read("trace").lines().filter_map(|line| line.split('/').nth(1)) {
-                *entries.entry(u64::from_str_radix(address, 16).expect("an address")).or_default() += 1;
+                *entries.entry(hexadecimal(address) - base).or_default() += 1;
             }
         }
         entries

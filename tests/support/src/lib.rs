@@ -20,7 +20,6 @@ mod findings;
 mod installed;
 mod invariants;
 mod json;
-mod machine;
 mod mpi;
 mod process;
 mod root;

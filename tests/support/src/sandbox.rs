@@ -3,11 +3,14 @@
 use std::ffi::OsStr;
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use serde::Deserialize;
 use tempfile::TempDir;
 
-use crate::{Arch, Listed, Module, Report, Run};
+use crate::{Arch, Listed, Module, Report, Run, cross};
+
+const ON_A_MACHINE: Duration = Duration::from_secs(600);
 
 /// The path of a file or folder under `fixtures/`.
 pub fn fixture(name: impl AsRef<Path>) -> PathBuf {
@@ -25,6 +28,8 @@ pub struct Sandbox {
     instr: PathBuf,
     /// What [`Self::compile`] builds for and [`Self::program`] runs.
     pub arch: Arch,
+    /// Programs run on a whole emulated machine, which boots for each command.
+    pub is_machine: bool,
 }
 
 impl Sandbox {
@@ -35,7 +40,7 @@ impl Sandbox {
             folder.disable_cleanup(true);
             eprintln!("keeping {}", folder.path().display());
         }
-        Self { folder, instr: instr.into(), arch }
+        Self { folder, instr: instr.into(), arch, is_machine: false }
     }
 
     /// A new sandbox in which to try the same `instr` on another architecture's programs.
@@ -116,12 +121,35 @@ impl Sandbox {
         self.launched(&[], name)
     }
 
-    /// Like [`Self::program`], but started by a host command such as `["taskset", "-c", "0"]`.
+    /// Like [`Self::program`], but started by a command such as `["taskset", "-c", "0"]`. That is the host's, or else
+    /// the machine's, and `scripts/fetch-arm64` must then have it.
     pub fn launched(&self, launcher: &[&str], name: &str) -> Run {
-        let (emulator, program) = (self.arch.launcher(), self.path(name));
-        let launchers = launcher.iter().map(OsStr::new).chain(emulator.iter().map(OsStr::new));
-        let mut words = launchers.chain([program.as_os_str()]);
-        self.tool(words.next().expect("at least the program")).args(words)
+        let (emulator, launcher) = (self.emulator(), Vec::from_iter(launcher.iter().map(|&word| word.to_owned())));
+        let mut words = if self.is_machine { [emulator, launcher] } else { [launcher, emulator] }.concat().into_iter();
+        match words.next() {
+            Some(first) if self.is_machine => {
+                self.tool(first).args(words).arg(self.path(name)).time_limit(ON_A_MACHINE)
+            }
+            Some(first) => self.tool(first).args(words).arg(self.path(name)),
+            None => self.tool(self.path(name)),
+        }
+    }
+
+    /// How often a test is to repeat something: less often under emulation.
+    pub fn affordable(&self, times: u64) -> u64 {
+        if self.arch == Arch::HOST { times } else { times / 10 }
+    }
+
+    /// The words with which the host starts one of the sandbox's programs.
+    pub fn emulator(&self) -> Vec<String> {
+        if self.is_machine { cross::machine() } else { self.arch.launcher() }
+    }
+
+    /// An `instr` command that starts programs, such as `run`, with the emulator after any other launcher.
+    pub fn instr_launching(&self, command: &str, launcher: &str) -> Run {
+        let launcher = [launcher, &self.emulator().join(" ")].join(" ");
+        let option = Some(launcher.trim()).filter(|it| !it.is_empty()).into_iter().flat_map(|it| ["--launcher", it]);
+        self.instr(&[command]).args(option)
     }
 
     /// Builds a C, C++ or Fortran file under `fixtures/` with GCC. The flags follow the source, so `-l` works.
@@ -152,10 +180,22 @@ impl Sandbox {
         command.args(last_flags).args(["-o", output]).succeeds();
     }
 
-    /// Builds a launcher under which `perf_event_open` fails, as it does in many containers, and gives its path.
+    /// Builds a C file under `fixtures/` as a launcher for [`Self::launched`], and gives its path.
+    pub fn launcher(&self, source: &str) -> String {
+        let compiler = if self.is_machine { self.arch } else { Arch::HOST }.tool("gcc");
+        let path = self.path(Path::new(source).file_stem().expect("a file"));
+        self.tool(compiler).arg(fixture(source)).arg("-o").arg(&path).succeeds();
+        path.to_string_lossy().into_owned()
+    }
+
+    /// A launcher under which `perf_event_open` fails, as it does in many containers.
     pub fn perf_denier(&self) -> String {
-        self.tool("gcc").arg(fixture("accuracy/deny_perf.c")).args(["-o", "deny_perf"]).succeeds();
-        self.path("deny_perf").to_string_lossy().into_owned()
+        self.launcher("accuracy/deny_perf.c")
+    }
+
+    /// A command of `instr` that looks for the libraries of one of the sandbox's programs.
+    pub fn finding_libraries(&self, command: Run) -> Run {
+        self.arch.library_path().into_iter().fold(command, |command, path| command.env("LD_LIBRARY_PATH", path))
     }
 
     /// Runs `instr rewrite`, which must succeed. Returns the program's summary, then those of its libraries.
@@ -166,8 +206,7 @@ impl Sandbox {
             modules: Vec<Module>,
         }
         let command = self.instr(&["rewrite", input, "-o", output]).args(options);
-        let libraries = self.arch.library_path().into_iter();
-        libraries.fold(command, |command, path| command.env("LD_LIBRARY_PATH", path)).json::<Summary>().modules
+        self.finding_libraries(command).json::<Summary>().modules
     }
 
     /// Builds a fixture as `app`, with `-O2 -pthread` and then `flags`, and rewrites all of it as `app.inst`.

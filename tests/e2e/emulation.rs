@@ -1,0 +1,81 @@
+//! Where a test runs for an architecture other than the host's. Unless it is named here, that is under `qemu-user`.
+//!
+//! Each entry is the start of a test's name, without the architecture.
+
+/// These need a real kernel, or times that the emulator does not distort, so they get a whole emulated machine.
+const ON_A_MACHINE: &[&str] = &[
+    // Perf events, and the kernel's clock page.
+    "accuracy::",
+    "debugging::perf_report",
+    "emulated_pmu::",
+    "events::",
+    "kernel::",
+    // The limit or the filter on system calls would apply to the emulator.
+    "faults::crowds::a_thousand_children",
+    "faults::crowds::a_thread_that_inherits",
+    "faults::crowds::ten_thousand",
+    "faults::crowds::threads_load",
+    "faults::limits::a_complaint",
+    "faults::limits::any_limit",
+    "faults::limits::few_descriptors",
+    "faults::rights::a_killing_seccomp",
+    "faults::rights::a_sandboxed",
+    "input_limits::a_filter_that_the_program",
+    "run_folders::a_file_size_limit",
+    // The emulator cannot map a page a second time with `mremap`, which the throttle needs where the file is not mapped.
+    "faults::limits::running_out_of_descriptors",
+    "faults::storage::a_disk_that_has_room_again",
+    "faults::storage::a_folder_renamed",
+    "faults::storage::nfs_and_lustre",
+    "faults::storage::without_shared_mappings",
+    // The emulator ignores the advice to wipe a page in a child.
+    "programs::raw_fork::",
+    // The kernel must start the program itself.
+    "faults::storage::snapshots_follow_children",
+    "mpi_launches::descendants_with_no",
+    "run_folders::an_exec_of_a_measured",
+    "safety::a_privileged_process",
+    "safety::a_profile_holds_no_environment",
+];
+
+const ONLY_ON_THE_HOST: &[&str] = &[
+    // They involve no program of the target: only scripts, other architectures' files, or a profile made up in memory.
+    "bad_input::another_architecture",
+    "bad_input::thirty_two_bit",
+    "commands::completions",
+    "commands::man_pages",
+    "compare::with_scripts::",
+    "exports::traces::long_names",
+    // `instr events` describes the machine that it runs on.
+    "events::the_list_agrees_with_perf",
+    // They need two ranks that take turns at true speed, and hardware watchpoints. `qemu-user` has neither, and on
+    // the machine, each of their sixty launches would take longer than they all do here.
+    "advice::",
+    // The start files have too few notes for the case to arise: with no room, the headers go last.
+    "elf_output::sound_with_little_room_for_headers",
+    // No compiler has the option for aarch64.
+    "unusual_builds::split_stacks",
+    "unusual_builds::stripped_basic_block_sections",
+];
+
+pub enum Place {
+    Emulator,
+    Machine,
+    Nowhere,
+}
+
+pub fn place(test: &str) -> Place {
+    let is_in = |list: &[&str]| list.iter().any(|start| test.starts_with(start));
+    match (is_in(ONLY_ON_THE_HOST), is_in(ON_A_MACHINE)) {
+        (true, _) => Place::Nowhere,
+        (_, true) => Place::Machine,
+        _ => Place::Emulator,
+    }
+}
+
+/// So that an entry does not outlive its tests.
+pub fn assert_all_name_one_of(tests: &[&str]) {
+    for start in ON_A_MACHINE.iter().chain(ONLY_ON_THE_HOST) {
+        assert!(tests.iter().any(|test| test.contains(start)), "no test's name starts with {start}");
+    }
+}
