@@ -230,7 +230,7 @@ fn asleep_in_a_hot_lock(sandbox: &Sandbox) {
 }
 
 fn asleep_in_a_hot_lock_that_a_timed_call_jumps_to(sandbox: &Sandbox) {
-    sandbox.compile_and_rewrite("accuracy/hidden_callers.c", &[]);
+    build_hidden(sandbox, &[]);
     for launcher in [&[][..], &[&sandbox.perf_denier()[..]]] {
         let report = hidden_case(sandbox, launcher, "contended_lock_by_a_jump");
         let lock = report.path(&["main", "take_often", "take_rarely", "pthread_mutex_lock"]);
