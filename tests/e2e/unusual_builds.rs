@@ -62,7 +62,7 @@ fn leaves_that_only_pointers_lead_to_are_found(sandbox: &Sandbox) {
     sandbox.program("app.inst").run().expect_same_as(&sandbox.program("app").succeeds());
     assert!(sandbox.list("app", &[]).iter().all(|function| function.measured));
     let functions = sandbox.report(".").functions;
-    assert_eq!(functions.iter().filter(|function| function.address.is_some() && function.calls == 100).count(), 3);
+    assert_eq!(functions.iter().filter(|function| function.address.is_some() && function.calls == 100).count(), 4);
 }
 
 fn large_exported_functions_pass_the_checker(sandbox: &Sandbox) {

@@ -93,6 +93,8 @@ pub struct Binary<'a> {
     pub symbols: Vec<FunctionSymbol<'a>>,
     /// What symbols declare to be data within `code`; sorted and disjoint.
     pub data_in_code: Vec<Range<u64>>,
+    /// The section `.got`, or nothing.
+    pub offset_table: Range<u64>,
     /// The symbols' slots in the global offset table, by address.
     pub slots: FxHashMap<u64, Slot<'a>>,
     /// The addresses in `code` that relocations put in data; sorted.
@@ -152,6 +154,7 @@ impl<'a> Binary<'a> {
             plt,
             symbols: symbols.functions,
             data_in_code: symbols.data_in_code,
+            offset_table: file.section(".got").map(section_range).unwrap_or_default(),
             slots: relocations.slots,
             code_pointers: relocations.code_pointers,
             entry_points,
@@ -183,6 +186,12 @@ impl<'a> Binary<'a> {
             .section(name)
             .filter(|section| section.sh_flags(LE) & u64::from(abi::SHF_ALLOC) != 0)
             .map(section_range)
+    }
+
+    /// Whether it names `dlopen` or `dlmopen`.
+    pub fn may_load_libraries(&self) -> bool {
+        let defined = self.symbols.iter().flat_map(|symbol| &symbol.names).map(AsRef::as_ref);
+        self.slots.values().map(|slot| slot.symbol).chain(defined).any(|name| matches!(name, "dlopen" | "dlmopen"))
     }
 
     /// The address of the first segment of a type.

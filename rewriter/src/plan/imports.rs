@@ -62,7 +62,7 @@ impl<'a> Imports<'a> {
             .filter(|slot| label(slot.symbol).is_measured_by(options))
             .map(|slot| (slot.symbol, None))
             .collect();
-        let (definitions, table) = (exported_heads(module), binary.section(".got").unwrap_or_default());
+        let definitions = exported_heads(module);
 
         let knowledge = Knowledge::new();
         let mut imports =
@@ -75,7 +75,7 @@ impl<'a> Imports<'a> {
                 };
                 let constant = binary
                     .constant_word_at(slot_address)
-                    .filter(|address| table.contains(&slot_address) && is_head(address));
+                    .filter(|address| binary.offset_table.contains(&slot_address) && is_head(address));
                 imports.constant_slots.extend(constant.map(|address| (named, address)));
                 continue;
             };
