@@ -16,6 +16,7 @@ tests![
     origin_keeps_its_meaning_in_another_folder,
     origin_keeps_its_meaning_in_a_copy_when_the_tree_moves,
     the_input_may_be_a_library,
+    the_build_that_the_loader_prefers_is_copied,
     a_wide_glob_leaves_out_the_loader,
     a_glob_that_matches_nothing_lists_what_loads,
     stale_copies_are_dropped,
@@ -225,4 +226,16 @@ fn a_thin_program_is_told_which_library_to_add(sandbox: &Sandbox) {
     assert!(!said().contains("--lib"), "the C library is large, but not the program's work: {}", said());
     library(sandbox, "middle", &["-DNEXT=leaf", "-lleaf", BESIDE, "-fpatchable-function-entry=30000"]);
     assert!(said().contains("--lib 'libmiddle*'"), "{}", said());
+}
+
+fn the_build_that_the_loader_prefers_is_copied(sandbox: &Sandbox) {
+    chain(sandbox, &[]);
+    let platform = sandbox.arch.name();
+    for folder in [format!("lib/{platform}"), format!("lib/tls/{platform}"), "lib/glibc-hwcaps/x86-64-v2".into()] {
+        sandbox.make_folder(&folder);
+        sandbox.write(&format!("{folder}/libleaf.so"), sandbox.read("lib/libleaf.so"));
+        let log = sandbox.program("app").env("LD_DEBUG", "libs").succeeds().stderr;
+        let copied = sandbox.rewrite("app", "app.inst", &["--lib", "libleaf.so"]).remove(1).input;
+        assert!(log.contains(&format!("calling init: {copied}")), "{copied} is not in {log}");
+    }
 }

@@ -15,9 +15,6 @@ const OLD_MAGIC: &[u8; 12] = b"ld.so-1.7.0\0";
 const OLD_HEADER_SIZE: usize = 16;
 const OLD_ENTRY_SIZE: usize = 12;
 
-/// Set in the capabilities of a library in a `glibc-hwcaps` folder.
-const IN_HWCAPS_FOLDER: u64 = 1 << 62;
-
 #[derive(FromBytes)]
 #[repr(C)]
 struct Header {
@@ -36,9 +33,9 @@ struct Entry {
     capabilities: u64,
 }
 
-/// The libraries called `name` in a cache, of every architecture: first those built for `hwcaps`, in that order,
+/// The libraries called `name` in a cache, of every architecture: first those in `tuned` folders, in that order,
 /// then the plain ones. A damaged cache holds nothing, as for the loader.
-pub fn lookup<'a>(cache: &'a [u8], name: &OsStr, hwcaps: &[&str]) -> Vec<&'a Path> {
+pub fn lookup<'a>(cache: &'a [u8], name: &OsStr, tuned: &[impl AsRef<Path>]) -> Vec<&'a Path> {
     let table = current_table(cache).unwrap_or_default();
     let Ok((Header { magic: MAGIC, entry_count, .. }, entries)) = Header::read_from_prefix(table) else {
         return Vec::new();
@@ -49,11 +46,8 @@ pub fn lookup<'a>(cache: &'a [u8], name: &OsStr, hwcaps: &[&str]) -> Vec<&'a Pat
         .filter_map(|entry| {
             let path = Path::new(OsStr::from_bytes(string_at(table, entry.path.into())?));
             let rank = match entry.capabilities {
-                0 => hwcaps.len(),
-                bits if bits & IN_HWCAPS_FOLDER != 0 => {
-                    hwcaps.iter().position(|level| path.parent().is_some_and(|folder| folder.ends_with(level)))?
-                }
-                _ => return None,
+                0 => tuned.len(),
+                _ => tuned.iter().position(|tuned| path.parent().is_some_and(|folder| folder.ends_with(tuned)))?,
             };
             Some((rank, path))
         })
@@ -74,6 +68,8 @@ mod tests {
 
     use super::*;
     use crate::headers::push_string;
+
+    const IN_HWCAPS_FOLDER: u64 = 1 << 62;
 
     fn cache(libraries: &[(&str, u64)]) -> Vec<u8> {
         let strings_start = (size_of::<Header>() + libraries.len() * size_of::<Entry>()) as u32;
@@ -107,14 +103,14 @@ mod tests {
     #[test]
     fn an_old_table_is_skipped() {
         let cache = [&OLD_MAGIC[..], &1u32.to_le_bytes(), &[0; 16], &cache(&[("/lib/liba.so", 0)])].concat();
-        assert_eq!(lookup(&cache, "liba.so".as_ref(), &[]), [Path::new("/lib/liba.so")]);
+        assert_eq!(lookup(&cache, "liba.so".as_ref(), &[""; 0]), [Path::new("/lib/liba.so")]);
     }
 
     #[test]
     fn a_truncated_cache_holds_nothing() {
         let cache = cache(&[("/lib/liba.so", 0)]);
         for size in 0..cache.len() {
-            assert!(lookup(&cache[..size], "liba.so".as_ref(), &[]).is_empty());
+            assert!(lookup(&cache[..size], "liba.so".as_ref(), &[""; 0]).is_empty());
         }
     }
 }

@@ -6,7 +6,7 @@ use std::path::Path;
 use instr_filters::glob_matches;
 
 use super::closure::{Closure, Object, ROOT};
-use super::system::HWCAPS_FOLDER;
+use super::processor::HWCAPS_FOLDER;
 use crate::Error;
 
 /// The libraries that each glob still stands for, by their indices in a closure.

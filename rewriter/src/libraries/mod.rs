@@ -4,6 +4,7 @@ mod advice;
 mod cache;
 mod choice;
 mod closure;
+mod processor;
 mod providers;
 mod relink;
 mod system;
