@@ -1,7 +1,8 @@
-//! Removes unfinished outputs when a signal ends `instr`.
+//! Removes unfinished outputs when a signal, or a lack of memory, ends `instr`.
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use instr_rewriter::draft_prefix;
 use nix::libc;
@@ -9,17 +10,20 @@ use nix::sys::signal::{self, SigSet, Signal};
 
 const ENDING: [Signal; 3] = [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP];
 
+/// Where the drafts are.
+static FOLDERS: OnceLock<Vec<PathBuf>> = OnceLock::new();
+
 /// From now on, these signals first remove the drafts beside and inside `output`. Call it before any thread starts,
 /// since one that does not block them would still die of them.
 pub fn remove_drafts_on_signal(output: &Path) -> std::io::Result<()> {
     let signals = SigSet::from_iter(ENDING.into_iter().filter(|&signal| !is_ignored(signal)));
     let output = std::path::absolute(output)?;
     let places = [output.canonicalize().ok(), Some(output)].into_iter().flatten();
-    let folders: Vec<PathBuf> = places.flat_map(|place| [place.with_file_name(""), place]).collect();
+    FOLDERS.get_or_init(|| places.flat_map(|place| [place.with_file_name(""), place]).collect());
     signals.thread_block()?;
     let watch = move || -> nix::Result<()> {
         let signal = signals.wait()?;
-        folders.iter().for_each(|folder| remove_drafts(folder));
+        remove_all_drafts();
         signals.thread_unblock()?;
         signal::raise(signal)
     };
@@ -33,6 +37,10 @@ fn is_ignored(signal: Signal) -> bool {
         let mut action: libc::sigaction = std::mem::zeroed();
         libc::sigaction(signal as i32, std::ptr::null(), &raw mut action) == 0 && action.sa_sigaction == libc::SIG_IGN
     }
+}
+
+pub fn remove_all_drafts() {
+    FOLDERS.get().into_iter().flatten().for_each(|folder| remove_drafts(folder));
 }
 
 fn remove_drafts(folder: &Path) {

@@ -3,6 +3,7 @@
 mod commands;
 mod interruption;
 mod launch;
+mod memory;
 mod output;
 mod reporting;
 mod rewriting;
@@ -12,10 +13,6 @@ mod sources;
 use std::process::ExitCode;
 
 use clap::Parser;
-
-/// A large rewrite spends a fifth of its time in the C library's allocator, and in the page faults that it causes.
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// Measure every function of a program that you cannot recompile
 #[derive(Parser)]

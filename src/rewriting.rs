@@ -30,6 +30,8 @@ impl RewriteArgs {
             selection: self.select.load()?,
             libraries: self.libraries.clone(),
             debug_file: self.debug_file.clone(),
+            // Packagers set it for every tool of a build that must be repeatable elsewhere.
+            reproducible: std::env::var_os("SOURCE_DATE_EPOCH").is_some(),
         };
         let bar = progress_bar()?;
         let show = |progress: Progress| {

@@ -57,9 +57,14 @@ impl<'a> Matcher<'a> {
         }
     }
 
+    /// Whether there are no patterns, so that every function is measured.
+    pub fn measures_all(&self) -> bool {
+        self.filter.is_empty()
+    }
+
     /// Whether the function is measured.
     pub fn measures(&self, candidate: &Candidate<'_>) -> bool {
-        if self.filter.is_empty() {
+        if self.measures_all() {
             return true;
         }
         let mut matched = Vec::new();

@@ -13,7 +13,14 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let (input, output) = (folder.join("in"), folder.join("out"));
     std::fs::write(&input, data).unwrap();
     if list(&input, &Selection::default(), None).is_ok() {
-        let request = Request { input, output, selection: Selection::default(), libraries: vec![], debug_file: None };
+        let request = Request {
+            input,
+            output,
+            selection: Selection::default(),
+            libraries: vec![],
+            debug_file: None,
+            reproducible: false,
+        };
         assert_eq!(rewrite(&request, &|_| {}).is_ok(), request.output.exists());
     }
 });

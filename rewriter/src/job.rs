@@ -27,6 +27,7 @@ pub fn list(input: &Path, selection: &Selection, debug_file: Option<&Path>) -> R
         defined_in_rewritten_libraries: &FxHashSet::default(),
         providers: &FxHashMap::default(),
         former_folder: None,
+        reproducible: false,
     };
     let functions = plan::survey(&parsed.binary, &options).map_err(|cause| Error::unrewritable(input, cause))?;
     Ok(Listing { functions, unmatched_patterns: matcher.unmatched() })
@@ -59,7 +60,7 @@ pub fn rewrite(request: &Request, progress: &(dyn Fn(Progress) + Sync)) -> Resul
     // The outputs name each other, so one that fails this late makes the others wrong, and they are written again.
     loop {
         let job = Job {
-            selection: &request.selection,
+            request,
             matcher: request.selection.filter.matcher(),
             copies: Copies::new(&closure, &choice.libraries(), &destination.folder, &destination.libraries_name),
             providers: libraries::providers(&closure, inputs.iter().map(|input| &input.binary)),
@@ -107,7 +108,7 @@ impl<'a> Input<'a> {
 
 /// One attempt at writing a fixed set of inputs.
 struct Job<'a> {
-    selection: &'a Selection,
+    request: &'a Request,
     matcher: Matcher<'a>,
     copies: Copies<'a>,
     providers: FxHashMap<String, String>,
@@ -140,11 +141,12 @@ impl Job<'_> {
         let options = plan::Options {
             module_name,
             matcher: &self.matcher,
-            min_size: self.selection.min_size,
+            min_size: self.request.selection.min_size,
             space: input.free_space(),
             defined_in_rewritten_libraries: &self.exports_of_others(input),
             providers: &self.providers,
-            former_folder: self.copies.former_folder(input.index),
+            former_folder: self.copies.former_folder(input.index).filter(|_| input.binary.may_load_libraries()),
+            reproducible: self.request.reproducible,
         };
         let planned = plan::instrument(&input.binary, &options);
         let (mut additions, functions) = planned.map_err(|cause| Error::unrewritable(path, cause))?;

@@ -24,4 +24,6 @@ pub struct Request {
     pub libraries: Vec<String>,
     /// The input's separate debug file, if it is not in a standard place.
     pub debug_file: Option<PathBuf>,
+    /// Name the originals without their folders, so that the outputs do not depend on those.
+    pub reproducible: bool,
 }

@@ -229,6 +229,17 @@ fn the_output_is_deterministic(sandbox: &Sandbox) {
     sandbox.compile_and_rewrite(SOURCE, &["-static"]);
     sandbox.instr(&["rewrite", "app", "-o", "again"]).env("RAYON_NUM_THREADS", "5").succeeds();
     assert!(sandbox.read("again") == sandbox.read("app.inst"));
+
+    sandbox.compile_and_rewrite(SOURCE, &[]);
+    sandbox.make_folder("elsewhere");
+    sandbox.rewrite("app", "elsewhere/out", &[]);
+    assert!(sandbox.read("elsewhere/out") == sandbox.read("app.inst"));
+    sandbox.write_executable("elsewhere/app", sandbox.read("app"));
+    let outputs = ["app", "elsewhere/app"].map(|input| {
+        sandbox.instr(&["rewrite", input, "-o", "again"]).env("SOURCE_DATE_EPOCH", "0").succeeds();
+        sandbox.read("again")
+    });
+    assert!(outputs[0] == outputs[1]);
 }
 
 fn the_mode_is_kept_without_setuid(sandbox: &Sandbox) {

@@ -132,7 +132,10 @@ fn the_number_of_functions(sandbox: &Sandbox) {
     let function = ".type f\\@, %function; f\\@: nop; nop; nop; nop; ret; .size f\\@, . - f\\@";
     sandbox.write("app.s", format!(".macro function\n{function}\n.endm\n.rept (1 << 20) + 1\nfunction\n.endr\n"));
     sandbox.tool(sandbox.arch.tool("gcc")).args(["-shared", "-nostdlib", "app.s", "-o", "app"]).succeeds();
-    assert_refused(capped(sandbox, &["rewrite", "app", "-o", "copy"]), "more than 1048576 functions");
+    let rewrite = || sandbox.launched_instr(&["prlimit", "--as=1073741824"]).args(["rewrite", "app", "-o", "copy"]);
+    assert_refused(rewrite().env("RAYON_NUM_THREADS", "2"), "more than 1048576 functions");
+    assert_refused(rewrite().env("RAYON_NUM_THREADS", "2").args(["--min-size", "1"]), "out of memory");
+    assert_eq!(sandbox.entries("."), ["app", "app.s"]);
 }
 
 fn the_depth_of_a_call_path(sandbox: &Sandbox) {

@@ -10,10 +10,10 @@ use instr_runtime::layout::module::Traits;
 use instr_trampolines::{Kind, Site};
 use rayon::prelude::*;
 
-use super::Plan;
 use super::pieces::{EdgeKind, Piece};
 use super::selection::Label;
 use super::traits::Knowledge;
+use super::{Options, Plan};
 use crate::input::Kind as FileKind;
 use crate::unwind::{Cfa, Saved};
 
@@ -24,15 +24,15 @@ pub struct Catalog {
 }
 
 impl Catalog {
-    pub fn new(plan: &Plan, module_name: &str) -> Self {
-        let (names, mut packed_names) = (names(plan, module_name), Vec::new());
+    pub fn new(plan: &Plan, options: &Options) -> Self {
+        let (names, mut packed_names) = (names(plan, options), Vec::new());
         let mut packer = GzEncoder::new(names.as_bytes(), Compression::fast());
         packer.read_to_end(&mut packed_names).expect("memory can be read and written");
         Self { traits: traits(plan), names, packed_names }
     }
 }
 
-fn names(plan: &Plan, module_name: &str) -> String {
+fn names(plan: &Plan, options: &Options) -> String {
     fn entry(label: &Label) -> Entry<'_> {
         let (file, line) = label.source.as_ref().map_or(("", 0), |source| (&*source.file, source.line));
         let names = label.names.iter().map(|(symbol, readable)| (&**symbol, &**readable)).collect();
@@ -46,11 +46,14 @@ fn names(plan: &Plan, module_name: &str) -> String {
     let imports = plan.imports.list.par_iter();
     let imports = imports.map(|import| Entry { file: &import.provider, ..entry(&import.label) });
     let binary = plan.module.binary;
-    let absolute = |path: &Path| path.canonicalize().unwrap_or_default().to_string_lossy().into_owned();
+    let spell = |path: &Path| {
+        let path = path.canonicalize().unwrap_or_default();
+        path.file_name().filter(|_| options.reproducible).unwrap_or(path.as_os_str()).to_string_lossy().into_owned()
+    };
     let heading = Heading {
-        module: module_name,
-        original: &absolute(&binary.path),
-        debug_file: &binary.named_debug_file.as_deref().map(absolute).unwrap_or_default(),
+        module: options.module_name,
+        original: &spell(&binary.path),
+        debug_file: &binary.named_debug_file.as_deref().map(spell).unwrap_or_default(),
         code_hash: binary.code_hash(),
     };
     heading.to_line() + &functions.chain(imports).map(|entry| entry.to_line()).collect::<String>()

@@ -21,7 +21,7 @@ use crate::unwind::{self, Extra, Move, UnwindError};
 
 pub fn build(plan: &Plan, options: &Options) -> Result<Additions, PlanError> {
     let space = plan.module.space;
-    let (router, catalog) = rayon::join(|| Router::new(plan), || Catalog::new(plan, options.module_name));
+    let (router, catalog) = rayon::join(|| Router::new(plan), || Catalog::new(plan, options));
     let build = |at, tables_at| build_at(plan, &router, &catalog, options, at, tables_at);
     if !plan.module.belongs_below() {
         match build(space.above, None) {

@@ -37,7 +37,7 @@ use self::imports::{Import, Imports};
 use self::patches::Patches;
 use self::pieces::Pieces;
 use self::selection::{Choice, Selection};
-use crate::input::{Binary, Machine};
+use crate::input::{Binary, Machine, names};
 use crate::output::{Additions, FreeSpace};
 use crate::unwind::{Unwind, UnwindError};
 use crate::{FunctionStatus, Verdict};
@@ -55,6 +55,8 @@ pub struct Options<'a> {
     pub providers: &'a FxHashMap<String, String>,
     /// What `$ORIGIN` meant in the input, if the output goes in another folder.
     pub former_folder: Option<&'a Path>,
+    /// See [`Request`](crate::Request).
+    pub reproducible: bool,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -114,6 +116,11 @@ pub fn survey(binary: &Binary, options: &Options) -> Result<Vec<FunctionStatus>,
 
 /// Builds the additions.
 pub fn instrument(binary: &Binary, options: &Options) -> Result<(Additions, Vec<FunctionStatus>), PlanError> {
+    // Planning for that many would take gigabytes.
+    let named = binary.symbols.iter().filter(|symbol| symbol.size > 0 && !names::is_part(&symbol.names[0]));
+    if options.matcher.measures_all() && options.min_size == 0 && named.count() > MAX_FUNCTIONS as usize {
+        return Err(PlanError::TooManyFunctions);
+    }
     let plan = Plan::new(binary, options)?;
     if plan.selection.measured.len() + plan.imports.list.len() > MAX_FUNCTIONS as usize {
         return Err(PlanError::TooManyFunctions);

@@ -28,7 +28,7 @@ pub struct Entry<'a> {
 pub struct Heading<'a> {
     /// The module's name.
     pub module: &'a str,
-    /// The absolute path of the file that was rewritten; empty for code that the runtime generates.
+    /// The absolute path of the file that was rewritten, or only its name; empty for code that the runtime generates.
     pub original: &'a str,
     /// That of the debug file which the user named, or empty.
     pub debug_file: &'a str,
