@@ -1,6 +1,6 @@
 //! Redirected calls that need no installed MPI: libraries of other kinds, the heap and I/O.
 
-use instr_testkit::Sandbox;
+use instr_testkit::{Arch, Sandbox, fixture};
 
 use crate::messages::assert_as_announced;
 
@@ -12,7 +12,9 @@ tests![
     heap_and_io,
     throttled_functions_get_their_own_bytes,
     fortran_heap_and_io,
-    a_static_program_says_what_it_cannot_do
+    a_static_program_says_what_it_cannot_do,
+    meters_stay_out_of_sight,
+    a_child_that_shares_its_parents_thread_pointer
 ];
 
 fn build_with_library(sandbox: &Sandbox, source: &str, library: &str) {
@@ -118,4 +120,28 @@ fn a_static_program_says_what_it_cannot_do(sandbox: &Sandbox) {
     let original = sandbox.program("app").succeeds();
     sandbox.program("app.inst").envs(BOTH).succeeds().expect_one_complaint_more_than(&original);
     assert_eq!(sandbox.report(".").processes[0].heap_high_water_bytes, None);
+}
+
+fn meters_stay_out_of_sight(sandbox: &Sandbox) {
+    sandbox.compile_and_rewrite("parallel/disguise.c", &[]);
+    sandbox.program("app.inst").envs(BOTH).succeeds().expect_same_as(&sandbox.program("app").succeeds());
+}
+
+fn a_child_that_shares_its_parents_thread_pointer(sandbox: &Sandbox) {
+    let kinds: &[&[&str]] = if sandbox.arch == Arch::HOST { &[&[], &["thread"]] } else { &[&["thread"]] };
+    let part = fixture("faults/lodger.c").display().to_string();
+    sandbox.compile("faults/lodger.c", "liblodger.so", &["-O2", "-shared", "-fPIC"]);
+    for flags in [&[&*part][..], &[&part, "-static"], &["-L.", "-llodger", "-Wl,-rpath,$ORIGIN"]] {
+        sandbox.compile_and_rewrite("faults/lodger_host.c", flags);
+        for &kind in kinds {
+            assert_eq!(sandbox.program("app.inst").args(kind).succeeds().stdout, "done: 1\n");
+            let report = sandbox.report(".");
+            assert_eq!(report.calls("hot"), 3_000_000);
+            if flags[0] == part {
+                assert_eq!(["descend", "leaf"].map(|function| report.calls(function)), [40_000, 16_000]);
+                assert_eq!(report.path(&["child", "work"]).calls, 1);
+                assert_eq!(report.processes[0].threads, 2);
+            }
+        }
+    }
 }

@@ -88,6 +88,10 @@ fn gaps(file: &ProcessFile) -> Vec<String> {
         (gap::UNTHROTTLED, "it could not keep untimed calls' counts in its file, so it timed every call".to_owned()),
         (gap::CHILD_MISSING, "it forked children that could not record, and their calls are missing".to_owned()),
         (gap::SANDBOXED, SANDBOXED.to_owned()),
+        (
+            gap::NO_CLOCK,
+            "it entered strict seccomp or forbade the processor's clock; all later calls are missing".to_owned(),
+        ),
     ];
     let flagged = flagged.into_iter().filter(|(bit, _)| file.header.gaps & bit != 0).map(|(_, text)| text);
     let is_stale = file.header.snapshot_due != 0 && file.header.ended == 0 && file.header.gaps & gap::FILE_FULL == 0;

@@ -96,6 +96,7 @@ fn register() -> Option<&'static Process> {
         return None;
     }
     let process = Process::find_or_create(tables.descriptor().runtime_id).map_err(sys::warn).ok()?;
+    process.forbidden.obey();
     process.notice_fork(true)?;
     let first = process.modules.load_again(tables).or_else(|| {
         let excluded = filter::excluded(&process.launch, tables.catalog()).unwrap_or_else(|cause| {

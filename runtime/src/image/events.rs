@@ -51,6 +51,9 @@ fn handle_with_signals_blocked(event: &Event) {
     if attach::is_disabled() {
         return;
     }
+    if attach::known_process().is_some_and(|process| process.sandbox.has_no_clock()) {
+        return arch::set_thread_word(0);
+    }
     let arrived = arch::ticks();
     let signals = sys::SignalsBlocked::new();
     let Some(process) = attach::process() else { return };

@@ -3,17 +3,13 @@
 use core::ffi::CStr;
 use core::sync::atomic::Ordering;
 
-use super::arch::call;
+use super::arch;
 use super::events::Event;
 use super::modules::{Loaded, Tables};
+use super::precautions::Change;
 use super::sys::File;
 use super::thread::Thread;
 use crate::layout::module::Traits;
-
-const PR_SET_SECCOMP: u32 = 22;
-const PR_SET_NO_NEW_PRIVS: u32 = 38;
-/// The operations of `seccomp` up to this one install a filter.
-const SECCOMP_SET_MODE_FILTER: u32 = 1;
 
 impl Thread {
     /// `cell` is that of the function which is being entered.
@@ -23,26 +19,14 @@ impl Thread {
         let (process, function) = (self.process, self.tree.function(cell));
         let is = |traits| function.review.traits.has(traits);
         // SAFETY: The hook has saved the registers there, and restores them from there.
-        let [first, second] = unsafe { &mut *event.arguments };
-        let is_system_call = |number: usize| is(Traits::SYSCALL) && *first as u32 == number as u32;
-        let is_prctl = |option| {
-            (is(Traits::PRCTL) && *first as u32 == option) || (is_system_call(call::PRCTL) && *second as u32 == option)
-        };
-        if !process.is_current() {
-            // The child of `vfork` changes only itself.
-        } else if is(Traits::SECCOMP_LOAD)
-            || is_prctl(PR_SET_SECCOMP)
-            || (is_system_call(call::SECCOMP) && *second as u32 <= SECCOMP_SET_MODE_FILTER)
-        {
-            process.enter_sandbox();
-        } else if is_prctl(PR_SET_NO_NEW_PRIVS) {
-            // Landlock needs it too.
-            process.lock().store.keep_file_open();
-            process.sandbox.is_expected.store(true, Ordering::Relaxed);
-            self.intercept_next_call_of(Traits::SYSCALL);
-        } else if is(Traits::DROPS_RIGHTS) {
-            process.lock().store.keep_file_open();
-        } else if let Some(caller) = modules.tables_at(event.caller.pc) {
+        let ([first, second], [third, fourth]) =
+            unsafe { (&mut *event.arguments, *event.arguments.offset(arch::NEXT_SAVED_ARGUMENTS)) };
+        if let Some(change) = Change::of(function.review.traits, [*first, *second, third, fourth]) {
+            process.prepare_for(change);
+            if change == Change::NoNewPrivileges {
+                self.intercept_next_call_of(Traits::SYSCALL);
+            }
+        } else if let Some(caller) = modules.tables_at(event.caller.pc).filter(|_| process.is_current()) {
             if is(Traits::MONSTARTUP) {
                 // It is told where the code ends, and drops what it finds beyond.
                 *second = caller.end_of_code().max(*second);

@@ -14,7 +14,6 @@ const LEAST_SAMPLES: usize = 16;
 /// Offsets in `perf_event_mmap_page`.
 pub const HEAD: usize = 1024;
 const TAIL: usize = 1032;
-const DATA_OFFSET: usize = 1040;
 
 mod attribute {
     pub const SOFTWARE: u32 = 1;
@@ -60,6 +59,8 @@ pub struct Ring {
 
 impl Ring {
     pub fn open(period_ns: u64, stack_bytes: u32, context_switches: bool) -> sys::Result<Self> {
+        // A child does not inherit the ring, and its hooks must not get as far as looking for news there.
+        sys::check_wiping_on_fork()?;
         let open = |flags| {
             let attributes = Attributes {
                 kind: attribute::SOFTWARE,
@@ -83,8 +84,7 @@ impl Ring {
         let control = unsafe { event.map(0, arch::page_bytes() + data_bytes, sys::SHARED, 0) }?;
         let fixed_words = 5 + u64::from(arch::SAMPLED_REGISTERS.count_ones());
         let sample_bytes = 8 * fixed_words + u64::from(stack_bytes);
-        let ring = Self { control, data: 0, data_bytes, sample_bytes, misses_kernel };
-        Ok(Self { data: control + ring.field(DATA_OFFSET).load(Ordering::Relaxed) as usize, ..ring })
+        Ok(Self { control, data: control + arch::page_bytes(), data_bytes, sample_bytes, misses_kernel })
     }
 
     pub fn close(self) {

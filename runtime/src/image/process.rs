@@ -8,6 +8,7 @@ use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64, Ordering};
 use super::arch::{self, LARGEST_PAGE};
 use super::clock::{self, Calibration};
 use super::counters::Pool;
+use super::forbidden::Forbidden;
 use super::gates::Gates;
 use super::launch::{self, Launch};
 use super::modules::Modules;
@@ -41,6 +42,7 @@ pub struct Process {
     /// The word in it that counts seconds, once that has been looked for.
     pub seconds_word: AtomicPtr<AtomicU64>,
     pub sandbox: Sandbox,
+    pub forbidden: Forbidden,
     pub succession: Option<Succession>,
     /// How many threads have run probes.
     pub threads_seen: AtomicU32,
@@ -74,7 +76,7 @@ impl Process {
             // SAFETY: `create`, in the same build of the runtime, put the state there for good.
             Some((start, name)) if name.starts_with(marker.as_bytes()) => Ok(unsafe { &*Self::place(start) }),
             Some(_) => Err(INCOMPATIBLE),
-            None if arch::thread_word() != 0 => Err("cannot record a module: /proc/self/maps is unreadable"),
+            None if arch::thread_word() != 0 => Err("cannot record a module: it needs glibc, /proc and memfd_create"),
             None => {
                 let clock_page = maps.named().find(|&(_, name)| name == b"[vvar]").map_or(0, |(start, _)| start);
                 Self::create(&marker, calibration, clock_page).map_err(|_| "cannot record: out of memory")
@@ -87,6 +89,8 @@ impl Process {
     }
 
     fn create(marker: &str, calibration: Calibration, kernel_clock_page: usize) -> sys::Result<&'static Self> {
+        let forbidden = Forbidden::find();
+        forbidden.obey();
         let start = sys::allocate(2 * LARGEST_PAGE + size_of::<Self>())?;
         let store = Store::place()?;
         let (modules, threads) = (Modules::new()?, Threads::new()?);
@@ -105,6 +109,7 @@ impl Process {
                 kernel_clock_page,
                 seconds_word: AtomicPtr::default(),
                 sandbox: Sandbox::default(),
+                forbidden,
                 threads_seen: AtomicU32::new(0),
                 threaded: AtomicBool::new(false),
                 cells: store.cells,
@@ -211,6 +216,12 @@ impl Process {
         if !self.warned.swap(true, Ordering::Relaxed) {
             sys::warn(message);
         }
+    }
+
+    /// For a search that may miss a thread which is being added or moved.
+    pub fn threads_unlocked(&self) -> &Threads {
+        // SAFETY: The table and the threads in it are never freed, and links change one word at a time.
+        unsafe { &(*self.guarded.get()).threads }
     }
 
     /// Holders have their signals blocked and make only a few system calls, so waiters can spin.

@@ -19,6 +19,7 @@ const MEMORY_BYTES: [usize; 2] = [1 << 30, 16 << 20];
 #[derive(Default)]
 pub struct Sandbox {
     is_on: AtomicBool,
+    has_no_clock: AtomicBool,
     /// The program has set `no_new_privs`, which a filter needs.
     pub is_expected: AtomicBool,
     facts: Cell<Facts>,
@@ -52,9 +53,19 @@ impl Sandbox {
         self.is_on.load(Ordering::Acquire)
     }
 
+    /// Nothing is recorded any more.
+    pub fn has_no_clock(&self) -> bool {
+        self.has_no_clock.load(Ordering::Relaxed)
+    }
+
+    /// Before glibc 2.34, a program that does not link `libpthread` keeps no id for its one thread.
+    fn thread_id(&self) -> u32 {
+        Some(arch::library_thread_id()).filter(|&id| id != 0).unwrap_or(self.facts.get().pid)
+    }
+
     /// Fails in a signal handler that has interrupted the runtime.
     pub fn enter(&self) -> Option<Inside<'_>> {
-        let id = arch::library_thread_id();
+        let id = self.thread_id();
         let place = &self.inside[id as usize % self.inside.len()];
         loop {
             match place.compare_exchange(0, id, Ordering::Acquire, Ordering::Relaxed) {
@@ -67,12 +78,21 @@ impl Sandbox {
 }
 
 impl Process {
+    /// The running thread is about to forbid itself the processor's clock, and perhaps all system calls.
+    pub fn give_up_clock(&self) {
+        self.header().gaps |= gap::NO_CLOCK;
+        if !self.sandbox.is_on() {
+            self.lock().store.snapshot_for_last_time();
+        }
+        self.sandbox.has_no_clock.store(true, Ordering::Relaxed);
+        arch::set_thread_word(0);
+    }
+
     /// The program is about to install a filter.
     pub fn enter_sandbox(&self) {
-        let (mut guarded, sandbox, settings) = (self.lock(), &self.sandbox, &self.launch.settings);
-        if sandbox.is_on() {
-            return;
-        }
+        let (sandbox, settings) = (&self.sandbox, &self.launch.settings);
+        // In a sandbox, signals cannot be blocked while the lock is held.
+        let Some(mut guarded) = (!sandbox.is_on()).then(|| self.lock()).filter(|_| !sandbox.is_on()) else { return };
         // Running out of either is noted when it happens.
         let _ = guarded.store.reserve(FILE_BYTES + if settings.trace { settings.trace_bytes as usize } else { 0 });
         let memory = MEMORY_BYTES.into_iter().find_map(|bytes| Some((sys::allocate(bytes).ok()?, bytes)));
@@ -105,7 +125,7 @@ impl Process {
         };
         match number {
             call::GETPID => Ok(facts.pid as usize),
-            call::GETTID => Ok(arch::library_thread_id() as usize),
+            call::GETTID => Ok(self.sandbox.thread_id() as usize),
             call::TGKILL => Ok(0),
             call::GETRLIMIT if first == Limit::Stack as usize => fill([facts.stack_limit; 2]),
             call::CLOCK_GETTIME => {

@@ -8,6 +8,7 @@ use super::arch;
 use super::code_cache::CodeCache;
 use super::counters::Counting;
 use super::frames::{Frame, Frames};
+use super::lodgers::Lodging;
 use super::parallel;
 use super::process::Process;
 use super::sampler::Sampler;
@@ -53,6 +54,7 @@ pub struct Thread {
     /// The countdown of the untimed call that the hook has seen begin, until it sees an exit; else 0.
     pub entered: usize,
     pub has_arranged_succession: bool,
+    pub lodging: Lodging,
     /// Where the main thread's stack and this thread's own can be.
     stacks: [core::ops::Range<usize>; 2],
     control_block: usize,
@@ -95,10 +97,13 @@ impl Threads {
         self.buckets.iter().flat_map(|&first| Self::chain(first))
     }
 
+    pub fn find(&self, control_block: usize) -> Option<&'static mut Thread> {
+        Self::chain(self.buckets[control_block % Self::BUCKETS]).find(|thread| thread.control_block == control_block)
+    }
+
     fn claim(&mut self, process: &'static Process, control_block: usize, tid: u32) -> Option<&'static mut Thread> {
         let bucket = control_block % Self::BUCKETS;
-        let known = Self::chain(self.buckets[bucket]).find(|thread| thread.control_block == control_block);
-        let thread = known.or_else(|| {
+        let thread = self.find(control_block).or_else(|| {
             let thread = self.remove_abandoned().or_else(|| self.make(process))?;
             thread.control_block = control_block;
             thread.next = core::mem::replace(&mut self.buckets[bucket], thread);
@@ -127,7 +132,7 @@ impl Threads {
         None
     }
 
-    fn make(&mut self, process: &'static Process) -> Option<&'static mut Thread> {
+    pub fn make(&mut self, process: &'static Process) -> Option<&'static mut Thread> {
         let page = sys::allocate(COUNTDOWNS + COUNTDOWN_BYTES).ok()? as *mut FirstPage;
         // SAFETY: The memory is fresh and never freed, and zeros are valid buckets and frames.
         unsafe {
@@ -149,6 +154,7 @@ impl Threads {
                 parallel: parallel::Private::default(),
                 entered: 0,
                 has_arranged_succession: false,
+                lodging: Lodging::default(),
                 stacks: [0..0, 0..0],
                 control_block: 0,
                 owner: NO_OWNER,
@@ -161,9 +167,15 @@ impl Threads {
 }
 
 impl Thread {
-    fn of_control_block() -> Option<&'static mut Self> {
+    fn in_word() -> Option<&'static mut Self> {
         // SAFETY: Only `publish` writes the word, with the address of a `Thread` that is this control block's.
         unsafe { ((arch::thread_word() & !ATTACHED) as *mut Self).as_mut() }
+    }
+
+    #[inline]
+    fn of_control_block() -> Option<&'static mut Self> {
+        let found = Self::in_word()?;
+        if found.lodging.is_shared() { found.find_own_state() } else { Some(found) }
     }
 
     /// The running thread's state, if it has run a probe in this process.
@@ -189,10 +201,10 @@ impl Thread {
     #[inline(never)]
     fn adopt(process: &'static Process, known: Option<&'static mut Self>) -> Option<&'static mut Self> {
         let tid = sys::tid();
-        // A static program's first thread changes its control block as it starts.
-        let control_block = if tid == sys::pid() { 0 } else { arch::thread_pointer() };
+        let lodging = Lodging::inherited_from(Self::in_word().as_deref());
+        let control_block = lodging.control_block(tid);
         let thread = known.or_else(|| process.lock().threads.claim(process, control_block, tid))?;
-        thread.owner = tid;
+        (thread.owner, thread.lodging) = (tid, lodging);
         if thread.cell.is_null() || thread.cell().tid != tid {
             thread.sampler.stop();
             thread.disown();
@@ -209,9 +221,10 @@ impl Thread {
     /// moment, so only the kernel can look.
     fn is_abandoned(&self) -> bool {
         let word = self.control_block + (arch::thread_word_place() as usize - arch::thread_pointer());
-        self.control_block != 0
-            && !sys::thread_exists(sys::pid(), self.owner)
-            && !sys::may_hold(word, &raw const *self as usize as u32)
+        // A lodger may be a process of its own.
+        let exists = |pid| sys::thread_exists(pid, self.owner);
+        let is_alive = || exists(self.process.header().pid) || (self.lodging.is_lodger() && exists(self.owner));
+        self.control_block != 0 && !is_alive() && !sys::may_hold(word, &raw const *self as usize as u32)
     }
 
     /// Cuts all ties to the file, for a new thread or a forked child.
@@ -327,9 +340,14 @@ impl Thread {
         let id_if = |is_open| if is_open && !self.counts_events() { self.library_id } else { NO_OWNER };
         (self.fast_path_id, self.traced_path_id) = (id_if(!is_traced), id_if(is_traced));
         self.note_frames_traced();
-        let inline = !self.sampler.needs_every_probe();
-        arch::inform_probes(self, inline);
-        arch::set_thread_word(&raw mut *self as usize | if inline { ATTACHED } else { 0 });
+        if self.process.sandbox.has_no_clock() {
+            return arch::set_thread_word(0);
+        }
+        let decoy = self.decoy_to_publish();
+        let inline = decoy.is_none() && !self.sampler.needs_every_probe();
+        let shown = decoy.unwrap_or(self);
+        arch::inform_probes(shown, inline);
+        arch::set_thread_word(&raw mut *shown as usize | if inline { ATTACHED } else { 0 });
     }
 
     /// Starts a timed call under the top frame, and returns its node.

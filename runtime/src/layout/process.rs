@@ -288,6 +288,8 @@ pub mod gap {
     pub const CHILD_MISSING: u32 = 1 << 17;
     /// The program installed a seccomp filter, and the runtime made no system call from then on.
     pub const SANDBOXED: u32 = 1 << 18;
+    /// The program forbade itself the processor's clock, and recording stopped.
+    pub const NO_CLOCK: u32 = 1 << 19;
 }
 
 /// The values of [`Thread::sampling`].

@@ -1,6 +1,7 @@
 //! The program gives up its user, its root folder or its system calls.
 
 use instr_testkit::{Sandbox, as_root};
+use nix::libc;
 
 use super::{assert_counted, assert_says, assert_whole, build_trials};
 
@@ -10,6 +11,9 @@ tests![
     children_that_cannot_record_cost_one_line_and_are_named,
     a_killing_seccomp_filter_spares_the_program,
     a_sandboxed_program_may_take_signals_and_fork,
+    a_filter_that_unmeasured_code_installs,
+    the_strict_mode_ends_recording,
+    an_inherited_filter_that_kills,
 ];
 
 fn recording_goes_on_after_chroot(sandbox: &Sandbox) {
@@ -52,4 +56,43 @@ fn a_sandboxed_program_may_take_signals_and_fork(sandbox: &Sandbox) {
     assert_counted(&report, 1);
     assert_eq!(report.calls("early"), 1);
     assert_says(&report, "children");
+}
+
+fn a_filter_that_unmeasured_code_installs(sandbox: &Sandbox) {
+    let original = build_trials(sandbox);
+    sandbox.rewrite("app", "app.inst", &["--exclude", "prctl", "--exclude", "syscall"]);
+    for way in ["prctl", "seccomp"] {
+        sandbox.program("app.inst").arg(way).run().expect_same_as(&original);
+        assert_counted(&sandbox.report("."), 1);
+    }
+    sandbox.program("app.inst").arg("ask").run().expect_same_as(&original);
+    assert_whole(&sandbox.report("."), 1);
+}
+
+fn the_strict_mode_ends_recording(sandbox: &Sandbox) {
+    let original = build_trials(sandbox);
+    for link in [&[][..], &["-static"]] {
+        sandbox.compile_and_rewrite("faults/trials.c", link);
+        sandbox.program("app.inst").arg("strict").run().expect_same_as(&original);
+        let report = sandbox.report(".");
+        assert_eq!([report.calls("early"), report.calls("hot")], [1, 0]);
+        assert_says(&report, "strict");
+    }
+}
+
+fn an_inherited_filter_that_kills(sandbox: &Sandbox) {
+    let original = build_trials(sandbox);
+    sandbox.compile("faults/deadly_filter.c", "filter", &[]);
+    let without =
+        |calls: &[i64]| sandbox.program("filter").args(calls.iter().map(i64::to_string)).args(["--", "./app.inst"]);
+    let optional = [libc::SYS_perf_event_open, libc::SYS_memfd_create, libc::SYS_getrusage, libc::SYS_fstatfs];
+    without(&optional).arg("thread").run().expect_same_as(&original);
+    assert_whole(&sandbox.report("."), 2);
+    without(&[libc::SYS_mkdirat]).run().expect_one_complaint_more_than(&original);
+
+    // Kernels before 4.14 refuse to wipe pages in a child.
+    let original = sandbox.program("app").args(["work", "fork"]).succeeds();
+    without(&[-libc::SYS_madvise]).args(["work", "fork"]).run().expect_same_as(&original);
+    let report = sandbox.report(".");
+    assert_eq!([report.calls("hot"), report.calls("early"), report.processes.len() as u64], [6_000_000, 3, 3]);
 }

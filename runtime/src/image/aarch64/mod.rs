@@ -20,6 +20,8 @@ pub const O_DIRECTORY: usize = 0o40_000;
 pub const O_NOFOLLOW: usize = 0o100_000;
 /// How far a call moves the stack pointer.
 pub const CALL_PUSH: usize = 0;
+/// Where the slow path has the third and fourth arguments, in pairs of words from the first two.
+pub const NEXT_SAVED_ARGUMENTS: isize = -1;
 /// The registers that a perf sample takes: `x29`, `x30`, `sp` and `pc`.
 pub const SAMPLED_REGISTERS: u64 = 0b1111 << 29;
 /// The hooks can compare the counter with a deadline, for want of any other way to sample.
@@ -29,6 +31,7 @@ const TICK_SHIFT: u32 = 6;
 
 pub mod call {
     pub const FCNTL: usize = 25;
+    pub const IOCTL: usize = 29;
     pub const FLOCK: usize = 32;
     pub const MKDIRAT: usize = 34;
     pub const UNLINKAT: usize = 35;
@@ -59,10 +62,12 @@ pub mod call {
     pub const GETTID: usize = 178;
     pub const MUNMAP: usize = 215;
     pub const MREMAP: usize = 216;
+    pub const CLONE: usize = 220;
     pub const MMAP: usize = 222;
     pub const MPROTECT: usize = 226;
     pub const MADVISE: usize = 233;
     pub const PERF_EVENT_OPEN: usize = 241;
+    pub const WAIT: usize = 260;
     pub const PRLIMIT: usize = 261;
     pub const SECCOMP: usize = 277;
     pub const MEMFD_CREATE: usize = 279;

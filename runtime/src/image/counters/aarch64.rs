@@ -4,9 +4,6 @@ use core::arch::asm;
 
 use crate::image::thread::Thread;
 
-pub const FCNTL: usize = 25;
-pub const IOCTL: usize = 29;
-
 pub struct ThisProcessor;
 
 impl instr_events::Processor for ThisProcessor {

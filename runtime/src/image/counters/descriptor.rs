@@ -4,7 +4,6 @@
 
 use instr_events::Reading;
 
-use super::arch::{FCNTL, IOCTL};
 use crate::image::arch::call;
 use crate::image::process::Process;
 use crate::image::sys::{self, Errno, File, Limit};
@@ -62,14 +61,14 @@ fn event_id(descriptor: usize) -> sys::Result<u64> {
     const PERF_EVENT_IOC_ID: usize = 0x8008_2407;
     let mut id = 0u64;
     // SAFETY: The request says that it writes one word; files of other kinds reject it.
-    unsafe { sys::syscall(IOCTL, [descriptor, PERF_EVENT_IOC_ID, &raw mut id as usize]) }.map(|_| id)
+    unsafe { sys::syscall(call::IOCTL, [descriptor, PERF_EVENT_IOC_ID, &raw mut id as usize]) }.map(|_| id)
 }
 
 /// Above the program's own limit if the hard limit leaves room, where it takes nothing from the program.
 fn copy_out_of_the_way(event: &File) -> sys::Result<usize> {
     const DUPLICATE_CLOSE_ON_EXEC: usize = 1030;
     // SAFETY: It takes no pointers.
-    let copy = |least: u64| unsafe { sys::syscall(FCNTL, [event.0, DUPLICATE_CLOSE_ON_EXEC, least as usize]) };
+    let copy = |least: u64| unsafe { sys::syscall(call::FCNTL, [event.0, DUPLICATE_CLOSE_ON_EXEC, least as usize]) };
     let swap_limits = |new| sys::swap_limits(Limit::Descriptors, new);
     let [soft, hard] = swap_limits(None)?;
     if soft < hard.min(HIGHEST_START)

@@ -16,10 +16,10 @@ mod settings;
 use instr_events::MOST_COUNTERS;
 
 pub use self::accounting::usage;
-pub use self::arch::IOCTL;
 pub use self::pool::Pool;
 use self::set::Set;
 pub use self::settings::Settings;
+pub use super::arch::call::IOCTL;
 use super::arch::{address_of, page_bytes};
 use super::events::{Event, Hook};
 use super::sys::{self, SignalsBlocked};

@@ -4,9 +4,6 @@ use core::arch::asm;
 
 use crate::image::thread::Thread;
 
-pub const IOCTL: usize = 16;
-pub const FCNTL: usize = 72;
-
 pub struct ThisProcessor;
 
 impl instr_events::Processor for ThisProcessor {

@@ -29,7 +29,7 @@ pub struct Symbol {
     visibility: u8,
     section: u16,
     value: usize,
-    size: usize,
+    pub size: usize,
 }
 
 #[repr(C)]

@@ -5,7 +5,7 @@
 //! other, whose functions are imports: a gate runs an entry probe, [`run`], and an exit probe.
 
 mod arrivals;
-mod code;
+pub mod code;
 mod gzip;
 mod install;
 pub mod loader;

@@ -14,6 +14,8 @@ pub const O_DIRECTORY: usize = 0o200_000;
 pub const O_NOFOLLOW: usize = 0o400_000;
 /// How far a call moves the stack pointer.
 pub const CALL_PUSH: usize = 8;
+/// Where the slow path has the third and fourth arguments, in pairs of words from the first two.
+pub const NEXT_SAVED_ARGUMENTS: isize = 1;
 /// The registers that a perf sample takes: `rbp`, `rsp` and `rip`.
 pub const SAMPLED_REGISTERS: u64 = 0b111 << 6;
 /// Every kernel offers a better way to sample than to have the hooks compare the counter with a deadline.
@@ -36,6 +38,7 @@ pub mod call {
     pub const MPROTECT: usize = 10;
     pub const MUNMAP: usize = 11;
     pub const SIGPROCMASK: usize = 14;
+    pub const IOCTL: usize = 16;
     pub const PWRITE: usize = 18;
     pub const WRITEV: usize = 20;
     pub const SCHED_YIELD: usize = 24;
@@ -43,6 +46,8 @@ pub mod call {
     pub const MADVISE: usize = 28;
     pub const NANOSLEEP: usize = 35;
     pub const GETPID: usize = 39;
+    pub const CLONE: usize = 56;
+    pub const WAIT: usize = 61;
     pub const UNAME: usize = 63;
     pub const FCNTL: usize = 72;
     pub const FLOCK: usize = 73;

@@ -2,15 +2,18 @@
 //!
 //! Unlike a gate, a meter reads no clock and is no function of the profile: it makes the call, and adds the bytes to
 //! the caller's path. Its code is part of the runtime, so only a module that is never unloaded installs meters.
+//! A few count nothing: they hide the meters from the program, or tell the runtime of calls that it must prepare for.
 
 #[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
 #[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
 mod arch;
+mod disguise;
 mod placement;
 mod table;
 
 use core::cell::UnsafeCell;
 use core::ffi::CStr;
+use core::mem::offset_of;
 use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 pub use self::table::prepare;
@@ -18,13 +21,15 @@ use self::table::{HeapUse, Use};
 use super::ask;
 use super::resources::Level;
 use crate::image::attach;
-use crate::image::gates::loader::{Symbol, Symbols};
+use crate::image::gates::loader::Symbols;
+use crate::image::precautions::Change;
 use crate::image::thread::Thread;
 use crate::image::unwind::Position;
+use crate::layout::module::Traits;
 use crate::layout::parallel::Quantity;
 
 /// How many the assembly has entries for, and how far apart those are.
-const MOST_METERS: usize = 80;
+const MOST_METERS: usize = 88;
 const ENTRY_BYTES: usize = 16;
 /// The meters before this one are for functions that take any number of arguments.
 const FIRST_FIXED: usize = 6;
@@ -36,7 +41,8 @@ struct Meter {
     function: usize,
     target: usize,
     library: Symbols,
-    symbol: &'static Symbol,
+    /// The length of the function's code.
+    size: usize,
     how: Use,
 }
 
@@ -112,22 +118,49 @@ pub struct Shared {
     heap: Level,
 }
 
-extern "C" fn pass(call: &Call) -> usize {
-    let Some(meter) = meter(call.index) else { return 0 };
+/// What the assembly does last: a jump to `next` with the call's arguments, or if that is 0 a return with `result`.
+#[repr(C)]
+struct Outcome {
+    result: usize,
+    next: usize,
+}
+
+impl Outcome {
+    fn returning(result: usize) -> Self {
+        Self { result, next: 0 }
+    }
+}
+
+core::arch::global_asm!(
+    arch::assembly!(),
+    pass = sym pass,
+    ENTRY_BYTES = const ENTRY_BYTES,
+    MOST_METERS = const MOST_METERS,
+    FIRST_FIXED = const FIRST_FIXED,
+    FRAME = const size_of::<Call>() - crate::image::arch::CALL_PUSH,
+    vectors = const offset_of!(Call, vectors),
+    index = const offset_of!(Call, index),
+    frame_pointer = const offset_of!(Call, frame_pointer),
+);
+
+extern "C" fn pass(call: &Call) -> Outcome {
+    let Some(meter) = meter(call.index) else { return Outcome::returning(0) };
     // The two most frequent get code of their own.
     match meter.how {
-        Use::Heap(HeapUse::Allocate) => change_heap(HeapUse::Allocate, meter, call),
-        Use::Heap(HeapUse::Free) => change_heap(HeapUse::Free, meter, call),
+        Use::Heap(HeapUse::Allocate) => Outcome::returning(change_heap(HeapUse::Allocate, meter, call)),
+        Use::Heap(HeapUse::Free) => Outcome::returning(change_heap(HeapUse::Free, meter, call)),
         _ => pass_other(meter, call),
     }
 }
 
 #[inline(never)]
-fn pass_other(meter: &Meter, call: &Call) -> usize {
+fn pass_other(meter: &Meter, call: &Call) -> Outcome {
     let mut arguments = call.arguments();
     let (result, quantity, bytes) = match meter.how {
-        Use::Heap(how) => return change_heap(how, meter, call),
-        Use::Describe => return describe(arguments, meter),
+        Use::Heap(how) => return Outcome::returning(change_heap(how, meter, call)),
+        Use::Describe => return Outcome::returning(disguise::describe(arguments, meter)),
+        Use::Backtrace => return Outcome::returning(disguise::backtrace(arguments, meter)),
+        Use::Announce(traits) => return announce(traits, arguments, meter),
         Use::Print { fixed_arguments } => {
             let mut rest = arch::VariableArguments::new(call, fixed_arguments.into());
             arguments[usize::from(fixed_arguments)] = &raw mut rest as usize;
@@ -143,7 +176,17 @@ fn pass_other(meter: &Meter, call: &Call) -> usize {
     if let Some(thread) = recording_thread() {
         thread.add_bytes(quantity, bytes, call);
     }
-    result
+    Outcome::returning(result)
+}
+
+/// The function is reached by a jump, since it may return twice or on another stack.
+fn announce(traits: Traits, [first, second, third, fourth, _]: [usize; 5], meter: &Meter) -> Outcome {
+    if let Some(change) = Change::of(traits, [first, second, third, fourth])
+        && let Some(process) = attach::known_process()
+    {
+        process.prepare_for(change);
+    }
+    Outcome { result: 0, next: meter.target }
 }
 
 /// A forked child has its parent's cells until it has run a probe.
@@ -187,26 +230,6 @@ fn change_heap(how: HeapUse, meter: &Meter, call: &Call) -> usize {
     } else if let Some(process) = attach::process() {
         let peak = if process.is_unnoticed_child() { &mut 0 } else { &mut process.header().usage.heap_peak };
         process.parallel.meters.heap.change(change, peak);
-    }
-    result
-}
-
-/// Programs find their C library by asking `dladdr` about one of its functions.
-#[cold]
-fn describe(mut arguments: [usize; 5], dladdr: &Meter) -> usize {
-    let address = arguments[0];
-    let offset = address.wrapping_sub(entry(0));
-    let Some(meter) = meter(offset / ENTRY_BYTES).filter(|_| offset.is_multiple_of(ENTRY_BYTES)) else {
-        return dladdr.forward(arguments);
-    };
-    arguments[0] = meter.function;
-    let result = dladdr.forward(arguments);
-    // Of several names for one address, it gives the first.
-    let Meter { library, symbol, function, .. } = *meter;
-    let first = library.all().find(|&other| core::ptr::eq(other, symbol) || library.address(other) == function);
-    if let Some(first) = first.filter(|_| result as i32 != 0) {
-        // SAFETY: The call has filled in a `Dl_info`, whose last two words are the symbol's name and address.
-        unsafe { *(arguments[1] as *mut [usize; 2]).add(1) = [library.name(first).as_ptr() as usize, address] };
     }
     result
 }

@@ -7,6 +7,7 @@ use super::{FIRST_FIXED, METERS, MOST_METERS, Meter, USABLE_SIZE, entry, length}
 use crate::image::gates::loader::Symbols;
 use crate::image::gates::patch::Redirection;
 use crate::image::launch::Settings;
+use crate::layout::module::Traits;
 use crate::layout::parallel::Quantity::{self, BytesRead, BytesWritten};
 use crate::layout::parallel::watching;
 
@@ -20,6 +21,9 @@ pub enum Use {
     },
     /// It tells which function an address is in.
     Describe,
+    Backtrace,
+    /// The runtime may have to prepare for it.
+    Announce(Traits),
 }
 
 #[derive(Clone, Copy)]
@@ -108,6 +112,16 @@ const PRINTS: [(&str, &str, u8); FIRST_FIXED] = [
     ("__dprintf_chk", "__vdprintf_chk", 3),
 ];
 
+/// Measured code's own calls of the last three are seen in any case. This is for everyone else's.
+const ALWAYS: [(&str, Use); 6] = [
+    ("dladdr", Use::Describe),
+    ("dladdr1", Use::Describe),
+    ("backtrace", Use::Backtrace),
+    ("clone", Use::Announce(Traits::CLONE)),
+    ("prctl", Use::Announce(Traits::PRCTL)),
+    ("syscall", Use::Announce(Traits::SYSCALL)),
+];
+
 /// A library that defines one of these makes a program parallel.
 const PARALLEL: [&str; 4] = ["MPI_Init", "shmem_init", "GOMP_barrier", "__kmpc_fork_call"];
 
@@ -123,17 +137,12 @@ pub fn prepare(
         let first = objects.clone().enumerate().find(|(_, object)| object.find(name).is_some());
         first.filter(|&(place, _)| place > 0).map(|(_, library)| library)
     };
-    let mut redirections = Vec::new();
+    let mut added: Vec<(usize, Meter)> = Vec::new();
     let mut add = |index: usize, library: Symbols, name: &str, target: Option<usize>, how| {
         let symbol = library.symbol(name).filter(|symbol| symbol.is_defined_function() && index < MOST_METERS)?;
         let function = library.address(symbol);
-        // SAFETY: Nothing leads to the meter yet.
-        unsafe {
-            (*METERS.0.get())[index] =
-                Some(Meter { function, target: target.unwrap_or(function), library, symbol, how })
-        };
-        redirections.push(Redirection { library, symbol, replacement: entry(index) });
-        Some(())
+        let meter = Meter { function, target: target.unwrap_or(function), library, size: symbol.size, how };
+        added.iter().all(|(_, other)| other.function != function).then(|| added.push((index, meter)))
     };
     let (mut fixed, mut bits): (Vec<(Symbols, &str, Use)>, u32) = (Vec::new(), 0);
 
@@ -165,11 +174,25 @@ pub fn prepare(
         }
         bits |= watching::IO;
     }
-    if bits != 0 {
-        fixed.extend(["dladdr", "dladdr1"].into_iter().filter_map(|name| Some((provider(name)?, name, Use::Describe))));
-    }
+    fixed.extend(ALWAYS.into_iter().filter_map(|(name, how)| Some((provider(name)?, name, how))));
     fixed.into_iter().fold(FIRST_FIXED, |index, (library, name, how)| {
         add(index, library, name, None, how).map_or(index, |()| index + 1)
     });
-    (redirections, bits)
+    // SAFETY: Nothing leads to the meters yet.
+    added.iter().for_each(|&(index, meter)| unsafe { (*METERS.0.get())[index] = Some(meter) });
+    (redirections(added), bits)
+}
+
+/// Every name of a function leads to its one meter, so that pointers to them stay equal.
+fn redirections(mut meters: Vec<(usize, Meter)>) -> Vec<Redirection> {
+    meters.sort_unstable_by_key(|(_, meter)| meter.function);
+    let mut all = Vec::new();
+    for own in meters.chunk_by(|(_, one), (_, other)| core::ptr::eq(one.library.object, other.library.object)) {
+        let library = own[0].1.library;
+        all.extend(library.all().filter(|symbol| symbol.is_defined_function()).filter_map(|symbol| {
+            let place = own.binary_search_by_key(&library.address(symbol), |(_, meter)| meter.function).ok()?;
+            Some(Redirection { library, symbol, replacement: entry(own[place].0) })
+        }));
+    }
+    all
 }

@@ -1,0 +1,88 @@
+//! The system calls that an inherited seccomp filter punishes with death.
+//!
+//! A process cannot read its own filter. So a child, which has the same, tries each call that the runtime may make and
+//! that is not needed to get this far. Those that kill it fail from then on, without being made.
+
+use core::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+
+use super::arch::{self, call};
+use super::sys;
+
+/// With every argument at its largest, none of these does anything.
+#[rustfmt::skip]
+const TRIED: [usize; 26] = {
+    use call::*;
+    [
+        PRCTL, PERF_EVENT_OPEN, MEMFD_CREATE, MREMAP, MKDIRAT, UNLINKAT, READLINKAT, GETDENTS, FSTATFS, FLOCK, FCNTL,
+        IOCTL, PWRITE, WRITEV, UNAME, GETEUID, GETTID, TGKILL, GETRLIMIT, GETRUSAGE, SIGALTSTACK, SIGTIMEDWAIT, FUTEX,
+        NANOSLEEP, SCHED_YIELD, CLOCK_GETTIME,
+    ]
+};
+
+/// A bit for each call in [`TRIED`].
+#[derive(Clone, Copy)]
+pub struct Forbidden(u64);
+
+/// Each module has a copy.
+static FORBIDDEN: AtomicU64 = AtomicU64::new(0);
+
+#[inline]
+pub fn contains(number: usize) -> bool {
+    let bits = FORBIDDEN.load(Relaxed);
+    bits != 0 && TRIED.iter().position(|&tried| tried == number).is_some_and(|index| bits >> index & 1 != 0)
+}
+
+impl Forbidden {
+    pub fn find() -> Self {
+        let status = sys::read_file(b"/proc/self/status").unwrap_or_default();
+        let has_filter = status.split(|&byte| byte == b'\n').any(|line| line == b"Seccomp:\t2");
+        Self(has_filter.then(try_all).flatten().unwrap_or(0))
+    }
+
+    pub fn obey(self) {
+        FORBIDDEN.store(self.0, Relaxed);
+    }
+}
+
+fn try_all() -> Option<u64> {
+    const SHARED_ANONYMOUS: usize = sys::SHARED | 0x20;
+    const CHILDREN_OF_ANY_KIND: usize = 0x4000_0000;
+    const BYTES: usize = size_of::<AtomicUsize>();
+    // SAFETY: The kernel picks an unused place, and zeros are a valid count.
+    let survived = unsafe {
+        let page = sys::syscall(call::MMAP, [0, BYTES, sys::READ_WRITE, SHARED_ANONYMOUS, usize::MAX]).ok()?;
+        AtomicUsize::from_ptr(page as *mut usize)
+    };
+    let mut forbidden = 0;
+    while survived.load(Relaxed) < TRIED.len() {
+        // SAFETY: With no flags this is `fork`, except that the child's end sends the program no signal.
+        match unsafe { sys::syscall(call::CLONE, []) } {
+            Ok(0) => try_rest(survived),
+            // SAFETY: It takes no pointers.
+            Ok(child) => _ = unsafe { sys::syscall(call::WAIT, [child, 0, CHILDREN_OF_ANY_KIND]) },
+            Err(_) => break,
+        }
+        forbidden |= 1 << survived.fetch_add(1, Relaxed);
+    }
+    // SAFETY: The children are gone, and the count is not used again.
+    unsafe { sys::unmap(survived.as_ptr() as usize, BYTES) };
+    Some(forbidden & ((1 << TRIED.len()) - 1))
+}
+
+fn try_rest(survived: &AtomicUsize) -> ! {
+    const PR_SET_DUMPABLE: usize = 4;
+    const SIG_BLOCK: usize = 0;
+    let first = survived.load(Relaxed);
+    // SAFETY: Only this child is affected, and the calls in the list refuse their arguments or have none.
+    unsafe {
+        // A filter that traps must not run the program's handler, and no death may leave a core file.
+        arch::syscall(call::SIGPROCMASK, [SIG_BLOCK, core::ptr::from_ref(&u64::MAX) as usize, 0, 8, 0, 0]);
+        let _ = sys::swap_limits(sys::Limit::Core, Some([0, 0]));
+        for (index, &number) in TRIED.iter().enumerate().skip(first) {
+            let arguments = if number == call::PRCTL { [PR_SET_DUMPABLE, 0, 0, 0, 0, 0] } else { [usize::MAX; 6] };
+            arch::syscall(number, arguments);
+            survived.store(index + 1, Relaxed);
+        }
+    }
+    sys::exit(0)
+}

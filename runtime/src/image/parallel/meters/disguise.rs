@@ -1,0 +1,47 @@
+//! Keeps the meters out of the answers that a program gets about itself.
+
+use super::{MOST_METERS, Meter, entry, meter};
+use crate::image::{gates, sys};
+
+/// `dladdr`. Programs find their C library by asking it about one of its functions.
+#[cold]
+pub fn describe(mut arguments: [usize; 5], dladdr: &Meter) -> usize {
+    let address = arguments[0];
+    let mut meters = (0..MOST_METERS).filter_map(|index| Some((entry(index), meter(index)?)));
+    let found = meters.find(|&(entry, meter)| address == entry || address.wrapping_sub(meter.function) < meter.size);
+    let Some((entry, &Meter { library, function, .. })) = found else { return dladdr.forward(arguments) };
+    let start = if address == entry { entry } else { function };
+    arguments[0] = function;
+    let result = dladdr.forward(arguments);
+    // Of several names for one address, it gives the first.
+    if let Some(first) = library.all().find(|symbol| result as i32 != 0 && library.address(symbol) == entry) {
+        // SAFETY: The call has filled in a `Dl_info`, whose last two words are the symbol's name and address.
+        unsafe { *(arguments[1] as *mut [usize; 2]).add(1) = [library.name(first).as_ptr() as usize, start] };
+    }
+    result
+}
+
+/// `backtrace`, less the runtime's frames, among which are always this meter's own.
+#[cold]
+#[inline(never)]
+pub fn backtrace([to, wanted, ..]: [usize; 5], backtrace: &Meter) -> usize {
+    const USUAL_FRAMES: usize = 96;
+    const MOST_OWN_FRAMES: usize = 32;
+    let Ok(wanted @ 1..) = usize::try_from(wanted as i32) else { return 0 };
+    let (mut on_stack, room) = ([0usize; USUAL_FRAMES], wanted + MOST_OWN_FRAMES);
+    let (mut from, mut mapped) = (on_stack.as_mut_ptr() as usize, None);
+    let mut count = backtrace.forward([from, room.min(USUAL_FRAMES), 0, 0, 0]) as u32 as usize;
+    if count == USUAL_FRAMES && room > USUAL_FRAMES {
+        mapped = sys::allocate(room * size_of::<usize>()).ok();
+        let place = mapped.map_or([to, wanted], |start| [start, room.min(i32::MAX as usize)]);
+        (from, count) = (place[0], backtrace.forward([place[0], place[1], 0, 0, 0]) as u32 as usize);
+    }
+    // SAFETY: The call has stored that many addresses, the program has room for `wanted`, and the mapping is done with.
+    unsafe {
+        let all = (0..count).map(|index| *(from as *const usize).add(index));
+        let programs = all.filter(|address| !gates::code::runtime().contains(address)).take(wanted);
+        let kept = programs.enumerate().map(|(index, address)| *(to as *mut usize).add(index) = address).count();
+        mapped.into_iter().for_each(|start| sys::unmap(start, room * size_of::<usize>()));
+        kept
+    }
+}
