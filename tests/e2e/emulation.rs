@@ -18,8 +18,11 @@ const ON_A_MACHINE: &[&str] = &[
     "faults::limits::a_complaint",
     "faults::limits::any_limit",
     "faults::limits::few_descriptors",
+    "faults::rights::a_filter_that",
     "faults::rights::a_killing_seccomp",
     "faults::rights::a_sandboxed",
+    "faults::rights::an_inherited",
+    "faults::rights::the_strict_mode",
     "input_limits::a_filter_that_the_program",
     "run_folders::a_file_size_limit",
     // The emulator cannot map a page a second time with `mremap`, which the throttle needs where the file is not mapped.

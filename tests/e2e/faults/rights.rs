@@ -1,7 +1,6 @@
 //! The program gives up its user, its root folder or its system calls.
 
 use instr_testkit::{Sandbox, as_root};
-use nix::libc;
 
 use super::{assert_counted, assert_says, assert_whole, build_trials};
 
@@ -83,16 +82,15 @@ fn the_strict_mode_ends_recording(sandbox: &Sandbox) {
 fn an_inherited_filter_that_kills(sandbox: &Sandbox) {
     let original = build_trials(sandbox);
     sandbox.compile("faults/deadly_filter.c", "filter", &[]);
-    let without =
-        |calls: &[i64]| sandbox.program("filter").args(calls.iter().map(i64::to_string)).args(["--", "./app.inst"]);
-    let optional = [libc::SYS_perf_event_open, libc::SYS_memfd_create, libc::SYS_getrusage, libc::SYS_fstatfs];
+    let without = |calls: &[&str]| sandbox.program("filter").args(calls).args(["--", "./app.inst"]);
+    let optional = ["perf_event_open", "memfd_create", "getrusage", "fstatfs"];
     without(&optional).arg("thread").run().expect_same_as(&original);
     assert_whole(&sandbox.report("."), 2);
-    without(&[libc::SYS_mkdirat]).run().expect_one_complaint_more_than(&original);
+    without(&["mkdirat"]).run().expect_one_complaint_more_than(&original);
 
     // Kernels before 4.14 refuse to wipe pages in a child.
     let original = sandbox.program("app").args(["work", "fork"]).succeeds();
-    without(&[-libc::SYS_madvise]).args(["work", "fork"]).run().expect_same_as(&original);
+    without(&["!madvise"]).args(["work", "fork"]).run().expect_same_as(&original);
     let report = sandbox.report(".");
     assert_eq!([report.calls("hot"), report.calls("early"), report.processes.len() as u64], [6_000_000, 3, 3]);
 }

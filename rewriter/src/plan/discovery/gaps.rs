@@ -16,6 +16,8 @@ use crate::plan::pieces::Piece;
 const LONG_BRANCH: u8 = 4;
 
 type Opening = [u8; 4];
+/// An address in the code that something refers to, and whether that is to call it.
+pub type Lead = (u64, bool);
 
 pub(super) struct Evidence<'e, 'a> {
     finder: &'e Finder<'a, 'e>,
@@ -29,31 +31,21 @@ impl<'e, 'a> Evidence<'e, 'a> {
         Self { finder, starts, openings: OnceLock::new() }
     }
 
-    /// The functions between the pieces that only pointers lead to.
-    pub fn pointed_at(&self, pieces: &[&Piece]) -> Vec<u64> {
-        let binary = self.finder.binary;
-        let in_no_piece = |&address: &u64| {
-            let before = || pieces[..pieces.partition_point(|piece| piece.start() <= address)].last();
-            self.finder.section_of(address).is_some() && before().is_none_or(|piece| !piece.range().contains(&address))
-        };
-        let sites = pieces.par_iter().flat_map_iter(|piece| &piece.scan.sites);
-        let leads = sites.filter_map(|site| match site.kind {
-            Kind::Reference => Some((site.target, false)),
-            Kind::CallSlot | Kind::JumpSlot => Some((binary.constant_word_at(site.target)?, true)),
-            _ => None,
-        });
-        let leads = leads.chain(binary.code_pointers.par_iter().map(|&address| (address, false)));
-        let mut leads: Vec<_> = leads.filter(|(address, _)| in_no_piece(address)).collect();
+    /// The functions between the pieces that only pointers lead to. Leads that are known starts are dropped for good.
+    pub fn pointed_at(&self, pieces: &[&Piece], leads: &mut Vec<Lead>) -> Vec<u64> {
         leads.sort_unstable();
         leads.dedup();
-        leads.retain(|&(address, _)| !self.starts.contains_key(&address));
+        leads.retain(|(address, _)| !self.starts.contains_key(address));
         let gap = |address: u64| pieces.partition_point(|piece| piece.start() <= address);
-        let gaps: Vec<_> = leads.chunk_by(|one, other| gap(one.0) == gap(other.0)).collect();
+        let in_no_piece =
+            |&(address, _): &Lead| pieces[..gap(address)].last().is_none_or(|piece| !piece.range().contains(&address));
+        let open: Vec<Lead> = leads.iter().copied().filter(in_no_piece).collect();
+        let gaps: Vec<_> = open.chunk_by(|one, other| gap(one.0) == gap(other.0)).collect();
         gaps.into_par_iter().flat_map_iter(|leads| self.functions_among(leads)).collect()
     }
 
-    /// The leads are in one gap, in order, each with whether it is called.
-    fn functions_among(&self, leads: &[(u64, bool)]) -> Vec<u64> {
+    /// The leads are in one gap, in order.
+    fn functions_among(&self, leads: &[Lead]) -> Vec<u64> {
         // Thousands of pointers may lead into one table, and each trial would read the rest of it.
         const LONG: u64 = 1024;
         let mut rejected_until = 0;
@@ -163,6 +155,15 @@ impl<'e, 'a> Evidence<'e, 'a> {
 }
 
 impl<'a> Finder<'a, '_> {
+    pub(super) fn leads_in(&self, piece: &Piece) -> impl Iterator<Item = Lead> {
+        let leads = piece.scan.sites.iter().filter_map(|site| match site.kind {
+            Kind::Reference => Some((site.target, false)),
+            Kind::CallSlot | Kind::JumpSlot => Some((self.binary.constant_word_at(site.target)?, true)),
+            _ => None,
+        });
+        leads.filter(|&(address, _)| self.section_of(address).is_some())
+    }
+
     fn is_padding(&self, range: Range<u64>) -> bool {
         let sites = self.isa.scan(self.code(range.clone()), &|_| false).sites;
         let fillers = sites.iter().filter(|site| matches!(site.kind, Kind::Padding | Kind::Trap));

@@ -10,7 +10,7 @@ use instr_trampolines::{Code, Isa, Kind, Scan, Via};
 use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use self::gaps::Evidence;
+use self::gaps::{Evidence, Lead};
 use super::pieces::{Edge, EdgeKind, Piece, Pieces};
 use crate::input::{Binary, Kind as FileKind};
 use crate::unwind::Unwind;
@@ -51,14 +51,15 @@ pub fn find_pieces<'a>(binary: &'a Binary<'a>, unwind: &Unwind<'a>, isa: &dyn Is
     }
 
     let mut known: FxHashMap<Extent, Piece> = FxHashMap::default();
+    let mut leads: Vec<Lead> = binary.code_pointers.iter().map(|&address| (address, false)).collect();
     let mut pieces = loop {
         let extents = finder.extents(&starts);
-        if finder.follow(&extents, &mut starts, &mut known) {
+        if finder.follow(&extents, &mut starts, &mut known, &mut leads) {
             continue;
         }
         let list: Vec<&Piece> = extents.par_iter().map(|extent| &known[extent]).collect();
         let evidence = Evidence::new(&finder, &starts);
-        let mut targets = evidence.pointed_at(&list);
+        let mut targets = evidence.pointed_at(&list, &mut leads);
         if targets.is_empty() {
             let unexplained = finder.unexplained(&list);
             targets = unexplained.par_iter().flat_map_iter(|gap| evidence.functions_in(gap.range())).collect();
@@ -141,17 +142,24 @@ impl<'a> Finder<'a, '_> {
     }
 
     /// Reads the extents that are new, and then all that they lead to. Returns whether that added a start.
-    fn follow(&self, extents: &[Extent], starts: &mut Starts, known: &mut FxHashMap<Extent, Piece<'a>>) -> bool {
+    fn follow(
+        &self,
+        extents: &[Extent],
+        starts: &mut Starts,
+        known: &mut FxHashMap<Extent, Piece<'a>>,
+        leads: &mut Vec<Lead>,
+    ) -> bool {
         let (unsized_code, count) = (Unsized::new(extents), starts.len());
         let mut fresh: Vec<Extent> = extents.par_iter().filter(|extent| !known.contains_key(extent)).cloned().collect();
         while !fresh.is_empty() {
             let pieces: Vec<Piece> = fresh.par_iter().map(|extent| self.read(extent)).collect();
             let is_new = |&target: &u64| unsized_code.holds(target) && !starts.contains_key(&target);
-            let leads = pieces.par_iter().flat_map_iter(|piece| {
-                let flows = piece.targets().filter(|&(_, kind)| kind != EdgeKind::Address);
-                flows.map(|(target, _)| target).filter(|target| !piece.range().contains(target))
+            leads.par_extend(pieces.par_iter().flat_map_iter(|piece| self.leads_in(piece)));
+            let flows = pieces.par_iter().flat_map_iter(|piece| {
+                let targets = piece.targets().filter(|&(_, kind)| kind != EdgeKind::Address);
+                targets.map(|(target, _)| target).filter(|target| !piece.range().contains(target))
             });
-            let mut targets: Vec<u64> = leads.filter(is_new).collect();
+            let mut targets: Vec<u64> = flows.filter(is_new).collect();
             targets.sort_unstable();
             targets.dedup();
             targets.retain(|&target| self.starts_code(target));
