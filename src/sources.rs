@@ -53,6 +53,10 @@ impl Sources for Originals {
         self.of(function)?.line(address).map(|source| Line { file: source.file, line: source.line })
     }
 
+    fn inlined_at(&self, function: &Function, address: u64) -> Option<Line> {
+        self.of(function)?.inlined_at(address).map(|source| Line { file: source.file, line: source.line })
+    }
+
     fn calls(&self, function: &Function) -> Vec<Call> {
         let Some((original, start)) = self.of(function).zip(function.address) else { return Vec::new() };
         let call = |call: &instr_rewriter::Call| {

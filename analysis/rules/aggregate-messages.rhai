@@ -1,6 +1,5 @@
 // Small messages to one peer that could travel as one, because none depends on a reply in between.
 
-let proven = run.communication.has_dependences;
 for it in run.communication.aggregates {
     let name = run.functions[it.calls[0].calls].name;
     let direction = if it.kind == "get" { "from" } else { "to" };
@@ -11,8 +10,10 @@ for it in run.communication.aggregates {
         } else {
             "Nothing else arrives in between."
         };
-    if !proven {
+    if !run.communication.has_dependences {
         evidence += " Unproven: the trace does not say what the buffers hold; INSTR_TRACE=deps does.";
+    } else if !it.is_proven {
+        evidence += " Unproven: only some of the words were watched.";
     }
 
     let advice = if it.is_contiguous && it.kind == "send" {
@@ -37,6 +38,6 @@ for it in run.communication.aggregates {
         saving_ns: it.saving_ns,
         evidence: evidence,
         advice: advice,
-        proven: proven,
+        proven: it.is_proven,
     });
 }

@@ -1,5 +1,6 @@
 // A send or a receive that comes late, while the other end of the message waits.
 
+let found = [];
 for it in run.delays {
     if it.kind == "collective" {
         continue;
@@ -27,5 +28,15 @@ for it in run.delays {
     } else {
         `Post the receive with MPI_Irecv before ${work}, or let the sender go on with MPI_Isend.`
     };
-    report(it.place + #{ rule: `late-${it.kind}`, saving_ns: saving, evidence: evidence, advice: advice, proven: it.proven });
+    let finding = it.place + #{ rule: `late-${it.kind}`, saving_ns: saving, evidence: evidence, advice: advice, proven: it.proven };
+    // A compiler may make several calls of one line.
+    let same = found.index_of(|other| other.rule == finding.rule && location(other) == location(finding));
+    if same < 0 {
+        found.push(finding);
+    } else {
+        found[same].saving_ns += saving;
+    }
+}
+for finding in found {
+    report(finding);
 }

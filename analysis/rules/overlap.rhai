@@ -11,19 +11,29 @@ fn nonblocking(name) {
     }
 }
 
-fn evidence(step, name, proven) {
+// Inlining leaves no trace of which of the two lines the work lies next to.
+fn spot(place) {
+    let caller = inlined_at(place);
+    if caller == () { location(place) } else { `${location(place)} (inlined at ${caller})` }
+}
+
+fn evidence(step, name, is_watched) {
     let buffer = if !step.moves_outgoing { "what arrives" } else if step.moves_incoming { "its buffers" } else { "what is sent" };
     let access = if step.access == () { "" } else { ` (${location(step.access)})` };
-    let watched = `watchpoints on ${count(step.words_watched)} of the words in buffers of up to ${bytes(step.bytes)}`;
+    let basis = if step.is_proven {
+        "Every byte was watched."
+    } else {
+        `Unproven: of buffers of up to ${bytes(step.bytes)}, only ${count(step.words_watched)} words were watched throughout.`
+    };
     if step.starts_earlier {
         return `The data that ${name} sends is last written ${duration(step.window_ns)} of work before the call` +
-            `${access}, going by ${watched}. Its receiver waits meanwhile.`;
+            `${access}. Its receiver waits meanwhile. ${basis}`;
     }
     let blocked = `Rank ${step.rank} spends ${duration(step.blocked_ns)} in ${count(step.calls)} calls of ${name}: ` +
         `${duration(step.waiting_ns)} for its partner to come, and the rest on the transfer, which only a library ` +
         "that works in the background can hide. ";
-    blocked + if proven {
-        `Then it works for ${duration(step.window_ns)} before it needs ${buffer}${access}, going by ${watched}.`
+    blocked + if is_watched {
+        `Then it works for ${duration(step.window_ns)} before it needs ${buffer}${access}. ${basis}`
     } else {
         `Then it works for ${duration(step.window_ns)}. Unproven: that work may need ${buffer}; INSTR_TRACE=deps tells.`
     }
@@ -33,21 +43,31 @@ fn advice(step, name) {
     let at = location(step.place);
     let wait = if name.to_lower().starts_with("shmem_") { "shmem_quiet" } else { "MPI_Wait" };
     if step.starts_earlier {
-        let start = if step.access == () { "as soon as the data is written" } else { `just after ${location(step.access)}` };
+        let start = if step.access == () { "as soon as the data is written" } else { `just after ${spot(step.access)}` };
         return `Start the send at ${at} ${start}, with MPI_Isend, and wait for it where the call is now.`;
     }
-    let finish = if step.access == () { "just before the buffer is next needed" } else { `just before ${location(step.access)}` };
+    let finish = if step.access == () { "just before the buffer is next needed" } else { `just before ${spot(step.access)}` };
     let which = if !step.keeps_others { "" } else if step.moves_incoming { " for the receives that can wait" } else { " for the sends" };
     let text = if step.is_wait {
         `Move the ${name} at ${at}${which} past that work, to ${finish}.`
     } else {
         `Start the transfer at ${at} with ${nonblocking(name)}, and put ${wait}${which} ${finish}.`
     };
+    if step.keeps_others {
+        text += " The call's other transfers are needed sooner, or were not watched: finish those where it is now.";
+    }
+    if step.access != () && step.access.calls == () {
+        text += " If that line is in the loop that does the work, split off the iterations that need the buffer.";
+    }
+    if step.gives_status {
+        text += " The status is filled in only then.";
+    }
     if step.is_on_stack { text + " The buffer is a local variable, and must live until then." } else { text }
 }
 
-let proven = run.communication.has_dependences;
+let is_watched = run.communication.has_dependences;
 for it in run.communication.overlaps {
+    let proven = it.steps.all(|step| step.is_proven);
     let first = it.steps[0];
     let steps = "";
     for step in it.steps {
@@ -60,14 +80,14 @@ for it in run.communication.overlaps {
     // A guess must not rank above a known cause of the same wait.
     let saving = it.saving_ns;
     for delay in run.delays {
-        if !proven && delay.shows_in.function == first.place.function && delay.shows_in.calls == first.place.calls {
+        if !is_watched && delay.shows_in.function == first.place.function && delay.shows_in.calls == first.place.calls {
             saving = min(saving, (0.9 * delay.saving_ns).to_int());
         }
     }
     report(first.place + #{
         rule: "overlap",
         saving_ns: saving,
-        evidence: evidence(first, run.functions[first.place.calls].name, proven),
+        evidence: evidence(first + #{ is_proven: proven }, run.functions[first.place.calls].name, is_watched),
         advice: steps,
         proven: proven,
     });

@@ -10,7 +10,7 @@ mod score;
 pub use diff::{Change, Diff, FunctionChange, PathChange, Regression};
 pub use order::hot_first;
 pub use rules::{
-    Analysis, AnalysisError, Call, Callee, Efficiency, Energy, Finding, Growth, Line, Modelled, Point, PowerModel,
-    Request, Script, ScriptError, Skipped, Sources, Study,
+    Analysis, AnalysisError, Call, Callee, Efficiency, Energy, Finding, Growth, Line, Modelled, NoSources, Point,
+    PowerModel, Request, Script, ScriptError, Skipped, Sources, Study, StudyKind,
 };
 pub use score::{Advice, Score, Scored};

@@ -5,8 +5,8 @@
 use std::io::sink;
 use std::rc::Rc;
 
-use instr_analysis::{Analysis, Call, Line, PowerModel, Request, Sources};
-use instr_profile::{Function, Totals};
+use instr_analysis::{Analysis, NoSources, PowerModel, Request};
+use instr_profile::Totals;
 use instr_report::export::{html, otf2, perfetto};
 
 libfuzzer_sys::fuzz_mutator!(|data: &mut [u8], size: usize, max_size: usize, seed: u32| {
@@ -33,15 +33,3 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
         let _ = Analysis::new(Request { profiles, scripts: &[], power_model, sources: Rc::new(NoSources) });
     }
 });
-
-struct NoSources;
-
-impl Sources for NoSources {
-    fn line(&self, _: &Function, _: u64) -> Option<Line> {
-        None
-    }
-
-    fn calls(&self, _: &Function) -> Vec<Call> {
-        Vec::new()
-    }
-}

@@ -19,6 +19,10 @@ pub struct Conditions {
     pub running_ns: u64,
     /// How long that thread waited for a processor.
     pub queued_ns: u64,
+    /// The wall time between its calls of MPI or OpenSHMEM, as samples have it.
+    pub work_ns: u64,
+    /// For how much of that it ran.
+    pub running_work_ns: u64,
     /// What all the processors of its host used while it ran, as RAPL counts it.
     pub host_joules: Option<f64>,
 }
@@ -29,11 +33,18 @@ impl Conditions {
         self.queued_ns as f64 / (self.running_ns as f64 + self.queued_ns as f64).max(stretch_ns).max(1.0)
     }
 
+    /// What its work would have taken with a processor of its own. Time asleep stays part of that.
+    pub fn undisturbed_work_ns(&self) -> u64 {
+        self.running_work_ns.max(self.work_ns.saturating_sub(self.queued_ns)).min(self.work_ns)
+    }
+
     pub(crate) fn read(recorded: &layout::Conditions, wall_ns: u64) -> Self {
         let is_unambiguous = wall_ns as f64 / 1e9 * MOST_WATTS < recorded.energy_range_uj as f64 / 1e6;
         Self {
             running_ns: recorded.running_ns,
             queued_ns: recorded.queued_ns,
+            work_ns: recorded.work_ns,
+            running_work_ns: recorded.running_work_ns,
             host_joules: (recorded.energy_uj > 0 && is_unambiguous).then(|| recorded.energy_uj as f64 / 1e6),
         }
     }
@@ -83,8 +94,13 @@ mod tests {
 
     #[test]
     fn energy_is_unknown_once_its_counter_may_have_wrapped_twice() {
-        let recorded =
-            layout::Conditions { running_ns: 3, queued_ns: 1, energy_uj: 5_000_000, energy_range_uj: 1_000_000_000 };
+        let recorded = layout::Conditions {
+            running_ns: 3,
+            queued_ns: 1,
+            energy_uj: 5_000_000,
+            energy_range_uj: 1_000_000_000,
+            ..zerocopy::FromZeros::new_zeroed()
+        };
         let short = Conditions::read(&recorded, 1_000_000_000);
         assert_eq!((short.host_joules, short.contention(2.0), short.contention(10.0)), (Some(5.0), 0.25, 0.1));
         assert_eq!(Conditions::read(&recorded, 3_000_000_000).host_joules, None);

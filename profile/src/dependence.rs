@@ -22,6 +22,10 @@ pub struct Call {
     pub context: u32,
     /// Watchpoints were set while it ran.
     pub is_watched: bool,
+    /// It filled in a status that the program does not ignore.
+    pub gives_status: bool,
+    /// It did so for a receive of its own from any source or with any tag.
+    pub has_wildcard: bool,
     /// What recording took before the library began.
     pub before_ns: u64,
     /// What the library took.

@@ -104,6 +104,17 @@ pub enum EventKind {
         /// The instruction, or the call of unmeasured code that did so.
         site: Site,
     },
+    /// The call that led to the `Access` or `Caller` before it.
+    Caller(Site),
+    /// A copy of the process has run ahead to the next call, and looked at all of a watched word's buffer.
+    Scouted {
+        /// That of the `Watch`.
+        slot: usize,
+        /// The buffer is going to be accessed, and the watch has moved to the first word of that.
+        is_touched: bool,
+        /// Only system calls are sure to have been seen.
+        has_gaps: bool,
+    },
     /// A word is no longer watched.
     Unwatch {
         /// That of the `Watch`.

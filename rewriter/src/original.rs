@@ -47,4 +47,9 @@ impl Original {
     pub fn line(&self, address: u64) -> Option<Source> {
         self.lines.as_ref()?.at(address)
     }
+
+    /// If that line was inlined, the one of the outermost function that calls it.
+    pub fn inlined_at(&self, address: u64) -> Option<Source> {
+        self.lines.as_ref()?.outermost_at(address).filter(|outer| Some(outer) != self.line(address).as_ref())
+    }
 }

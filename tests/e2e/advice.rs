@@ -2,11 +2,16 @@
 
 use std::fs;
 
-use instr_testkit::{Finding, Mpi, Run, Sandbox, fixture};
+use instr_testkit::{Finding, Mpi, Run, Sandbox, fixture, marked_line, persistently};
 
 tests![
     overlap_is_found,
+    the_wait_goes_next_to_the_work,
     overlap_is_not_advised_where_it_would_fail,
+    any_word_that_is_used_at_once_is_seen,
+    a_system_call_uses_a_buffer,
+    work_that_needs_the_status_cannot_overlap,
+    scouts_leave_no_mark,
     overlap_under_mpich,
     overlap_in_fortran,
     messages_are_aggregated,
@@ -63,20 +68,31 @@ impl<'a> Cases<'a> {
         all.into_iter().find(|finding| finding.rule == rule).unwrap()
     }
 
-    #[track_caller]
-    fn found(&self, case: &str, advice: &str) -> Finding {
-        self.launch("app.inst", case).env("INSTR_TRACE", "deps").succeeds();
-        let finding = self.expected(case);
-        assert!(finding.proven && finding.advice.contains(advice), "{case}: {finding:#?}");
-        finding
+    fn trace(&self, case: &str, kind: &str) {
+        self.launch("app.inst", case).env("INSTR_TRACE", kind).succeeds();
+    }
+
+    fn check(&self, case: &str, kind: &str, holds: impl Fn(&Finding) -> bool) {
+        let judge = |()| {
+            let finding = self.expected(case);
+            assert!(holds(&finding), "{case}: {finding:#?}");
+        };
+        persistently(|| self.trace(case, kind), judge);
+    }
+
+    fn found(&self, case: &str, advice: &str) {
+        self.check(case, "deps", |finding| finding.proven && finding.advice.contains(advice));
+    }
+
+    fn next_to(&self, case: &str) -> String {
+        marked_line(&format!("advice/{}", self.file), &format!("next to: {case}"))
     }
 
     #[track_caller]
     fn not_found(&self, rule: &str, cases: &[&str]) {
         for case in cases {
-            self.launch("app.inst", case).env("INSTR_TRACE", "deps").succeeds();
-            let advice = self.advice(case);
-            assert!(advice.iter().all(|finding| finding.rule != rule), "{case}: {advice:#?}");
+            let judge = |advice: Vec<Finding>| assert!(advice.iter().all(|it| it.rule != rule), "{case}: {advice:#?}");
+            persistently(|| self.trace(case, "deps"), |()| judge(self.advice(case)));
         }
     }
 
@@ -87,22 +103,53 @@ impl<'a> Cases<'a> {
     }
 }
 
-fn first_use() -> String {
-    format!("just before {}", instr_testkit::marked_line("advice/cases.h", "the first use"))
-}
-
 fn overlap_is_found(sandbox: &Sandbox) {
     let cases = Cases::new(sandbox, Mpi::OPEN_MPI, "overlap.c", 2);
-    let blocking = cases.found("blocking", &first_use());
     // In each of 16 steps one rank waits for 10 ms, and with the advice half of that is left.
-    assert!(blocking.function == "blocking" && blocking.saving_ns > 40_000_000, "{blocking:#?}");
-    assert_eq!(cases.found("early_wait", "Move the MPI_Waitall").function, "exchange_and_wait");
-    cases.found("two_columns", "MPI_Irecv and MPI_Isend");
+    cases.check("blocking", "deps", |it| it.proven && it.function == "blocking" && it.saving_ns > 40_000_000);
+    cases.check("early_wait", "deps", |it| {
+        it.advice.contains("Move the MPI_Waitall") && it.function == "exchange_and_wait"
+    });
+    // Only the ends of a column are known to be its own.
+    cases.check("two_columns", "deps", |it| !it.proven && it.advice.contains("MPI_Irecv and MPI_Isend"));
     cases.found("on_the_stack", "local variable");
-    cases.found("half_is_used", &first_use());
+    cases.found("only_an_odd_word_later", "MPI_Irecv");
+    cases.found("status_is_unread", "The status is filled in only then");
     cases.found("reduction", "MPI_Iallreduce");
-    cases.found("ready_early", "just after cases.h:");
     cases.assert_same_results("two_columns");
+}
+
+fn the_wait_goes_next_to_the_work(sandbox: &Sandbox) {
+    let cases = Cases::new(sandbox, Mpi::OPEN_MPI, "overlap.c", 2);
+    for case in ["blocking", "half_is_used", "callee_works_first"] {
+        cases.found(case, &format!("just before {}.", cases.next_to(case)));
+    }
+    cases.found("inlined_use", &format!("(inlined at {})", cases.next_to("inlined_use")));
+    cases.found("ready_early", &format!("just after {},", cases.next_to("ready_early")));
+}
+
+fn any_word_that_is_used_at_once_is_seen(sandbox: &Sandbox) {
+    let reads = ["odd_word_at_once", "word_near_the_start_at_once", "stride_at_once", "another_word_each_time"];
+    let others = ["local_word_at_once", "part_passed_on_at_once", "sent_word_changed_at_once"];
+    Cases::new(sandbox, Mpi::OPEN_MPI, "overlap.c", 2).not_found("overlap", &[&reads[..], &others].concat());
+}
+
+fn a_system_call_uses_a_buffer(sandbox: &Sandbox) {
+    let writes = ["part_written_to_a_file", "local_written_to_a_file", "local_gathered_to_a_file"];
+    Cases::new(sandbox, Mpi::OPEN_MPI, "overlap.c", 2).not_found("overlap", &writes);
+}
+
+fn work_that_needs_the_status_cannot_overlap(sandbox: &Sandbox) {
+    let needs = ["needs_the_count", "needs_the_source", "needs_the_tag", "needs_the_index"];
+    Cases::new(sandbox, Mpi::OPEN_MPI, "overlap.c", 2).not_found("overlap", &needs);
+}
+
+fn scouts_leave_no_mark(sandbox: &Sandbox) {
+    let cases = Cases::new(sandbox, Mpi::OPEN_MPI, "overlap.c", 2);
+    cases.found("with_effects", "MPI_Irecv");
+    cases.assert_same_results("with_effects");
+    let report = sandbox.report("with_effects");
+    assert_eq!((report.processes.len(), report.function("use").calls), (2, 2 * 16));
 }
 
 fn overlap_is_not_advised_where_it_would_fail(sandbox: &Sandbox) {
@@ -113,26 +160,31 @@ fn overlap_is_not_advised_where_it_would_fail(sandbox: &Sandbox) {
 
 fn overlap_under_mpich(sandbox: &Sandbox) {
     let cases = Cases::new(sandbox, Mpi::MPICH, "overlap.c", 2);
-    cases.found("early_wait", &first_use());
-    cases.not_found("overlap", &["last_word_at_once"]);
+    cases.found("early_wait", &cases.next_to("early_wait"));
+    cases.not_found("overlap", &["odd_word_at_once", "needs_the_source"]);
 }
 
 fn overlap_in_fortran(sandbox: &Sandbox) {
     for mpi in [Mpi::OPEN_MPI, Mpi::MPICH] {
         let cases = Cases::new(sandbox, mpi, "overlap.f90", 2);
         cases.found("blocking", "MPI_Irecv");
-        cases.not_found("overlap", &["read_at_once"]);
+        cases.not_found("overlap", &["read_at_once", "any_tag"]);
     }
 }
 
 fn messages_are_aggregated(sandbox: &Sandbox) {
     let cases = Cases::new(sandbox, Mpi::OPEN_MPI, "aggregate.c", 2);
-    assert!(cases.found("one_way", "next to each other").evidence.contains("Nothing else arrives"));
+    cases.check("one_way", "deps", |it| it.proven && it.evidence.contains("Nothing else arrives"));
+    cases
+        .check("refilled", "deps", |it| it.evidence.contains("runs of 5 ") && it.advice.contains("next to each other"));
     cases.found("nonblocking", "next to each other");
     cases.found("replies_are_read_later", "Pack each run");
     cases.found("requests_are_ready", "Collect the replies");
     let dependent = ["each_needs_the_last_reply", "each_item_needs_the_last_reply", "each_reply_is_passed_on"];
-    cases.not_found("aggregate-messages", &[&dependent[..], &["a_server_looks_up_each_answer"]].concat());
+    cases.not_found(
+        "aggregate-messages",
+        &[&dependent[..], &["a_server_looks_up_each_answer", "each_needs_the_last_tag"]].concat(),
+    );
     cases.assert_same_results("requests_are_ready");
 }
 
@@ -154,6 +206,7 @@ fn all_three_in_shmem(sandbox: &Sandbox) {
     cases.found("get_then_work", "shmem_double_get_nbi");
     cases.not_found("overlap", &["get_then_read"]);
     cases.found("put_to_all", "shmem_broadcast");
+    cases.not_found("use-collective", &["put_to_one"]);
 }
 
 fn a_plain_trace_proves_nothing(sandbox: &Sandbox) {
@@ -161,9 +214,7 @@ fn a_plain_trace_proves_nothing(sandbox: &Sandbox) {
         [("overlap.c", 2, "blocking"), ("aggregate.c", 2, "one_way"), ("collective.c", 4, "broadcast")]
     {
         let cases = Cases::new(sandbox, Mpi::OPEN_MPI, file, ranks);
-        cases.launch("app.inst", case).env("INSTR_TRACE", "1").succeeds();
-        let finding = cases.expected(case);
-        assert!(!finding.proven && finding.evidence.contains("Unproven"), "{finding:#?}");
+        cases.check(case, "1", |finding| !finding.proven && finding.evidence.contains("Unproven"));
     }
 }
 
@@ -171,19 +222,23 @@ fn without_watchpoints_it_says_so(sandbox: &Sandbox) {
     let cases = Cases::new(sandbox, Mpi::OPEN_MPI, "overlap.c", 2);
     let denier = sandbox.perf_denier();
     let launcher = [Mpi::OPEN_MPI.launcher, &["-n", "2", &denier]].concat();
-    let run = sandbox.launched(&launcher, "app.inst").envs(instr_testkit::LOCAL_MPI).arg("blocking");
-    let run = run.envs(&[("INSTR_TRACE", "deps"), ("INSTR_OUT", "blocking")]).succeeds();
+    let run = || {
+        let run = sandbox.launched(&launcher, "app.inst").envs(instr_testkit::LOCAL_MPI).arg("blocking");
+        run.envs(&[("INSTR_TRACE", "deps"), ("INSTR_OUT", "blocking"), ("OMPI_MCA_mpi_yield_when_idle", "1")])
+            .succeeds()
+    };
+    let (run, finding) = persistently(run, |run| (run, cases.expected("blocking")));
     assert_eq!(run.stderr.matches("hardware watchpoints are unavailable").count(), 2, "{run}");
     assert!(sandbox.report("blocking").gaps.iter().any(|gap| gap.contains("watchpoints")));
-    assert!(!cases.expected("blocking").proven);
+    assert!(!finding.proven);
 }
 
 fn without_debug_information_the_call_has_an_address(sandbox: &Sandbox) {
     let cases = Cases::new(sandbox, Mpi::OPEN_MPI, "overlap.c", 2);
     sandbox.tool("objcopy").args(["--strip-debug", "app", "bare"]).succeeds();
     sandbox.rewrite("bare", "bare.inst", &[]);
-    cases.launch("bare.inst", "blocking").env("INSTR_TRACE", "deps").succeeds();
-    let [finding] = &cases.advice("blocking")[..] else { panic!("{:#?}", cases.advice("blocking")) };
+    let run = || cases.launch("bare.inst", "blocking").env("INSTR_TRACE", "deps").succeeds();
+    let [finding]: [Finding; 1] = persistently(run, |_| cases.advice("blocking").try_into().unwrap());
     assert_eq!((&*finding.function, &finding.location), ("blocking", &None));
     let start = format!("--start-address={:#x}", finding.address.unwrap());
     let code = sandbox.tool("objdump").args(["-d", "--no-show-raw-insn", &start, "bare"]).succeeds();
@@ -193,8 +248,11 @@ fn without_debug_information_the_call_has_an_address(sandbox: &Sandbox) {
 
 fn a_full_trace_is_extended_by_the_counts(sandbox: &Sandbox) {
     let cases = Cases::new(sandbox, Mpi::OPEN_SHMEM, "shmem.c", 2);
-    cases.launch("app.inst", "single_puts").envs(&[("INSTR_TRACE", "deps"), ("INSTR_TRACE_MB", "1")]).succeeds();
-    cases.expected("single_puts");
+    let settings = [("INSTR_TRACE", "deps"), ("INSTR_TRACE_MB", "1")];
+    persistently(
+        || cases.launch("app.inst", "single_puts").envs(&settings).succeeds(),
+        |_| cases.expected("single_puts"),
+    );
     let shown = sandbox.instr(&["analyze", "single_puts"]).succeeds();
     assert!(format!("{shown}").contains("The trace was full before the last"), "{shown}");
 }

@@ -54,6 +54,9 @@ const ONLY_ON_THE_HOST: &[&str] = &[
     // They need two ranks that take turns at true speed, and hardware watchpoints. `qemu-user` has neither, and on
     // the machine, each of their sixty launches would take longer than they all do here.
     "advice::",
+    // They rest on what a known amount of computing costs in processor time.
+    "analyze::balance::rivals_for_a_core",
+    "analyze::counters::",
     // The start files have too few notes for the case to arise: with no room, the headers go last.
     "elf_output::sound_with_little_room_for_headers",
     // No compiler has the option for aarch64.

@@ -96,6 +96,7 @@ const MODULES: &[(&str, Tests)] = &[
     ("accuracy", accuracy::TESTS),
     ("advice", advice::TESTS),
     ("analyze::balance", analyze::balance::TESTS),
+    ("analyze::counters", analyze::counters::TESTS),
     ("analyze::serial", analyze::serial::TESTS),
     ("analyze::studies", analyze::studies::TESTS),
     ("analyze::waits", analyze::waits::TESTS),

@@ -6,7 +6,7 @@ use serde::Serialize;
 use super::history::{Id, Kind, Lane, Manner, Transfer};
 use super::model::{Change, Work};
 use super::pace::LEAST_WORK_NS;
-use super::uses::Uses;
+use super::uses::{Stream, Uses};
 use super::{Study, choice};
 use crate::rules::Place;
 
@@ -31,6 +31,8 @@ pub struct Aggregate {
     pub batches: u64,
     /// Something arrives between some of them.
     pub passes_replies: bool,
+    /// What shows that they do not depend on that has covered every byte.
+    pub is_proven: bool,
     /// Most start in memory where the one before ends.
     pub is_contiguous: bool,
     pub saving_ns: u64,
@@ -151,7 +153,7 @@ impl Evidence {
         Some(())
     }
 
-    /// Whether the later message could leave before the replies come.
+    /// `None` unless the later message could leave before the replies come. Then, whether every word says so.
     fn frees(&self, lane: &Lane, uses: &Uses, link: Link) -> Option<bool> {
         /// The first round of watches covers all of so small a buffer.
         const WHOLLY_WATCHED_BYTES: u64 = 16;
@@ -164,6 +166,9 @@ impl Evidence {
             lane.buffer(reply, true).is_some_and(|it| it.holds(later.address) || later.holds(it.address))
         };
         let is_unread = |(_, reply): (u32, &Transfer)| {
+            if lane.outcome_needed_at(reply).is_some_and(|call| call < lane.transfer(link.later).started) {
+                return false;
+            }
             let is_understood =
                 reply.bytes <= WHOLLY_WATCHED_BYTES || uses.stream(lane, reply, true).is_some_and(|it| it.is_read);
             reply.bytes == 0
@@ -173,7 +178,13 @@ impl Evidence {
         let first_call = |transfer: &Transfer| self.first_calls.get(&lane.start_of(transfer).place);
         let asks = link.replies(lane).all(|(_, reply)| first_call(lane.transfer(link.earlier)) <= first_call(reply));
         let is_ready = asks && earlier.address != later.address && Votes::holds(self.ready.get(&likeness));
-        Some(is_news && !link.replies(lane).any(is_passed_on) && (is_ready || link.replies(lane).all(is_unread)))
+        let is_whole = |(_, reply): (u32, &Transfer)| {
+            reply.bytes == 0 || uses.stream(lane, reply, true).is_some_and(|it| it.is_wholly_watched(0))
+        };
+        let payload = uses.stream(lane, lane.transfer(link.later), false);
+        let by_readiness = is_ready.then(|| payload.is_some_and(Stream::is_wholly_watched_until_sent));
+        let by_replies = link.replies(lane).all(is_unread).then(|| link.replies(lane).all(is_whole));
+        by_readiness.max(by_replies).filter(|_| is_news && !link.replies(lane).any(is_passed_on))
     }
 }
 
@@ -186,8 +197,19 @@ struct Tally {
     batches: u64,
     bytes: u64,
     passes_replies: bool,
+    is_doubtful: bool,
     adjoining: u64,
     kind: Option<Kind>,
+}
+
+/// Messages that could travel as one.
+#[derive(Clone, Copy)]
+struct Batch {
+    bytes: u64,
+    /// The work up to its first.
+    began_ns: u64,
+    stride: Option<u64>,
+    first_address: Option<u64>,
 }
 
 /// Adds a lane's batches to the tallies of the places that send the messages which are held back.
@@ -198,25 +220,38 @@ fn add_batches(study: &Study, number: usize, tallies: &mut FxHashMap<u32, Tally>
     evidence.first_calls = lane.calls.iter().enumerate().rev().map(|(index, call)| (call.place, index)).collect();
     links.iter().filter(|(_, has_replies)| *has_replies).for_each(|&(link, _)| _ = evidence.add(lane, uses, link));
 
-    // By a batch's last transfer: its bytes, the work at its start, and its stride.
-    let mut batches: FxHashMap<u32, (u64, u64, Option<u64>)> = FxHashMap::default();
+    let address = |transfer: &Transfer| lane.buffer(transfer, false).map(|buffer| buffer.address);
+    let begin = |first: &Transfer, stride| Batch {
+        bytes: first.bytes,
+        began_ns: work[first.started as usize],
+        stride,
+        first_address: address(first),
+    };
+    // By their last transfers.
+    let mut batches: FxHashMap<u32, Batch> = FxHashMap::default();
     for (link, has_replies) in links {
         let ([earlier, later], stride) = (link.ends(lane), link.stride(lane));
-        let batch = batches.remove(&link.earlier);
-        let (bytes, began, stride_so_far) = batch.unwrap_or((earlier.bytes, work[earlier.started as usize], None));
+        let batch = batches.remove(&link.earlier).unwrap_or_else(|| begin(earlier, None));
+        let bytes = batch.bytes;
         // One put or get reaches only evenly spaced addresses. Others may come from what the last get returned.
-        let is_regular = stride == Some(earlier.bytes) || (stride != Some(0) && stride == stride_so_far);
-        let is_free = if has_replies { evidence.frees(lane, uses, link) == Some(true) } else { true };
-        if !is_free
+        let is_regular = stride == Some(earlier.bytes) || (stride != Some(0) && stride == batch.stride);
+        let Some(is_proven) = (if has_replies { evidence.frees(lane, uses, link) } else { Some(true) }) else {
+            continue;
+        };
+        // A run that comes back to where it began has had its buffers filled again, for the program's next step.
+        let starts_over = stride != Some(0) && address(later).is_some() && address(later) == batch.first_address;
+        let turns_back = batch.stride == Some(earlier.bytes) && stride.is_some_and(|stride| (stride as i64) < 0);
+        if starts_over
+            || turns_back
             || bytes + later.bytes > LARGEST_BATCH_BYTES
-            || work[later.started as usize] - began > LONGEST_DELAY_NS
+            || work[later.started as usize] - batch.began_ns > LONGEST_DELAY_NS
         {
             continue;
         } else if later.kind.is_one_sided() && !is_regular {
-            batches.insert(link.later, (later.bytes, work[later.started as usize], stride));
+            batches.insert(link.later, begin(later, stride));
             continue;
         }
-        batches.insert(link.later, (bytes + later.bytes, began, stride));
+        batches.insert(link.later, Batch { bytes: bytes + later.bytes, stride, ..batch });
         let tally = tallies.entry(lane.start_of(earlier).place).or_default();
         // The peer's answers travel together too.
         let answers =
@@ -228,6 +263,7 @@ fn add_batches(study: &Study, number: usize, tallies: &mut FxHashMap<u32, Tally>
         (tally.links, tally.batches) = (tally.links + 1, tally.batches + u64::from(is_first));
         tally.bytes += later.bytes + if is_first { earlier.bytes } else { 0 };
         tally.passes_replies |= has_replies;
+        tally.is_doubtful |= !is_proven;
         tally.adjoining += u64::from(stride == Some(earlier.bytes));
         tally.kind = Some(later.kind);
     }
@@ -268,6 +304,7 @@ pub fn find(study: &Study) -> Vec<Aggregate> {
             bytes: sum(|tally| tally.bytes),
             batches: sum(|tally| tally.batches),
             passes_replies: members().any(|(_, tally)| tally.passes_replies),
+            is_proven: study.has_dependences && members().all(|(_, tally)| !tally.is_doubtful),
             is_contiguous: 4 * sum(|tally| tally.adjoining) >= 3 * sum(|tally| tally.links),
             saving_ns: study.saving_ns(*place, bundle.gain_ns)?,
         })

@@ -18,6 +18,12 @@ pub enum Manner {
     Plain,
     /// The same, but it returns at once.
     Poll,
+    /// It finishes whichever of several transfers ends first, and the program goes on according to which.
+    Choice,
+    /// It reads a status.
+    Inquiry,
+    /// It packs or unpacks memory that the trace does not name.
+    Packing,
     /// It may order the ranks in ways that the trace does not show, or is a collective operation.
     Fence,
 }
@@ -31,6 +37,8 @@ pub struct Call {
     pub manner: Manner,
     /// Watchpoints were set during the call, which may have slowed it down.
     pub is_watched: bool,
+    /// The program does not ignore its status.
+    pub gives_status: bool,
     /// When the call before it returned.
     pub resumed_ns: u64,
     /// From then until this call was made.
@@ -65,6 +73,8 @@ pub struct Transfer {
     pub kind: Kind,
     /// A world rank. For a collective operation its root, if it has one.
     pub peer: Option<u32>,
+    /// It is a receive from any source, or with any tag.
+    pub has_wildcard: bool,
     pub communicator: Communicator,
     pub bytes: u64,
     /// Indices into [`Lane::calls`].
@@ -82,7 +92,27 @@ pub struct Transfer {
 #[derive(Debug, Clone, Copy)]
 pub struct Touch {
     pub time_ns: u64,
+    /// It, or a call that led to it: the one before which to finish a transfer, and the one after which to start one.
+    pub before: Spot,
+    pub after: Spot,
+}
+
+/// An instruction of the program. Its callee tells which it is if a tail call has left no address.
+#[derive(Debug, Clone, Copy)]
+pub struct Spot {
     pub site: Site,
+    pub callee: Option<FunctionId>,
+}
+
+/// What copies of the process that ran ahead saw of a whole buffer.
+#[derive(Debug, Clone, Copy)]
+pub struct Survey {
+    /// They went as far as this call.
+    pub until: u32,
+    /// The buffer is touched in the stretch before that call, first at the sample's word.
+    pub is_touched: bool,
+    /// Only system calls are sure to have been seen.
+    pub has_gaps: bool,
 }
 
 /// What one watchpoint saw, from the end of the call that finished a transfer.
@@ -92,6 +122,7 @@ pub struct Sample {
     pub watched: Watched,
     pub address: u64,
     pub touches: Vec<Touch>,
+    pub survey: Option<Survey>,
     /// The call during which it ended, and why. `None` if it outlasted the trace.
     pub end: Option<(u32, Unwatched)>,
 }
@@ -109,6 +140,8 @@ pub struct Lane {
     pub finished: Vec<u32>,
     pub buffers: Vec<Buffer>,
     pub samples: Vec<Sample>,
+    /// The indices of the calls that read a status.
+    pub inquiries: Vec<u32>,
 }
 
 #[derive(Debug, Default)]
@@ -169,6 +202,27 @@ impl Lane {
         transfer.buffers[usize::from(is_incoming)].map(|index| &self.buffers[index as usize])
     }
 
+    /// The call by which the program needs to know how a transfer has ended, whatever it does with the buffer.
+    ///
+    /// A status tells nothing new but the size, which only an inquiry gives, unless the receive has a wildcard.
+    pub fn outcome_needed_at(&self, transfer: &Transfer) -> Option<u32> {
+        let (finished, end) = transfer.finished.zip(self.end_of(transfer))?;
+        let has_status = transfer.kind == Kind::Receive && end.gives_status;
+        if end.manner == Manner::Choice || (has_status && transfer.has_wildcard) {
+            return Some(finished);
+        }
+        let next = self.inquiries.get(self.inquiries.partition_point(|&call| call <= finished));
+        next.copied().filter(|_| has_status)
+    }
+
+    /// Whether a call may use memory of the program's that the trace does not name.
+    pub fn is_opaque(&self, call: &Call) -> bool {
+        let is_unnamed = |it: &Transfer| it.bytes > 0 && it.buffers == [None; 2];
+        call.manner == Manner::Packing
+            || (call.manner == Manner::Fence && call.starts.is_empty())
+            || call.starts.clone().any(|index| is_unnamed(self.transfer(index)))
+    }
+
     /// The first call that had not returned by then.
     pub fn call_at(&self, time_ns: u64) -> u32 {
         self.calls.partition_point(|call| call.resumed_ns <= time_ns).saturating_sub(1) as u32
@@ -178,6 +232,11 @@ impl Lane {
 impl History {
     pub fn transfer(&self, id: Id) -> &Transfer {
         self.lanes[id.lane as usize].transfer(id.index)
+    }
+
+    pub fn spot_of(&self, call: &Call) -> Spot {
+        let Place { site, callee } = self.places[call.place as usize];
+        Spot { site, callee: Some(callee) }
     }
 
     /// A value for each transfer of each lane.

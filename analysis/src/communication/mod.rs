@@ -4,6 +4,7 @@
 //! [`pace`]. Each technique proposes changes, the [`model`] predicts their gain, and [`choice`] keeps those that count.
 
 mod aggregate;
+mod callers;
 mod choice;
 mod collective;
 mod history;
@@ -13,10 +14,10 @@ mod pace;
 mod reading;
 mod uses;
 
-use instr_profile::{Profile, Site};
+use instr_profile::Profile;
 use serde::Serialize;
 
-use self::history::Place;
+use self::history::{Place, Spot};
 use self::model::{Model, Work};
 use crate::rules::{self, Sources};
 
@@ -123,6 +124,7 @@ impl Study<'_> {
     }
 }
 
-fn instruction(site: Site) -> Option<rules::Place> {
-    Some(rules::Place { function: site.function?.0, address: site.address, ..rules::Place::default() })
+fn instruction(Spot { site, callee }: Spot) -> Option<rules::Place> {
+    let calls = callee.map(|callee| callee.0);
+    Some(rules::Place { function: site.function?.0, calls, address: site.address, ..rules::Place::default() })
 }

@@ -125,7 +125,7 @@ impl Starts {
 impl Model {
     pub fn new(history: History, ranks: usize) -> Self {
         let paces: Vec<Pace> = history.lanes.par_iter().map(|lane| Pace::of(lane, ranks)).collect();
-        let uses = history.lanes.iter().zip(&paces).map(|(lane, pace)| Uses::of(lane, pace)).collect();
+        let uses = history.lanes.iter().zip(&paces).map(|(lane, pace)| Uses::of(&history, lane, pace)).collect();
         let (waits_ns, costs, eager) = Default::default();
         let mut model = Self { history, paces, uses, waits_ns, costs, eager, unchanged_ns: [0; 2] };
         model.measure_waits();

@@ -14,6 +14,9 @@ use crate::rules::Place;
 const NARROW_WINDOW_NS: u64 = 250_000;
 const LEAST_GAIN_OF_NARROW_WINDOWS_NS: u64 = 10_000_000;
 
+/// Times the contention, the share of a run that slack may gain only because the machine is busy.
+const SLACK_FOR_CONTENTION: f64 = 0.25;
+
 /// One call to change.
 #[derive(Debug, Serialize)]
 pub struct Step {
@@ -38,6 +41,10 @@ pub struct Step {
     pub window_ns: u64,
     pub access: Option<Place>,
     pub words_watched: usize,
+    /// No byte of the buffers can have been used unseen.
+    pub is_proven: bool,
+    /// The program takes the status of a receive that is moved.
+    pub gives_status: bool,
     /// The size of the largest buffer.
     pub bytes: u64,
 }
@@ -95,9 +102,12 @@ pub fn find(study: &Study) -> Vec<Overlap> {
             members.iter().filter_map(|&it| Some((it.place, search.describe(it)?))).collect();
         steps.sort_by_key(|(_, step)| (step.starts_earlier, !step.moves_incoming, std::cmp::Reverse(step.blocked_ns)));
         // Any slack absorbs some of a busy machine's interruptions. That is a reason to change a program only where
-        // it is known to wait for data that it does not need yet.
-        let is_sure = study.has_dependences && steps.first()?.1.moves_incoming;
+        // it is known to wait for data that it does not need yet, and for longer than its rivals explain.
         let gain_ns = bundle.gain_ns.min(search.cover_ns(Work::Actual, &members));
+        let by_rivals_ns = (SLACK_FOR_CONTENTION * study.contention * model.span_ns(Work::Actual) as f64) as u64;
+        let is_sure = study.has_dependences
+            && steps.first()?.1.moves_incoming
+            && gain_ns >= study.worth_ns(Work::Actual) + by_rivals_ns;
         let typical_ns = || gain(Work::Typical, &members).min(search.cover_ns(Work::Typical, &members));
         let gain_ns = if is_sure { gain_ns } else { gain_ns.min(typical_ns()) };
         let is_narrow = steps.iter().all(|(_, step)| step.window_ns < NARROW_WINDOW_NS);
@@ -145,6 +155,7 @@ fn assumed_room(study: &Study, number: usize, transfer: &Transfer) -> Option<Roo
     let later = (finished + 1..lane.calls.len()).take(MOST_CALLS_BETWEEN);
     let mut later = later.take_while(|&call| call == finished + 1 || lane.calls[call - 1].manner != Manner::Fence);
     let next = later.find(|&call| stretch(work, call) >= LEAST_WORK_NS)?;
+    let next = lane.outcome_needed_at(transfer).map_or(next, |needed| next.min(needed as usize));
     Some(Room { earlier_ns: 0, later_ns: work[next] - work[finished] })
 }
 
@@ -224,8 +235,34 @@ impl Search<'_> {
 
     fn describe(&self, candidate: Candidate) -> Option<Step> {
         let lanes = 0..self.study.model.history.lanes.len();
-        let step = lanes.filter_map(|number| self.describe_on(number, candidate)).max_by_key(|step| step.blocked_ns)?;
-        Some(Step { place: self.study.call(candidate.place), ..step })
+        let steps: Vec<Step> = lanes.clone().filter_map(|number| self.describe_on(number, candidate)).collect();
+        let (busiest, tightest) =
+            steps.iter().max_by_key(|it| it.blocked_ns).zip(steps.iter().min_by_key(|it| it.window_ns))?;
+        let any = |holds: fn(&Step) -> bool| steps.iter().any(holds);
+        // A rank that hardly waits has nothing to gain, and so has sent no scout.
+        let is_proven = steps.iter().all(|it| it.is_proven || it.blocked_ns < busiest.blocked_ns / 4);
+        // All ranks run the changed line, so the one that needs its buffers soonest decides where the change goes.
+        Some(Step {
+            place: self.study.call(candidate.place),
+            is_proven,
+            moves_incoming: any(|it| it.moves_incoming),
+            moves_outgoing: any(|it| it.moves_outgoing),
+            is_on_stack: any(|it| it.is_on_stack),
+            gives_status: any(|it| it.gives_status),
+            keeps_others: !candidate.starts_earlier
+                && lanes.into_iter().any(|number| self.keeps_some(number, candidate)),
+            window_ns: tightest.window_ns,
+            access: tightest.access,
+            ..*busiest
+        })
+    }
+
+    /// Whether the place also finishes transfers on a lane that the candidate cannot move.
+    fn keeps_some(&self, number: usize, candidate: Candidate) -> bool {
+        let lane = &self.study.model.history.lanes[number];
+        let calls = (0..).zip(&lane.calls).filter(|(_, call)| call.place == candidate.place);
+        let mut finished = calls.flat_map(|(index, _)| lane.finished_by(index..index + 1));
+        finished.any(|&index| self.moves(number, index).all(|(it, _)| it != candidate))
     }
 
     fn describe_on(&self, number: usize, candidate: Candidate) -> Option<Step> {
@@ -237,7 +274,6 @@ impl Search<'_> {
         let limit = if starts_earlier { lead(study, number, tightest) } else { window(study, number, tightest) };
 
         let calls = || (0..).zip(&lane.calls).filter(|(_, call)| call.place == place);
-        let mut finished = calls().flat_map(|(index, _)| lane.finished_by(index..index + 1));
         let contexts =
             moved().flat_map(|(transfer, _)| streams(study, number, transfer).filter_map(|(_, stream)| stream));
         let mut counted = FxHashSet::default();
@@ -245,13 +281,23 @@ impl Search<'_> {
             let by_kind = |it: &Transfer| if is_incoming { it.kind.is_incoming() } else { it.kind.is_outgoing() };
             moved().any(|(transfer, _)| by_kind(transfer) || lane.buffer(transfer, is_incoming).is_some())
         };
+        let is_proven = |(transfer, _)| {
+            let is_sure = |it: &Stream| {
+                if starts_earlier { it.is_wholly_watched_until_sent() } else { it.vouches_for(window_ns) }
+            };
+            streams(study, number, transfer).all(|(_, stream)| stream.is_some_and(is_sure))
+        };
+        let gives_status =
+            |it: &Transfer| it.kind == Kind::Receive && lane.end_of(it).is_some_and(|end| end.gives_status);
         Some(Step {
             place: Place::default(),
+            is_proven: study.has_dependences && moved().all(is_proven),
+            gives_status: moved().any(|(transfer, _)| gives_status(transfer)),
             starts_earlier,
             is_wait: !starts_earlier && tightest.finished != Some(tightest.started),
             moves_incoming: has(true),
             moves_outgoing: has(false),
-            keeps_others: !starts_earlier && finished.any(|&index| room(index).is_none()),
+            keeps_others: false,
             is_on_stack: [false, true]
                 .into_iter()
                 .any(|side| lane.buffer(tightest, side).is_some_and(|it| it.is_on_stack)),

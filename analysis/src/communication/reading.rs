@@ -6,7 +6,8 @@ use instr_profile::{
 };
 use rustc_hash::FxHashMap;
 
-use super::history::{Call, History, Id, Kind, Lane, Manner, Place, Sample, Touch, Transfer};
+use super::callers::Callers;
+use super::history::{Call, History, Id, Kind, Lane, Manner, Place, Sample, Spot, Survey, Touch, Transfer};
 
 /// No sound trace has a greater time or size, and sums of such cannot overflow.
 const LARGEST: u64 = 1 << 50;
@@ -33,10 +34,11 @@ impl Purpose {
             () if starts(&["init"]) && !starts(&["initialized"]) => Self::Start,
             () if starts(&["finalize"]) && !starts(&["finalized"]) => Self::End,
             () if !is_mpi && starts(&["barrier_all", "sync_all"]) => Self::Barrier,
+            () if is_mpi && starts(&["get_count", "get_elements", "test_cancelled"]) => Self::Other(Manner::Inquiry),
             () if is_mpi && starts(&["test", "iprobe", "improbe"]) => Self::Other(Manner::Poll),
-            () if is_mpi
-                && (has(&["send", "recv"]) || starts(&["wait", "start", "get_", "type_", "pack", "unpack"])) =>
-            {
+            () if is_mpi && starts(&["waitany", "waitsome"]) => Self::Other(Manner::Choice),
+            () if is_mpi && starts(&["pack", "unpack"]) => Self::Other(Manner::Packing),
+            () if is_mpi && (has(&["send", "recv"]) || starts(&["wait", "start", "get_", "type_"])) => {
                 Self::Other(Manner::Plain)
             }
             () => Self::Other(Manner::Fence),
@@ -56,6 +58,9 @@ struct Progress {
     just_finished: Vec<(u64, u32)>,
     /// The sample that each slot is adding to.
     slots: [Option<usize>; WATCH_SLOTS],
+    /// The sample that had the last access.
+    touched: Option<usize>,
+    callers: Callers,
     barriers: u64,
 }
 
@@ -107,6 +112,8 @@ impl Reader {
         match kind {
             EventKind::Enter(function) if self.purposes[function.0].is_some() => thread.callees.push(function),
             EventKind::Leave(function) if self.purposes[function.0].is_some() => _ = thread.callees.pop(),
+            EventKind::Enter(function) => thread.callers.enter(function, time_ns),
+            EventKind::Leave(_) => thread.callers.leave(time_ns),
             EventKind::Call(call) => self.add_call(index, time_ns, &call)?,
             EventKind::Send(message) => {
                 let sent = thread.start(lane, Transfer::of(Kind::Send, &message), message.request);
@@ -114,11 +121,9 @@ impl Reader {
             }
             EventKind::Post(post) => {
                 let message = Message { communicator: post.communicator, ..Message::default() };
-                thread.start(
-                    lane,
-                    Transfer { peer: post.peer, ..Transfer::of(Kind::Receive, &message) },
-                    Some(post.request),
-                );
+                let has_wildcard = post.peer.is_none() || post.tag.is_none();
+                let transfer = Transfer { peer: post.peer, has_wildcard, ..Transfer::of(Kind::Receive, &message) };
+                thread.start(lane, transfer, Some(post.request));
             }
             EventKind::Receive(message) => {
                 let received = match message.request.and_then(|request| thread.finish(lane, request)) {
@@ -166,10 +171,20 @@ impl Reader {
                     |&&(own, index): &&(u64, u32)| own == request && lane.transfer(index).buffers[side].is_some();
                 let &(_, transfer) = thread.just_finished.iter().rev().find(is_its)?;
                 thread.slots[slot] = Some(lane.samples.len());
-                lane.samples.push(Sample { transfer, watched, address, touches: Vec::new(), end: None });
+                lane.samples.push(Sample { transfer, watched, address, touches: Vec::new(), survey: None, end: None });
             }
             EventKind::Access { slot, ago_ns, site } => {
-                lane.samples[thread.slots[slot]?].touches.push(Touch { time_ns: time_ns.saturating_sub(ago_ns), site })
+                let (time_ns, spot) = (time_ns.saturating_sub(ago_ns), Spot { site, callee: None });
+                thread.touched = thread.slots[slot];
+                lane.samples[thread.touched?].touches.push(Touch { time_ns, before: spot, after: spot })
+            }
+            EventKind::Caller(site) => {
+                thread.callers.offer(lane.samples[thread.touched?].touches.last_mut()?, site, time_ns)
+            }
+            EventKind::Scouted { slot, is_touched, has_gaps } => {
+                let survey = &mut lane.samples[thread.slots[slot]?].survey;
+                let has_gaps = has_gaps || survey.is_some_and(|earlier| earlier.has_gaps);
+                *survey = Some(Survey { until: lane.calls.len() as u32 + 1, is_touched, has_gaps });
             }
             EventKind::Unwatch { slot, why } => {
                 lane.samples[thread.slots[slot].take()?].end = Some((lane.calls.len() as u32, why))
@@ -204,7 +219,9 @@ impl Reader {
         let made = began.saturating_sub(call.before_ns);
         let resumed_ns = thread.resumed_ns.replace(time_ns).unwrap_or(made);
         thread.just_finished.clear();
+        thread.callers.resume(time_ns);
         if purpose == Purpose::Start && lane.transfers.is_empty() {
+            lane.inquiries.clear();
             if !std::mem::take(&mut lane.calls).is_empty() {
                 self.history.order.retain(|&other| other as usize != index);
             }
@@ -215,6 +232,10 @@ impl Reader {
         thread.has_ended = purpose == Purpose::End;
         let (starts, finishes) = lane.calls.last().map_or((0, 0), |last| (last.starts.end, last.finishes.end));
         let is_one_sided = lane.transfers.get(starts as usize).is_some_and(|transfer| transfer.kind.is_one_sided());
+        for transfer in &mut lane.transfers[starts as usize..] {
+            transfer.has_wildcard |= call.has_wildcard;
+        }
+        lane.inquiries.extend((purpose == Purpose::Other(Manner::Inquiry)).then_some(lane.calls.len() as u32));
         let (place, fresh) = (Place { site: call.site, callee }, self.places.len() as u32);
         lane.calls.push(Call {
             place: *self.places.entry(place).or_insert_with(|| {
@@ -228,6 +249,7 @@ impl Reader {
                 _ => Manner::Fence,
             },
             is_watched: call.is_watched,
+            gives_status: call.gives_status,
             resumed_ns,
             gap_ns: made.saturating_sub(resumed_ns),
             library_ns: began..if thread.has_ended { began } else { ended },
@@ -288,6 +310,7 @@ impl Transfer {
         Self {
             kind,
             peer: Some(peer),
+            has_wildcard: false,
             communicator,
             bytes,
             started: 0,

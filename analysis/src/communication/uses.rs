@@ -1,16 +1,16 @@
 //! What the watched words say about each call site's buffers. The word that is used soonest speaks for them all.
 
-use instr_profile::{Site, Unwatched, Watched};
+use instr_profile::{Buffer, Unwatched, Watched};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::history::{Lane, Manner, Sample, Transfer};
+use super::history::{History, Lane, Manner, Sample, Spot, Transfer};
 use super::pace::{LEAST_WORK_NS, Pace, stretch};
 
 /// So much nominal work lies between a call and an access, which the program makes there if that is known.
 #[derive(Debug, Clone, Copy)]
 pub struct Distance {
     pub work_ns: u64,
-    pub site: Option<Site>,
+    pub site: Option<Spot>,
 }
 
 /// The buffers that one call site lends the library, in one direction.
@@ -28,8 +28,14 @@ pub struct Stream {
     pub is_read: bool,
     /// Back to the last write before the transfer.
     last_write: Option<Distance>,
-    /// The offsets of the words that were watched.
-    pub words: FxHashSet<u64>,
+    /// By the offset of a word: how far after the call it has been watched, at most.
+    pub words: FxHashMap<u64, u64>,
+    /// The offsets of those that were watched up to a send.
+    words_sent: FxHashSet<u64>,
+    /// How many the largest buffer has.
+    most_words: u64,
+    /// How far after the call no access to any byte went unseen; and no system call's.
+    surveyed_ns: [Option<u64>; 2],
 }
 
 /// What the watchpoints saw of one transfer's buffer. Accesses are placed by the call that follows them.
@@ -62,6 +68,11 @@ fn shorten(known: &mut Option<Distance>, new: Distance) {
     *known = Some(known.filter(|known| known.work_ns <= new.work_ns).unwrap_or(new));
 }
 
+/// How many words the runtime divides a buffer into. It cannot tell those of one with holes.
+fn words_in(buffer: &Buffer) -> u64 {
+    if buffer.has_holes { u64::MAX } else { buffer.span >> (buffer.address | buffer.span | 8).trailing_zeros() }
+}
+
 impl Stream {
     /// How far past its call the transfer could be left unfinished.
     ///
@@ -80,6 +91,21 @@ impl Stream {
         }
     }
 
+    /// Whether every word has at some time been watched for so much work.
+    pub fn is_wholly_watched(&self, work_ns: u64) -> bool {
+        self.words.values().filter(|&&watched_ns| watched_ns >= work_ns).count() as u64 >= self.most_words
+    }
+
+    /// Whether every word has at some time been watched until it was sent.
+    pub fn is_wholly_watched_until_sent(&self) -> bool {
+        self.words_sent.len() as u64 >= self.most_words.max(1)
+    }
+
+    /// Whether an access within so much work of the call would have been seen, to whichever byte and by whatever means.
+    pub fn vouches_for(&self, work_ns: u64) -> bool {
+        self.surveyed_ns[usize::from(self.is_wholly_watched(work_ns))].is_some_and(|surveyed_ns| surveyed_ns >= work_ns)
+    }
+
     /// How far before its call the data is ready.
     pub fn lead(&self) -> Option<Distance> {
         self.last_write.filter(|lead| lead.work_ns >= LEAST_WORK_NS)
@@ -87,35 +113,60 @@ impl Stream {
 }
 
 impl Uses {
-    pub fn of(lane: &Lane, pace: &Pace) -> Self {
+    pub fn of(history: &History, lane: &Lane, pace: &Pace) -> Self {
         let mut uses = Self::default();
         for sample in &lane.samples {
             if sample.watched != Watched::Upcoming {
-                uses.note_first_use(lane, pace, sample);
+                uses.note_first_use(history, lane, pace, sample);
             }
             if sample.watched != Watched::Received {
                 uses.note_last_write(lane, pace, sample);
             }
         }
+        lane.transfers.iter().for_each(|transfer| _ = uses.note_outcome(history, lane, pace, transfer));
         uses
+    }
+
+    fn note_outcome(&mut self, history: &History, lane: &Lane, pace: &Pace, transfer: &Transfer) -> Option<()> {
+        let (from, needed) = (transfer.finished? as usize, lane.outcome_needed_at(transfer)? as usize);
+        let stream = self.streams.get_mut(&(lane.start_of(transfer).context, !transfer.kind.is_outgoing()))?;
+        let site = Some(history.spot_of(&lane.calls[needed]));
+        shorten(&mut stream.first_use, Distance { work_ns: pace.nominal[needed] - pace.nominal[from], site });
+        Some(())
     }
 
     pub fn stream(&self, lane: &Lane, transfer: &Transfer, is_incoming: bool) -> Option<&Stream> {
         self.streams.get(&(lane.start_of(transfer).context, is_incoming))
     }
 
-    fn note_first_use(&mut self, lane: &Lane, pace: &Pace, sample: &Sample) -> Option<()> {
+    fn note_first_use(&mut self, history: &History, lane: &Lane, pace: &Pace, sample: &Sample) -> Option<()> {
         let (transfer, is_incoming) = (lane.transfer(sample.transfer), sample.watched == Watched::Received);
         let (from, last_call) = (transfer.finished?, lane.calls.len() as u32 - 1);
         let (ended, why) = sample.end.map_or((last_call, None), |(call, why)| (call.min(last_call), Some(why)));
         let stream = self.streams.entry((lane.start_of(transfer).context, is_incoming)).or_default();
-        stream.words.insert(sample.address.wrapping_sub(lane.buffer(transfer, is_incoming)?.address));
+        let buffer = lane.buffer(transfer, is_incoming)?;
+        stream.most_words = stream.most_words.max(words_in(buffer));
 
         let touch = sample.touches.iter().min_by_key(|touch| touch.time_ns);
-        let by_program = touch.map(|it| (lane.call_at(it.time_ns).max(from), pace.point_at(lane, it.time_ns), it.site));
+        let point_of = |call: u32| pace.nominal[call as usize];
+        let by_program =
+            touch.map(|it| (lane.call_at(it.time_ns).max(from), pace.point_at(lane, it.time_ns), Some(it.before)));
+        // What a scout has foreseen and no watchpoint has timed, such as a system call, may come first in its stretch.
+        let survey = sample.survey.filter(|it| (from + 1..=last_call).contains(&it.until));
+        let foreseen = survey.filter(|it| it.is_touched && by_program.is_none_or(|(call, ..)| call > it.until));
+        let by_program = foreseen.map(|it| (it.until, point_of(it.until - 1), None)).or(by_program);
+        if let Some(survey) = survey {
+            let opaque = (from + 1..survey.until).find(|&call| lane.is_opaque(&lane.calls[call as usize]));
+            let reach_ns = match opaque {
+                None if survey.is_touched => u64::MAX,
+                call => point_of(call.unwrap_or(survey.until)) - point_of(from),
+            };
+            let known = &mut stream.surveyed_ns[usize::from(survey.has_gaps)..];
+            known.iter_mut().for_each(|known| *known = Some(reach_ns).max(*known));
+        }
         let is_passed_on = is_incoming && why == Some(Unwatched::Sent);
         let by_library = (is_passed_on || why == Some(Unwatched::Refilled)).then_some(ended);
-        stream.is_read |= is_incoming && (touch.is_some() || is_passed_on);
+        stream.is_read |= is_incoming && (by_program.is_some() || is_passed_on);
         // A put or a get has to be over before the PEs synchronise.
         let is_fence = |&call: &u32| lane.calls[call as usize].manner == Manner::Fence;
         let fence = transfer.kind.is_one_sided().then(|| (from + 1..=ended).find(is_fence)).flatten();
@@ -124,15 +175,20 @@ impl Uses {
             // When is not known, so it may have been at once.
             shorten(&mut stream.first_use, Distance { work_ns: 0, site: None });
         }
-        let point_of = |call: u32| pace.nominal[call as usize];
-        let by_calls = by_library.into_iter().chain(fence).map(|call| (call, point_of(call), None));
-        let conflicts = by_program.map(|(call, point, site)| (call, point, Some(site))).into_iter().chain(by_calls);
+        let at_call = |call: u32| (call, point_of(call), Some(history.spot_of(&lane.calls[call as usize])));
+        let by_calls = by_library.into_iter().chain(fence).map(at_call);
+        let conflicts = by_program.into_iter().chain(by_calls);
         let conflict = conflicts.min_by_key(|&(call, point, _)| (call, point));
         if is_incoming {
             let seen = self.arrivals.entry(sample.transfer).or_default();
             let used = by_program.map(|(call, ..)| call).or(is_passed_on.then_some(ended));
             seen.first_use = seen.first_use.into_iter().chain(used).min();
             seen.watched_until = seen.watched_until.max(ended);
+        }
+        if !survey.is_some_and(|it| it.is_touched) {
+            let watched_ns = conflict.map_or(point_of(ended).saturating_sub(point_of(from)), |_| u64::MAX);
+            let known = stream.words.entry(sample.address.wrapping_sub(buffer.address)).or_default();
+            *known = watched_ns.max(*known);
         }
         let Some((call, point, site)) = conflict else {
             stream.longest_watch_ns = stream.longest_watch_ns.max(point_of(ended).saturating_sub(point_of(from)));
@@ -162,6 +218,9 @@ impl Uses {
             |&index: &u32| lane.buffer(lane.transfer(index), false).is_some_and(|it| it.holds(sample.address));
         let send =
             lane.calls.get(ended as usize).filter(|_| why == Unwatched::Sent)?.starts.clone().find(holds_word)?;
+        let buffer = lane.buffer(lane.transfer(send), false)?;
+        stream.most_words = stream.most_words.max(words_in(buffer));
+        stream.words_sent.extend(sample.survey.is_none().then(|| sample.address - buffer.address));
         let touch = sample.touches.iter().max_by_key(|touch| touch.time_ns);
         let call = touch.map_or(earlier.finished?, |touch| lane.call_at(touch.time_ns));
         let new = Readiness { call, is_written: touch.is_some() };
@@ -169,7 +228,7 @@ impl Uses {
         *known = std::cmp::max_by_key(*known, new, |it| (it.is_written, it.call));
 
         let work_ns = pace.nominal[ended as usize].saturating_sub(pace.point_at(lane, touch?.time_ns));
-        shorten(&mut stream.last_write, Distance { work_ns, site: Some(touch?.site) });
+        shorten(&mut stream.last_write, Distance { work_ns, site: Some(touch?.after) });
         Some(())
     }
 }

@@ -138,6 +138,10 @@ struct Report {
 fn register_findings(engine: &mut Engine, results: &Rc<RefCell<Results>>, locator: Rc<Locator>) {
     let (results, places) = (results.clone(), locator.clone());
     engine.register_fn("location", move |place: Map| -> Outcome<String> { Ok(places.describe(&read(&place)?)?) });
+    let places = locator.clone();
+    engine.register_fn("inlined_at", move |place: Map| -> Outcome<Dynamic> {
+        Ok(places.inlined_at(&read(&place)?)?.map_or(Dynamic::UNIT, |line| line.short().into()))
+    });
     engine.register_fn("report", move |mut fields: Map| -> Outcome<()> {
         let (report, place): (Report, Place) = (read(&fields)?, read(&fields)?);
         let results = &mut *results.borrow_mut();

@@ -19,8 +19,8 @@ pub use self::engine::ScriptError;
 pub use self::facts::Efficiency;
 use self::facts::Run;
 use self::places::Locator;
-pub use self::places::{Call, Callee, Line, Place, Sources};
-pub use self::study::{Growth, Point, Study};
+pub use self::places::{Call, Callee, Line, NoSources, Place, Sources};
+pub use self::study::{Growth, Kind as StudyKind, Point, Study};
 
 macro_rules! scripts {
     ($($name:literal),+ $(,)?) => {
@@ -38,7 +38,7 @@ const BUILT_IN: &[(&str, &str)] = scripts![
     "overlap",
     "aggregate-messages",
     "use-collective",
-    "contention"
+    "notes"
 ];
 
 const NO_STUDY: &str = "These runs make no study. It takes runs that differ from the largest in one thing only: the ranks, \

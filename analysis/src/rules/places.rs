@@ -11,8 +11,28 @@ pub trait Sources {
     /// The source line of the instruction at an address in `function`.
     fn line(&self, function: &Function, address: u64) -> Option<Line>;
 
+    /// If that line is in code that was inlined, the line of `function` itself that calls it.
+    fn inlined_at(&self, function: &Function, address: u64) -> Option<Line>;
+
     /// The calls and tail calls of `function`, in order of address. Empty if its file is gone.
     fn calls(&self, function: &Function) -> Vec<Call>;
+}
+
+/// For a run whose files are not at hand.
+pub struct NoSources;
+
+impl Sources for NoSources {
+    fn line(&self, _: &Function, _: u64) -> Option<Line> {
+        None
+    }
+
+    fn inlined_at(&self, _: &Function, _: u64) -> Option<Line> {
+        None
+    }
+
+    fn calls(&self, _: &Function) -> Vec<Call> {
+        Vec::new()
+    }
 }
 
 /// A line of source.
@@ -107,6 +127,11 @@ impl Locator {
         let own_line = || Some(Line { file: function.file.clone()?, line: function.line? });
         let line = address.and_then(|address| self.sources.line(function, address)).or_else(own_line);
         Ok(Position { line, address: address.or(function.address) })
+    }
+
+    pub fn inlined_at(&self, place: &Place) -> Result<Option<Line>, String> {
+        let function = self.function(place.region.unwrap_or(place.function))?;
+        Ok(place.address.and_then(|address| self.sources.inlined_at(function, address)))
     }
 
     /// The line, or else the module and the address.

@@ -1,22 +1,10 @@
 //! The engine, and the rules whose causes this machine cannot produce at will.
 
-use instr_profile::{Function, Unit};
+use instr_profile::Unit;
 
 use super::*;
 
 const MS: u64 = 1_000_000;
-
-struct NoSources;
-
-impl Sources for NoSources {
-    fn line(&self, _: &Function, _: u64) -> Option<Line> {
-        None
-    }
-
-    fn calls(&self, _: &Function) -> Vec<Call> {
-        Vec::new()
-    }
-}
 
 fn analyse(profiles: &[Profile], script: &str) -> Result<Analysis, AnalysisError> {
     let scripts = &[Script { name: "mine.rhai".into(), text: script.into() }];
@@ -86,6 +74,24 @@ fn a_rank_that_shares_its_core_is_no_imbalance() {
 }
 
 #[test]
+fn processor_times_show_an_imbalance_that_a_crowded_machine_blurs() {
+    let crowded = |running_ms: [u64; 2]| {
+        let mut profile = ranks(&[
+            &[("main;solve", 1, 400 * MS), ("main;MPI_Barrier", 1, 400 * MS)],
+            &[("main;solve", 1, 800 * MS), ("main;MPI_Barrier", 1, 1)],
+        ]);
+        for ((process, work_ms), running_ms) in profile.processes.iter_mut().zip([400, 800]).zip(running_ms) {
+            let conditions = &mut process.conditions;
+            (conditions.running_ns, conditions.queued_ns) = (160 * MS, 700 * MS);
+            (conditions.work_ns, conditions.running_work_ns) = (work_ms * MS, running_ms * MS);
+        }
+        found(profile)
+    };
+    assert_eq!(crowded([30, 150]), ["load-imbalance in solve"]);
+    assert_eq!(crowded([140, 150]), [""; 0]);
+}
+
+#[test]
 fn a_small_imbalance_beside_a_large_even_phase_is_found_where_its_loop_is() {
     let rank = |cells: u64| {
         [
@@ -110,6 +116,21 @@ fn the_main_part_of_an_imbalance_is_reported_with_its_own_times() {
         matches!(&findings[..], [it] if it.saving_ns == 80 * MS && it.evidence.starts_with("pair takes 1.30 s")),
         "{findings:?}"
     );
+}
+
+#[test]
+fn many_small_imbalances_are_put_down_to_the_loop_that_has_them() {
+    let rank = |pair: u64, small: u64, other: u64, wait: u64| {
+        [
+            ("main;command", 1, other * MS),
+            ("main;command;run;pair", 1, pair * MS),
+            ("main;command;run;pack", 1, small * MS),
+            ("main;command;run;list", 1, small * MS),
+            ("main;command;run;MPI_Barrier", 1, wait * MS),
+        ]
+    };
+    let profile = ranks(&[&rank(900, 45, 10, 0), &rank(300, 7, 0, 686)]);
+    assert_eq!(found(profile), ["load-imbalance in pair", "load-imbalance in run"]);
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! Decodes the records of call sites, buffers and watchpoints.
 
-use instr_runtime::layout::trace::{Record, buffer, one_sided};
+use instr_runtime::layout::trace::{Record, buffer, call, one_sided, scouted};
 
 use super::Recording;
 use super::records::Numbers;
@@ -13,8 +13,10 @@ impl Recording {
         Some(match record {
             Record::Call => EventKind::Call(Call {
                 site: self.site(first, second),
-                context: (third >> 1) as u32,
-                is_watched: third & 1 != 0,
+                context: (third >> call::BITS) as u32,
+                is_watched: third & call::WATCHED != 0,
+                gives_status: third & call::STATUS != 0,
+                has_wildcard: third & call::WILDCARD != 0,
                 before_ns: self.clock.duration_ns(fourth),
                 library_ns: self.clock.duration_ns(fifth),
                 after_ns: self.clock.duration_ns(sixth),
@@ -43,6 +45,12 @@ impl Recording {
                 EventKind::Access { slot: slot()?, ago_ns, site: self.site(third, fourth) }
             }
             Record::Unwatch => EventKind::Unwatch { slot: slot()?, why: *Unwatched::ALL.get(second as usize)? },
+            Record::Caller => EventKind::Caller(self.site(first, second)),
+            Record::Scouted => EventKind::Scouted {
+                slot: slot()?,
+                is_touched: second & scouted::TOUCHED != 0,
+                has_gaps: second & scouted::GAPS != 0,
+            },
             _ => return None,
         })
     }

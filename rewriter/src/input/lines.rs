@@ -26,12 +26,21 @@ impl Lines {
 
     /// Of the inlined calls that lead to an address, the innermost line that is the program's own.
     pub fn at(&self, address: u64) -> Option<Source> {
-        let mut frames = self.0.find_frames(address).skip_all_loads().ok()?;
-        let places = std::iter::from_fn(|| frames.next().ok()?).filter_map(|frame| {
+        let is_foreign = |source: &Source| FOREIGN_FOLDERS.iter().any(|it| Path::new(&source.file).starts_with(it));
+        self.leading_to(address).min_by_key(is_foreign)
+    }
+
+    /// The outermost of them.
+    pub fn outermost_at(&self, address: u64) -> Option<Source> {
+        self.leading_to(address).last()
+    }
+
+    fn leading_to(&self, address: u64) -> impl Iterator<Item = Source> {
+        let mut frames = self.0.find_frames(address).skip_all_loads().ok();
+        std::iter::from_fn(move || frames.as_mut()?.next().ok()?).filter_map(|frame| {
             let place = frame.location?;
             let file = Path::new(place.file?).components().collect::<PathBuf>().to_string_lossy().into_owned();
             Some(Source { file, line: place.line.filter(|&line| line > 0)? })
-        });
-        places.min_by_key(|source| FOREIGN_FOLDERS.iter().any(|folder| Path::new(&source.file).starts_with(folder)))
+        })
     }
 }

@@ -43,19 +43,20 @@ impl Meters {
     }
 
     /// It does not allocate, because the process may be ending in a signal handler.
-    pub fn finish(&self) -> Conditions {
+    pub fn finish(&self, conditions: &mut Conditions) {
         let used = |package: &Package| {
             let [now_uj] = numbers(&package.path)?;
             let wrapped_uj = if now_uj < package.start_uj { package.range_uj } else { 0 };
             now_uj.checked_add(wrapped_uj)?.checked_sub(package.start_uj)
         };
         let [running_ns, queued_ns] = numbers(b"/proc/self/schedstat\0").unwrap_or_default();
-        Conditions {
+        *conditions = Conditions {
             running_ns,
             queued_ns,
             energy_uj: self.0.iter().try_fold(0u64, |sum, package| sum.checked_add(used(package)?)).unwrap_or(0),
             energy_range_uj: self.0.iter().map(|package| package.range_uj).min().unwrap_or(0),
-        }
+            ..*conditions
+        };
     }
 }
 

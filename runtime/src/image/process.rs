@@ -187,6 +187,11 @@ impl Process {
         self.volatile.pid.load(Ordering::Relaxed) == 0
     }
 
+    /// For a child that has put a copy in the place of its parent's file, and is to go on with that.
+    pub fn pose_as_parent(&self) {
+        self.volatile.pid.store(sys::pid(), Ordering::Relaxed);
+    }
+
     pub fn is_current(&self) -> bool {
         self.volatile.pid.load(Ordering::Relaxed) == sys::pid()
     }
@@ -205,7 +210,7 @@ impl Process {
             let pid = sys::pid();
             self.lock().threads.iter().for_each(|thread| thread.note_whether_alive(pid));
             parallel::note_peak_rss(&mut self.header().usage);
-            self.header().conditions = self.launch.meters.finish();
+            self.launch.meters.finish(&mut self.header().conditions);
             self.header().ended = arch::ticks();
             self.lock().store.finish();
         }

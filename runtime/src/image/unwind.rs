@@ -81,6 +81,11 @@ impl<'a, S: Stack> Walk<'a, S> {
         Self { callee: Some(function), ..self }
     }
 
+    /// Just past the instruction at which the next frame stands.
+    pub fn next_pc(&self) -> Option<usize> {
+        self.at.map(|position| position.pc)
+    }
+
     /// A function that made a tail call has left the stack, but its caller's call instruction still names it.
     fn tail_caller(&mut self, position: Position) -> Option<Activation> {
         let running = self.callee.take()?;

@@ -66,7 +66,7 @@ shared! {
         pub conditions: Conditions,
     }
 
-    /// All zeros until the process finishes, and where the kernel does not say.
+    /// Zeros where the kernel does not say, and in the first four until the process finishes.
     pub struct Conditions {
         /// How long its first thread ran.
         pub running_ns: u64,
@@ -76,6 +76,10 @@ shared! {
         pub energy_uj: u64,
         /// The value at which a package's counter wraps.
         pub energy_range_uj: u64,
+        /// The wall time between calls of MPI or OpenSHMEM, to the nearest tick of the kernel.
+        pub work_ns: u64,
+        /// For how much of that the calling thread ran.
+        pub running_work_ns: u64,
     }
 
     /// The start of every cell.
@@ -313,7 +317,7 @@ mod tests {
     fn version_1_keeps_its_layout() {
         assert_eq!(VERSION, 1);
         let sizes = [size_of::<Header>(), size_of::<Module>(), size_of::<Thread>(), size_of::<Function>()];
-        assert_eq!(sizes, [480, 24, 64, 112]);
+        assert_eq!(sizes, [496, 24, 64, 112]);
         assert_eq!(
             [offset_of!(Header, tick_scale), offset_of!(Header, host), offset_of!(Header, usage)],
             [64, 80, 408]

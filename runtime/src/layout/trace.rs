@@ -68,8 +68,8 @@ pub enum Record {
     Complete,
     /// A request that was cancelled, was freed while active, or failed.
     Abandon,
-    /// A call of MPI or OpenSHMEM is about to return: its place; twice a number for its return address and call path,
-    /// plus one if watchpoints were set; and the ticks up to now before, in and after the library.
+    /// A call of MPI or OpenSHMEM is about to return: its place; a number for its return address and call path, above
+    /// the bits of [`call`]; and the ticks up to now before, in and after the library.
     Call,
     /// A put or get of OpenSHMEM: the bits of [`one_sided`], the peer, the bytes and the remote address.
     OneSided,
@@ -81,6 +81,10 @@ pub enum Record {
     Access,
     /// A slot, and [`Unwatched`].
     Unwatch,
+    /// The place of the call that led to the `Access` or `Caller` before it.
+    Caller,
+    /// A slot, and the bits of [`scouted`]: what happens to its whole buffer between the open call and the next.
+    Scouted,
 }
 
 impl Record {
@@ -89,7 +93,7 @@ impl Record {
         use Record::*;
         &[
             Enter, Leave, Count, Send, Receive, Post, Collective, Complete, Abandon, Call, OneSided, Buffer, Watch,
-            Access, Unwatch,
+            Access, Unwatch, Caller, Scouted,
         ]
     };
     /// The least kind that does not fit in a record's first number.
@@ -102,7 +106,7 @@ impl Record {
         match self {
             Self::Leave => 0,
             Self::Enter | Self::Complete | Self::Abandon => 1,
-            Self::Count | Self::Unwatch => 2,
+            Self::Count | Self::Unwatch | Self::Caller | Self::Scouted => 2,
             Self::OneSided | Self::Buffer | Self::Watch | Self::Access => 4,
             Self::Post => 5,
             Self::Send | Self::Receive | Self::Call => 6,
@@ -119,6 +123,26 @@ pub mod root {
     pub const OWN: u64 = 1;
     /// To be added to its rank.
     pub const RANK: u64 = 2;
+}
+
+/// The bits in a [`Record::Call`].
+pub mod call {
+    /// Watchpoints were set.
+    pub const WATCHED: u64 = 1;
+    /// It filled in a status that the program does not ignore.
+    pub const STATUS: u64 = 1 << 1;
+    /// It also takes any source or any tag.
+    pub const WILDCARD: u64 = 1 << 2;
+    /// How many there are.
+    pub const BITS: u32 = 3;
+}
+
+/// The bits in a [`Record::Scouted`].
+pub mod scouted {
+    /// The program or a system call is going to touch the buffer, and the slot now watches the first word of that.
+    pub const TOUCHED: u64 = 1;
+    /// Only system calls are sure to have been seen: the process has other threads, or the buffer busy neighbours.
+    pub const GAPS: u64 = 1 << 1;
 }
 
 /// The bits in a [`Record::OneSided`].

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use instr_analysis::{Analysis, Energy, Finding, Growth, Study};
+use instr_analysis::{Analysis, Energy, Finding, Growth, Study, StudyKind};
 use instr_report::table::{Column, Table};
 use instr_report::text::write_wrapped;
 use instr_report::units::{counted, duration, percent, share};
@@ -27,7 +27,7 @@ pub fn write(out: &mut dyn Write, analysis: &Analysis) -> io::Result<()> {
     for (number, finding) in (1..).zip(&analysis.findings) {
         writeln!(out)?;
         write_wrapped(out, &format!("{number}. {}", title(finding, analysis.span_ns)), width)?;
-        for paragraph in [&finding.evidence, &finding.advice] {
+        for paragraph in [&finding.evidence, &format!("Advice: {}", finding.advice)] {
             write_indented(out, paragraph, width)?;
         }
     }
@@ -51,21 +51,25 @@ pub fn growth_name(growth: &Growth) -> String {
     growth.mpi_call.as_ref().map_or_else(|| growth.name.clone(), |call| format!("{call} in {}", growth.name))
 }
 
+pub fn heading(study: &Study) -> String {
+    match study.kind {
+        StudyKind::Strong => format!("Strong scaling: one problem on more {}", study.parameter),
+        StudyKind::Weak => format!("Weak scaling: the problem grows with the {}", study.parameter),
+        StudyKind::Label => format!("Growth with {}", study.parameter),
+    }
+}
+
 fn write_study(out: &mut dyn Write, study: &Study, width: Option<usize>) -> io::Result<()> {
-    let mut runs = Table::new([
-        Column::number(study.parameter.clone()),
-        Column::number("time"),
-        Column::number("speed-up"),
-        Column::number("efficiency"),
-    ]);
+    writeln!(out)?;
+    write_wrapped(out, &heading(study), width)?;
+    let ratios = ["speed-up", "efficiency"].into_iter().filter(|_| study.kind != StudyKind::Label);
+    let mut runs = Table::new(
+        [Column::number(study.parameter.clone()), Column::number("time")].into_iter().chain(ratios.map(Column::number)),
+    );
     for point in &study.points {
-        let speedup = point.speedup.map(|speedup| format!("{speedup:.2}")).unwrap_or_default();
-        runs.push([
-            point.value.to_string(),
-            duration(point.span_ns),
-            speedup,
-            point.efficiency.map(percent).unwrap_or_default(),
-        ]);
+        let ratios =
+            point.speedup.map(|speedup| format!("{speedup:.2}")).into_iter().chain(point.efficiency.map(percent));
+        runs.push([point.value.to_string(), duration(point.span_ns)].into_iter().chain(ratios));
     }
     let times = study.points.iter().map(|point| Column::number(format!("at {}", point.value)).optional(0));
     let mut functions = Table::new(times.chain([Column::number("model"), Column::name("function")]));
@@ -78,13 +82,11 @@ fn write_study(out: &mut dyn Write, study: &Study, width: Option<usize>) -> io::
         writeln!(out)?;
         table.write(out, width)?;
     }
-    let Some(limit) = study.functions.first() else { return Ok(()) };
+    let (Some(limit), Some(last)) = (study.functions.first(), study.points.last()) else { return Ok(()) };
+    let ahead = format!("{} = {}", study.parameter, Study::FORESIGHT * last.value);
     let (name, time) = (growth_name(limit), duration(limit.predicted_ns));
-    write_wrapped(
-        out,
-        &format!("At 8 times the last value, {name} is likely to take longest: {time} by its model."),
-        width,
-    )
+    writeln!(out)?;
+    write_wrapped(out, &format!("At {ahead}, {name} is likely to take longest: {time} by its model."), width)
 }
 
 fn write_energy(out: &mut dyn Write, energy: &Energy, width: Option<usize>) -> io::Result<()> {

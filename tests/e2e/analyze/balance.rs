@@ -2,10 +2,12 @@
 
 use instr_testkit::{Sandbox, marked_line};
 
-use super::{build_ranks, exactly, line, run_ranks};
+use super::{THREADS, build_ranks, exactly, expect, line, persistently, run_ranks};
 
 tests![
     an_imbalance_is_traced_to_its_cause,
+    efficiencies_are_pops,
+    rivals_for_a_core_neither_hide_an_imbalance_nor_make_one,
     findings_head_the_page,
     phases_with_different_slow_ranks_are_each_found,
     well_behaved_ranks_get_no_finding,
@@ -16,10 +18,31 @@ tests![
 fn an_imbalance_is_traced_to_its_cause(sandbox: &Sandbox) {
     build_ranks(sandbox, &["-g"]);
     for (mode, traced, waits_in) in [("imbalanced", false, "allreduce"), ("imbalanced-halo", true, "halo")] {
-        let [finding] = exactly(sandbox.findings(&[&run_ranks(sandbox, mode, 2, traced)]));
-        finding.assert_is("load-imbalance", "assemble", &line("assemble"), 480);
-        assert!(finding.evidence.contains("on rank 1") && finding.evidence.contains(&line(waits_in)), "{finding:#?}");
+        expect(sandbox, (mode, 2, traced), |[finding]| {
+            finding.assert_is("load-imbalance", "assemble", &line("assemble"), 480);
+            let evidence = &finding.evidence;
+            assert!(evidence.contains("on rank 1") && evidence.contains(&line(waits_in)), "{finding:#?}");
+        });
     }
+}
+
+/// One rank works for two units in each step, and the other for six.
+fn efficiencies_are_pops(sandbox: &Sandbox) {
+    build_ranks(sandbox, &[]);
+    let check = |run: String| {
+        let efficiency = &sandbox.instr(&["analyze", &run]).json::<serde_json::Value>()["efficiency"];
+        let [balance, communication] = ["load_balance", "communication"].map(|name| efficiency[name].as_f64().unwrap());
+        assert!((0.6..0.75).contains(&balance) && communication > 0.75, "{efficiency:#}");
+    };
+    persistently(|| run_ranks(sandbox, "imbalanced", 2, false), check);
+}
+
+fn rivals_for_a_core_neither_hide_an_imbalance_nor_make_one(sandbox: &Sandbox) {
+    build_ranks(sandbox, &["-g"]);
+    expect(sandbox, ("crowded-imbalanced", 2, false), |[finding]| {
+        assert_eq!((&*finding.rule, finding.location), ("load-imbalance", Some(line("compute"))));
+    });
+    expect(sandbox, ("crowded-even", 2, false), |[]| {});
 }
 
 fn findings_head_the_page(sandbox: &Sandbox) {
@@ -33,25 +56,26 @@ fn findings_head_the_page(sandbox: &Sandbox) {
 
 fn phases_with_different_slow_ranks_are_each_found(sandbox: &Sandbox) {
     build_ranks(sandbox, &["-g"]);
-    let mut findings = exactly::<2>(sandbox.findings(&[&run_ranks(sandbox, "phases", 2, false)]));
-    findings.sort_by(|one, other| one.function.cmp(&other.function));
-    for (finding, function) in findings.iter().zip(["assemble", "refine"]) {
-        finding.assert_is("load-imbalance", function, &line(function), 360);
-    }
+    expect(sandbox, ("phases", 2, false), |mut findings: [_; 2]| {
+        findings.sort_by(|one, other| one.function.cmp(&other.function));
+        for (finding, function) in findings.iter().zip(["assemble", "refine"]) {
+            finding.assert_is("load-imbalance", function, &line(function), 360);
+        }
+    });
 }
 
 fn well_behaved_ranks_get_no_finding(sandbox: &Sandbox) {
     build_ranks(sandbox, &["-g"]);
     for (mode, ranks) in [("balanced", 2), ("different-jobs", 2), ("farm", 3)] {
         for traced in [false, true] {
-            exactly::<0>(sandbox.findings(&[&run_ranks(sandbox, mode, ranks, traced)]));
+            expect(sandbox, (mode, ranks, traced), |[]| {});
         }
     }
+    expect(sandbox, ("farm-that-stores", 3, false), |[]| {});
 }
 
 fn a_static_schedule(sandbox: &Sandbox, compiler: &str) {
-    const SOURCE: &str = "analyze/threads.c";
-    sandbox.compile_with(compiler, SOURCE, "app", &["-O2", "-g", "-fopenmp"]);
+    sandbox.compile_with(compiler, THREADS, "app", &["-O2", "-g", "-fopenmp"]);
     sandbox.rewrite("app", "app.inst", &[]);
     let findings = |schedule: &str| {
         sandbox
@@ -62,10 +86,13 @@ fn a_static_schedule(sandbox: &Sandbox, compiler: &str) {
             .succeeds();
         sandbox.findings(&[schedule])
     };
-    let [finding] = exactly(findings("static"));
-    finding.assert_is("load-imbalance", "triangle", &marked_line(SOURCE, "triangle"), 240);
-    assert!(finding.advice.contains("schedule(dynamic)"), "{finding:#?}");
-    exactly::<0>(findings("dynamic"));
+    let check = |findings| {
+        let [finding] = exactly(findings);
+        finding.assert_is("load-imbalance", "triangle", &marked_line(THREADS, "triangle"), 240);
+        assert!(finding.advice.contains("schedule(dynamic)"), "{finding:#?}");
+    };
+    persistently(|| findings("static"), check);
+    persistently(|| findings("dynamic"), exactly::<0>);
 }
 
 fn a_static_schedule_under_libgomp(sandbox: &Sandbox) {

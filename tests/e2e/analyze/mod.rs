@@ -1,13 +1,15 @@
 //! `instr analyze`: each rule finds a planted problem at its line, and says nothing about a look-alike.
 
 pub mod balance;
+pub mod counters;
 pub mod serial;
 pub mod studies;
 pub mod waits;
 
-use instr_testkit::{Finding, Mpi, Sandbox, marked_line};
+use instr_testkit::{Finding, Mpi, Sandbox, marked_line, persistently};
 
 const RANKS: &str = "analyze/ranks.c";
+const THREADS: &str = "analyze/threads.c";
 const SERIAL: &str = "analyze/serial.c";
 
 fn build_ranks(sandbox: &Sandbox, flags: &[&str]) {
@@ -22,6 +24,11 @@ fn run_ranks(sandbox: &Sandbox, mode: &str, ranks: u32, traced: bool) -> String 
     let run = Mpi::OPEN_MPI.launch(sandbox, ranks, "app.inst").arg(mode).env("OMPI_MCA_mpi_yield_when_idle", "1");
     run.env("INSTR_OUT", &folder).env("INSTR_TRACE", if traced { "1" } else { "0" }).succeeds();
     folder
+}
+
+/// Checks the `N` findings of one mode of `ranks.c`.
+fn expect<const N: usize>(sandbox: &Sandbox, (mode, ranks, traced): (&str, u32, bool), check: impl Fn([Finding; N])) {
+    persistently(|| run_ranks(sandbox, mode, ranks, traced), |run| check(exactly(sandbox.findings(&[&run]))));
 }
 
 fn line(mark: &str) -> String {

@@ -1,38 +1,45 @@
 //! Counters, energy, the linker's order, and a user's own rules.
 
-use instr_testkit::{Sandbox, marked_line, repository};
+use instr_testkit::{Mpi, Sandbox, marked_line, repository};
 use serde_json::Value;
 
-use super::{SERIAL, exactly};
+use super::{SERIAL, build_ranks, exactly, persistently};
 
 tests![
     repeated_page_faults_are_found_and_first_touches_are_not,
     energy_is_modelled_and_measured,
+    ranks_on_one_host_share_its_energy,
     lld_takes_the_symbol_order,
     the_manuals_rule_runs_and_a_broken_one_prints_nothing,
 ];
 
 fn repeated_page_faults_are_found_and_first_touches_are_not(sandbox: &Sandbox) {
     sandbox.compile_and_rewrite(SERIAL, &["-g"]);
-    for mode in ["drop", "keep"] {
+    let findings = |mode: &str| {
         sandbox.program("app.inst").arg(mode).env("INSTR_EVENTS", "page-faults").env("INSTR_OUT", mode).succeeds();
-    }
-    let [finding] = exactly(sandbox.findings(&["drop"]));
+        sandbox.findings(&[mode])
+    };
+    let [finding] = persistently(|| findings("drop"), exactly);
     assert_eq!((&*finding.rule, &*finding.function), ("page-faults", "fill"));
     assert_eq!(finding.location, Some(marked_line(SERIAL, "fill")));
-    exactly::<0>(sandbox.findings(&["keep"]));
+    exactly::<0>(findings("keep"));
 }
 
-/// The counter is a file here, which a measured shell moves past the end of its range.
-fn energy_is_modelled_and_measured(sandbox: &Sandbox) {
-    sandbox.rewrite(&sandbox.arch.installed("bin/dash"), "sh.inst", &[]);
-    for (zone, name) in [(0, "package-0\n"), (1, "psys\n")] {
+/// Makes a folder like the kernel's, with counters that are 2 J short of wrapping.
+fn make_powercap(sandbox: &Sandbox, zones: &[&str]) {
+    for (zone, &name) in zones.iter().enumerate() {
         sandbox.make_folder(&format!("powercap/intel-rapl:{zone}"));
         for (file, text) in [("name", name), ("energy_uj", "262141000000\n"), ("max_energy_range_uj", "262143000000\n")]
         {
             sandbox.write(&format!("powercap/intel-rapl:{zone}/{file}"), text);
         }
     }
+}
+
+/// A measured shell moves the counter past the end of its range.
+fn energy_is_modelled_and_measured(sandbox: &Sandbox) {
+    sandbox.rewrite(&sandbox.arch.installed("bin/dash"), "sh.inst", &[]);
+    make_powercap(sandbox, &["package-0\n", "psys\n"]);
     let script = "for zone in powercap/*; do echo 5000000 > $zone/energy_uj; done";
     let settings = [("INSTR_POWERCAP", "powercap"), ("INSTR_EVENTS", "page-faults")];
     sandbox.program("sh.inst").args(["-c", script]).envs(&settings).succeeds();
@@ -44,6 +51,21 @@ fn energy_is_modelled_and_measured(sandbox: &Sandbox) {
     sandbox.write("model", "watts = 1\nwatts\n");
     let outcome = sandbox.instr(&["analyze", "--power-model", "model"]).run().expect_status(1);
     assert!(outcome.stderr.contains("model:2: "), "{outcome}");
+}
+
+fn ranks_on_one_host_share_its_energy(sandbox: &Sandbox) {
+    build_ranks(sandbox, &[]);
+    make_powercap(sandbox, &["package-0\n", "package-1\n"]);
+    let measured = || {
+        let settings = [("INSTR_POWERCAP", "powercap"), ("INSTR_OUT", "out")];
+        Mpi::OPEN_MPI.launch(sandbox, 2, "app.inst").arg("energy").envs(&settings).succeeds();
+        sandbox.instr(&["analyze", "out"]).json::<Value>()["energy"]["measured_joules"].take()
+    };
+    assert_eq!(measured(), 2.0 * 7.0);
+    // Half of a host's energy would be a wrong figure.
+    make_powercap(sandbox, &["package-0\n", "package-1\n"]);
+    std::fs::remove_file(sandbox.path("powercap/intel-rapl:1/max_energy_range_uj")).unwrap();
+    assert_eq!(measured(), Value::Null);
 }
 
 fn lld_takes_the_symbol_order(sandbox: &Sandbox) {

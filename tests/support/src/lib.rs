@@ -29,7 +29,7 @@ mod workloads;
 pub use arch::Arch;
 pub use counts::CountComparison;
 pub use elf::{Code, elflint_complaints, function_addresses};
-pub use findings::{Finding, marked_line};
+pub use findings::{Finding, marked_line, persistently};
 pub use installed::{Installed, Job, Variant};
 pub use json::{Amount, CallPath, Function, Listed, Module, Process, Report, Skipped};
 pub use mpi::{Matrix, Mpi};

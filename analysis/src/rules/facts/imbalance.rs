@@ -106,17 +106,26 @@ impl Search<'_> {
             next += 1;
         }
         let mut parts: Vec<Part> = Vec::new();
-        while let Some(mut rest) = visited.pop() {
-            for inner in parts.iter().filter(|inner| self.tree.upwards(inner.node).any(|node| node == rest.node)) {
-                rest.times.iter_mut().zip(&inner.times).for_each(|(time, inner)| *time = (*time - inner).max(0.0));
-                rest.caused_ns -= inner.caused_ns;
-            }
+        while let Some(rest) = visited.pop().map(|whole| self.without(whole, &parts)) {
             if self.tree.nodes[rest.node].role == Role::Own && (self.is_steady(team, &rest) || self.moves(team, &rest))
             {
                 parts.push(rest);
             }
         }
         parts
+    }
+
+    fn lies_in(&self, inner: &Part, outer: usize) -> bool {
+        self.tree.upwards(inner.node).any(|node| node == outer)
+    }
+
+    /// Takes out those of the parts that lie in or under the node.
+    fn without(&self, mut rest: Part, parts: &[Part]) -> Part {
+        for inner in parts.iter().filter(|inner| self.lies_in(inner, rest.node)) {
+            rest.times.iter_mut().zip(&inner.times).for_each(|(time, inner)| *time = (*time - inner).max(0.0));
+            rest.caused_ns -= inner.caused_ns;
+        }
+        rest
     }
 
     fn is_steady(&self, team: &Team, part: &Part) -> bool {
@@ -131,14 +140,18 @@ impl Search<'_> {
     fn main_contributor(&self, team: &Team, part: &Part, all: &[Part]) -> Option<Part> {
         let (member, is_steady) = (slowest(&part.times), self.is_steady(team, part));
         let excess = |it: &Part| if is_steady { it.times[member] - mean(&it.times) } else { it.caused_ns };
-        let is_free = |&child: &usize| {
-            !all.iter().any(|other| other.node != part.node && self.tree.upwards(other.node).any(|node| node == child))
+        // What is left beside a part that has been found adds up on the way to `main`, and may cross the margin anywhere.
+        let least = |callee: &Part| match all.iter().any(|other| self.lies_in(other, callee.node)) {
+            true => 0.8 * excess(part),
+            false => self.worth_ns.max(0.6 * excess(part)),
         };
-        let callee = |&node: &usize| {
-            let mut children = self.tree.nodes[node].children.iter().copied().filter(is_free);
-            children.find(|&child| excess(&self.whole(team, child)) >= self.worth_ns.max(0.6 * excess(part)))
+        let callee = |caller: &Part| {
+            let children = self.tree.nodes[caller.node].children.iter();
+            children
+                .map(|&child| self.without(self.whole(team, child), all))
+                .find(|callee| excess(callee) >= least(callee))
         };
-        std::iter::successors(callee(&part.node), callee).last().map(|node| self.whole(team, node))
+        std::iter::successors(callee(part), callee).last()
     }
 
     /// The function or region that gives the members their unequal amounts of a node's work.

@@ -16,6 +16,11 @@ const TIME_SLICE_NS: f64 = 8e6;
 const LEAST_UNEVENNESS: f64 = 0.05;
 const LEAST_JITTER: f64 = 0.15;
 
+/// Times the contention, the unevenness that rivals for a core's caches and units add to processor times.
+const CROWDING: f64 = 0.15;
+/// Processor times are sampled at the kernel's ticks, so a smaller difference may be chance.
+const LEAST_SAMPLED_NS: f64 = 25e6;
+
 /// What a team is made of.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -34,6 +39,8 @@ pub struct Member {
     pub number: u32,
     /// The share of its time for which it had to wait for a processor.
     pub contention: f64,
+    /// For a rank, what all its work took: as it happened, and without waiting for a processor. Otherwise zeros.
+    pub effort_ns: [f64; 2],
 }
 
 #[derive(Clone)]
@@ -69,8 +76,10 @@ impl Team {
         let leads: Vec<usize> = leads.filter(|&thread| process(thread).rank.is_some() == has_ranks).collect();
         let span_ns = most(leads.iter().map(|&thread| tree.threads[thread].1.time_ns as f64 - outside[thread]));
         let member = |&thread: &usize| {
-            let contention = process(thread).conditions.contention(span_ns).min(0.75);
-            Member { thread, number: process(thread).rank.unwrap_or(0), contention }
+            let conditions = process(thread).conditions;
+            let contention = conditions.contention(span_ns).min(0.75);
+            let effort_ns = [conditions.work_ns, conditions.undisturbed_work_ns()].map(|time| time as f64);
+            Member { thread, number: process(thread).rank.unwrap_or(0), contention, effort_ns }
         };
         Self { over: Over::Ranks, members: leads.iter().map(member).collect(), root: ROOT, span_ns }
     }
@@ -78,12 +87,21 @@ impl Team {
     /// Leaves out the one rank, if there is one, that only hands out work and collects results. It waits by design.
     pub fn without_coordinator(&self, tree: &Tree) -> Self {
         let (work, mut team) = (self.work(tree, ROOT), self.clone());
-        let least = 0.15 * mean(&work);
-        if let [idle] = (0..work.len()).filter(|&member| work[member] < least).collect::<Vec<_>>()[..] {
+        let mean_ns = mean(&work);
+        // Storing the results may take a while, but is not the others' kind of work.
+        let own = (1..tree.nodes.len()).filter(|&node| tree.nodes[node].role == Role::Own);
+        let task = best(own, |&node| tree.nodes[node].total(|share| share.self_ns));
+        let takes_part =
+            |member: usize| task.is_none_or(|node| tree.nodes[node].share(self.members[member].thread).calls > 0);
+        let is_idle =
+            |&member: &usize| work[member] < 0.15 * mean_ns || (work[member] < 0.5 * mean_ns && !takes_part(member));
+        if let [idle] = (0..work.len()).filter(is_idle).collect::<Vec<_>>()[..] {
             let (rank, messages) = (self.members[idle].number, &tree.profile.messages);
             let peers = |end: fn(&instr_profile::Traffic) -> u32| messages.iter().filter(|it| end(it) == rank).count();
             if peers(|pair| pair.from).min(peers(|pair| pair.to)) >= (work.len() / 2).max(2) {
                 team.members.remove(idle);
+                // A worker that gets more of a processor is given more tasks, which is no fault.
+                team.members.iter_mut().for_each(|member| member.effort_ns = [0.0; 2]);
             }
         }
         team
@@ -100,7 +118,8 @@ impl Team {
         let team = |root: usize| {
             let threads = tree.nodes[root].shares.iter().map(|share| share.thread);
             let threads = threads.filter(|&thread| tree.threads[thread].0 == process);
-            let members = threads.map(|thread| Member { thread, number: (thread - first) as u32, ..lead }).collect();
+            let member = |thread| Member { thread, number: (thread - first) as u32, effort_ns: [0.0; 2], ..lead };
+            let members = threads.map(member).collect();
             Self { over: Over::Threads, members, root, span_ns: self.span_ns }
         };
         outermost.map(team).filter(|team| team.members.len() > 1).collect()
@@ -137,18 +156,31 @@ impl Team {
 
     /// Whether the times of equal work could hardly differ as much as these do.
     pub fn is_uneven(&self, times: &[f64], is_paced: bool) -> bool {
-        let unevenness = |times: &[f64]| gain(times) / most(times.iter().copied()).max(1.0);
         let running: Vec<f64> =
             times.iter().zip(&self.members).map(|(time, it)| time * (1.0 - it.contention)).collect();
         let contention = self.contention();
         if is_paced {
             return unevenness(times) >= LEAST_UNEVENNESS + 0.2 * contention;
         }
+        if self.efforts_confirm(times) {
+            return true;
+        }
         // Only a process's first thread says how long it waited for a processor, so threads need a wider margin.
         let margin = if self.over == Over::Threads { 0.5 } else { 0.2 + 0.3 * contention.powi(2) };
         unevenness(times) >= LEAST_UNEVENNESS + margin * contention
             && unevenness(&running) >= LEAST_UNEVENNESS
             && gain(times) >= self.preempted_ns()
+    }
+
+    /// Whether the ranks' processor times differ clearly, and in the way that these wall times do.
+    fn efforts_confirm(&self, times: &[f64]) -> bool {
+        let efforts: Vec<f64> = self.members.iter().map(|member| member.effort_ns[1]).collect();
+        let undisturbed = |(time, it): (&f64, &Member)| time * it.effort_ns[1] / it.effort_ns[0].max(1.0);
+        let running: Vec<f64> = times.iter().zip(&self.members).map(undisturbed).collect();
+        let least = LEAST_UNEVENNESS + CROWDING * self.contention();
+        gain(&efforts) >= LEAST_SAMPLED_NS
+            && gain(&running) >= 0.5 * gain(&efforts)
+            && [times, &running, &efforts].iter().all(|it| unevenness(it) >= least && slowest(it) == slowest(times))
     }
 
     /// What a busy machine can add to any one function, however short, by always preempting a member there.
@@ -199,6 +231,11 @@ pub fn mean(values: &[f64]) -> f64 {
 /// What spreading these times evenly would take off the longest.
 pub fn gain(times: &[f64]) -> f64 {
     most(times.iter().copied()) - mean(times)
+}
+
+/// That as a share of the longest.
+fn unevenness(times: &[f64]) -> f64 {
+    gain(times) / most(times.iter().copied()).max(1.0)
 }
 
 /// The item with the greatest value.

@@ -14,8 +14,6 @@ use super::places::Place;
 
 /// A function with less than this share of every run is left out.
 const LEAST_SHARE: f64 = 0.005;
-/// How far past the last run the laws are followed, to see which function will take longest.
-const FORESIGHT: f64 = 8.0;
 
 /// How a program's time changes with one parameter.
 #[derive(Debug, Serialize)]
@@ -64,6 +62,9 @@ pub struct Growth {
 }
 
 impl Study {
+    /// How far past the last run the laws are followed, to see which function will take longest.
+    pub const FORESIGHT: f64 = 8.0;
+
     pub(super) fn new(series: Series, profiles: &[Profile]) -> Self {
         let Series { kind, parameter, points } = series;
         let runs = Phases::of(&Vec::from_iter(points.iter().map(|&(_, run)| &profiles[run])));
@@ -94,7 +95,7 @@ impl Study {
                 mpi_call: name.1.map(String::from),
                 times_ns: times.iter().map(|&time| time as u64).collect(),
                 model: law.spell(&parameter),
-                predicted_ns: law.at(FORESIGHT * last_value) as u64,
+                predicted_ns: law.at(Self::FORESIGHT * last_value) as u64,
                 ideal_ns: (times[0] * ideal_rise) as u64,
                 doubt_ns: doubt_ns.min(phase.time_ns) as u64,
                 place: phase.place,

@@ -2,6 +2,7 @@
 //! Also the bytes of the heap and of I/O, when things happen, in a trace, and which phase of the run is recorded.
 
 mod buffers;
+mod effort;
 mod ledger;
 mod map;
 mod meters;
@@ -97,6 +98,7 @@ pub struct Private {
     pub trace: trace::Writer,
     calls: sites::Calls,
     buffers: buffers::Buffers,
+    effort: effort::Effort,
     phase: phases::Phase,
     /// When the probe that the slow path is handling arrived.
     now: u64,
@@ -155,10 +157,18 @@ impl Shared {
 }
 
 pub fn observe(action: &Action, gate: &Gate, call: &mut Call, thread: &mut Thread) {
+    // A Fortran binding's time goes with that of the C call which it makes.
+    let communicates = !matches!(action, Action::Local | Action::Binding);
+    if communicates {
+        thread.change_sides(true);
+    }
     if thread.process.launch.settings.trace {
         sites::trace(action, gate, call, thread)
     } else {
         carry_out(action, gate, call, thread)
+    }
+    if communicates {
+        thread.change_sides(false);
     }
 }
 

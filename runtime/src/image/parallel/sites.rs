@@ -8,7 +8,7 @@ use crate::image::sys::SignalsBlocked;
 use crate::image::thread::Thread;
 use crate::image::{arch, attach};
 use crate::layout::module::Traits;
-use crate::layout::trace::Record;
+use crate::layout::trace::{Record, call};
 
 /// A place in the program as records give it: a function's number plus one, and an address in the original file.
 /// Either is 0 if it is unknown.
@@ -29,6 +29,8 @@ pub struct Open {
     pub site: u32,
     /// It is a Fortran binding that has yet to make its C call.
     awaits_c_call: bool,
+    /// The bits of [`call`] that concern its status.
+    status: u64,
     /// When the library began.
     pub began: u64,
     /// When it ended, if recording has done more since.
@@ -52,6 +54,7 @@ pub fn trace(action: &Action, gate: &Gate, call: &mut Call, thread: &mut Thread)
         return call.forward(gate, thread);
     }
     if core::mem::take(&mut thread.parallel.calls.open.awaits_c_call) {
+        thread.parallel.calls.open.status = status_bits(action, call, thread);
         return super::carry_out(action, gate, call, thread);
     }
     let entered = arch::ticks();
@@ -61,19 +64,25 @@ pub fn trace(action: &Action, gate: &Gate, call: &mut Call, thread: &mut Thread)
     }
     let ([function, address], site) = thread.site_of(call);
     let awaits_c_call = matches!(action, Action::Binding);
-    let open = Open { site, awaits_c_call, began: arch::ticks(), ended: None };
+    let open =
+        Open { site, awaits_c_call, status: status_bits(action, call, thread), began: arch::ticks(), ended: None };
     let outer = core::mem::replace(&mut thread.parallel.calls.open, open);
     super::carry_out(action, gate, call, thread);
-    let Open { began, ended, .. } = core::mem::replace(&mut thread.parallel.calls.open, outer);
+    let Open { began, ended, status, .. } = core::mem::replace(&mut thread.parallel.calls.open, outer);
     let ended = ended.unwrap_or_else(arch::ticks);
+    thread.scout_ahead();
 
     let (last, now) = (thread.cell().last, arch::ticks());
     thread.note_return(now);
-    let site = u64::from(site) << 1 | u64::from(is_watched);
+    let site = u64::from(site) << call::BITS | status | if is_watched { call::WATCHED } else { 0 };
     let [before, library, after] = [(entered, began), (began, ended), (ended, now)].map(|(a, b)| b.saturating_sub(a));
     // The profile is not to count what tracing took as the library's time.
     thread.move_last_probe(last, (last + before + after).min(now));
     thread.trace_quickly(Record::Call, now, &[function, address, site, before, library, after]);
+}
+
+fn status_bits(action: &Action, call: &Call, thread: &Thread) -> u64 {
+    if let Action::Mpi(signature) = action { thread.process.parallel.mpi.status_bits(signature, call) } else { 0 }
 }
 
 /// The place of an instruction of a measured function.

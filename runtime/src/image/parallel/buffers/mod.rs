@@ -1,8 +1,12 @@
 //! `INSTR_TRACE=deps`: which memory each message uses, and when the program itself reads and writes it.
 //!
 //! A processor can watch four words. So the buffers of one call site, a *stream*, are watched in *rounds*: now and
-//! then, from the moment that the library is done with one, and each time at other words.
+//! then, from the moment that the library is done with one, and each time at other words. In a few rounds a
+//! [`scout`] finds out which word matters.
 
+#[cfg_attr(not(target_arch = "x86_64"), expect(dead_code, reason = "no scout is ever sent"))]
+mod scout;
+mod scouting;
 mod watches;
 mod watchpoint;
 
@@ -38,6 +42,12 @@ struct Stream {
     last_address: usize,
     stride: usize,
     digests: u64,
+    /// How long the program has communicated before it had its buffers back.
+    blocked_ticks: u64,
+    is_used_at_once: bool,
+    next_scouted_round: u32,
+    /// The offset that a scout last saw used first.
+    first_used: Option<usize>,
 }
 
 /// One thread's state.
@@ -46,6 +56,8 @@ pub struct Buffers {
     streams: Map<Stream>,
     /// Made at the first call of a run that asks for it.
     watches: Option<&'static mut Watches>,
+    /// Only a scout has one.
+    own_mission: Option<&'static mut scout::Mission>,
 }
 
 impl Buffer {
@@ -63,17 +75,31 @@ impl Buffer {
         if self.has_holes { offset == 0 || offset == self.span - 1 } else { offset < self.span }
     }
 
+    /// Whether they are sure to share a byte.
+    fn meets(&self, other: &Self) -> bool {
+        let ends = |buffer: &Self| [buffer.address, buffer.address + buffer.span - 1];
+        ends(self).into_iter().any(|end| other.holds(end)) || ends(other).into_iter().any(|end| self.holds(end))
+    }
+
+    fn word_bytes(&self) -> usize {
+        1 << (self.address | self.span | size_of::<u64>()).trailing_zeros()
+    }
+
+    /// The address and size of the word that holds an offset, or of the last.
+    fn word_at(&self, offset: usize) -> (usize, usize) {
+        (self.address + (offset.min(self.span - 1) & !(self.word_bytes() - 1)), self.word_bytes())
+    }
+
     /// The address and size of the `nth` word to watch. The ends come first, and then ever finer divisions.
     fn word(&self, nth: u32) -> (usize, usize) {
         if self.has_holes {
             return (self.address + if nth.is_multiple_of(2) { 0 } else { self.span - 1 }, 1);
         }
-        let bytes = 1 << (self.address | self.span | size_of::<u64>()).trailing_zeros();
-        let count = self.span / bytes;
+        let count = self.span / self.word_bytes();
         let landmarks = [0, count - 1, count / 2, 1, count.saturating_sub(2), count / 3, 2 * count / 3];
         let division = || ((u128::from((nth - 5).reverse_bits()) * count as u128) >> 32) as usize;
         let index = landmarks.get(nth as usize).copied().unwrap_or_else(division);
-        (self.address + index.min(count - 1) * bytes, bytes)
+        self.word_at(index * self.word_bytes())
     }
 
     /// Tells equal payloads from different ones. `None` for a device's memory.
@@ -145,7 +171,9 @@ impl Thread {
 
     /// The library is done with the buffer of a request, or of this blocking call. It is watched if its turn has come.
     pub fn take_back(&mut self, buffer: &Buffer, request: u64) {
+        let blocked_ticks = self.parallel.buffers.watches.as_ref().map_or(0, |watches| watches.ticks_since_work());
         let turn = self.parallel.buffers.with_stream(buffer.stream(), |stream| {
+            stream.blocked_ticks += blocked_ticks;
             let stride = buffer.address.wrapping_sub(core::mem::replace(&mut stream.last_address, buffer.address));
             let is_steady = core::mem::replace(&mut stream.stride, stride) == stride && stride != 0;
             let is_due = stream.pause == 0;
@@ -170,6 +198,9 @@ impl Thread {
 
     /// Records the accesses since the last call. Returns whether any watch goes on.
     pub fn review_watches(&mut self, now: u64) -> bool {
+        if let Some(mission) = &mut self.parallel.buffers.own_mission {
+            mission.arrive();
+        }
         if self.parallel.buffers.watches.is_none() && self.records_buffers() {
             self.undisturbed(|thread| thread.parallel.buffers.watches = Watches::new(thread));
         }

@@ -3,8 +3,8 @@
 //! A trap costs 10 µs in a virtual machine, and some processors copy memory much more slowly while any watchpoint is
 //! set. So rounds grow rarer as a stream goes on, and part of the time nothing is watched.
 
-use super::super::sites;
-use super::watchpoint::{Access, MOST_ACCESSES, Trigger, Watchpoint};
+use super::scouting::{Budget, MOST_STRETCHES};
+use super::watchpoint::{MOST_ACCESSES, Trigger, Watchpoint};
 use super::{Buffer, Stream};
 use crate::image::arch;
 use crate::image::sys::{self, Clock};
@@ -22,12 +22,17 @@ const PATIENCE: [u32; 2] = [8, 512];
 const LIFETIME: [u32; 2] = [64, 4096];
 
 /// One word, watched on every thread.
-struct Watch {
+pub struct Watch {
+    pub buffer: Buffer,
     address: usize,
     watched: Watched,
-    stream: (usize, u32),
-    round: u32,
-    word: u32,
+    pub round: u32,
+    /// The place in the stream's order at which the next round is to start.
+    next_word: u32,
+    /// After how many more calls a scout is to look at the whole buffer.
+    pub scouts_left: u8,
+    /// When the program went on, or 0.
+    since: u64,
     /// In stretches of work and in calls.
     age: [u32; 2],
 }
@@ -44,6 +49,9 @@ pub struct Watches {
     sees_kernel: bool,
     last_return: u64,
     last_review: u64,
+    /// When the last stretch of work ended.
+    last_work: u64,
+    pub budget: Budget,
     /// Ticks with nothing watched, and with something.
     ticks: [u64; 2],
     slots: [Slot; WATCH_SLOTS],
@@ -61,7 +69,7 @@ impl Watch {
 
     fn yields_to(&self, buffer: &Buffer, stream: &Stream) -> bool {
         let own = rank_of(self.round, self.watched == Watched::Received);
-        self.is_older_than(PATIENCE) || own > rank_of(stream.rounds, buffer.is_incoming)
+        self.scouts_left == 0 && (self.is_older_than(PATIENCE) || own > rank_of(stream.rounds, buffer.is_incoming))
     }
 }
 
@@ -125,15 +133,34 @@ impl Watches {
         }
     }
 
-    fn live(&self) -> impl Iterator<Item = &Watch> + Clone {
+    pub fn watch(&mut self, index: usize) -> Option<&mut Watch> {
+        self.slots[index].watch.as_mut()
+    }
+
+    pub fn threads_watched(&self, index: usize) -> usize {
+        self.slots[index].threads
+    }
+
+    /// Since the library started.
+    pub fn run_ticks(&self) -> u64 {
+        self.ticks.iter().sum()
+    }
+
+    pub fn ticks_since_work(&self) -> u64 {
+        arch::ticks().saturating_sub(self.last_work)
+    }
+
+    pub fn live(&self) -> impl Iterator<Item = &Watch> + Clone {
         self.slots.iter().filter_map(|slot| slot.watch.as_ref())
     }
 
     pub fn note_return(&mut self, now: u64) {
         // The first call starts the library, which is no time to be shared out.
         if core::mem::replace(&mut self.last_return, now) == 0 {
-            self.last_review = now;
+            (self.last_review, self.last_work) = (now, now);
         }
+        let watches = self.slots.iter_mut().filter_map(|slot| slot.watch.as_mut());
+        watches.filter(|watch| watch.since == 0).for_each(|watch| watch.since = now);
     }
 
     /// Returns whether any watch goes on.
@@ -142,10 +169,11 @@ impl Watches {
         if self.last_return != 0 {
             self.ticks[usize::from(is_watching)] += now.saturating_sub(core::mem::replace(&mut self.last_review, now));
         }
+        let has_worked = now.saturating_sub(self.last_return) >= thread.process.calibration.ticks_in(WORK_NS);
+        self.last_work = if has_worked { now } else { self.last_work };
         if !is_watching {
             return false;
         }
-        let has_worked = now.saturating_sub(self.last_return) >= thread.process.calibration.ticks_in(WORK_NS);
         for index in 0..WATCH_SLOTS {
             let slot = &mut self.slots[index];
             let Some(watch) = &mut slot.watch else { continue };
@@ -166,23 +194,31 @@ impl Watches {
     fn collect(&mut self, index: usize, thread: &mut Thread) -> Option<Unwatched> {
         let (slot, modules) = (&mut self.slots[index], thread.loaded_modules());
         let (now_ns, now) = (sys::nanoseconds(Clock::Monotonic), arch::ticks());
-        let (mut is_used, mut is_spent) = (false, false);
+        let (mut first_use, mut is_spent) = (None, false);
         for watchpoint in slot.watchpoints() {
-            while let Some(Access { pc, time_ns, stack }) = watchpoint.take() {
+            while let Some(mut access) = watchpoint.take() {
                 // A gate copies the top of its caller's frame, in case that holds arguments.
-                if modules.code_at(pc).is_some_and(|code| code.in_runtime) {
+                if modules.code_at(access.at.pc.wrapping_sub(1)).is_some_and(|code| code.in_runtime) {
                     continue;
                 }
-                let mut callers = [pc].into_iter().chain(stack.iter().copied());
-                let place = callers.find_map(|pc| sites::place_at(&modules, pc.wrapping_sub(1)));
-                let ([function, address], age) = (place.unwrap_or_default(), now_ns.saturating_sub(time_ns));
-                let age = thread.process.calibration.ticks_in(age);
+                let age = thread.process.calibration.ticks_in(now_ns.saturating_sub(access.time_ns));
+                let mut places = access.places(&modules);
+                let [function, address] = places.next().unwrap_or_default();
                 thread.trace(Record::Access, now, &[index as u64, age, function, address]);
-                is_used = true;
+                places.for_each(|caller| _ = thread.trace(Record::Caller, now, &caller));
+                first_use = first_use.or(Some(now.saturating_sub(age)));
             }
             is_spent |= watchpoint.accesses_left == 0;
         }
-        (is_spent || (is_used && slot.watch.as_ref()?.watched == Watched::Received)).then_some(Unwatched::Spent)
+        let watch = slot.watch.as_mut()?;
+        if let Some(time) = first_use {
+            watch.scouts_left = 0;
+            let is_at_once = time < watch.since + thread.process.calibration.ticks_in(WORK_NS);
+            if is_at_once && watch.watched != Watched::Upcoming {
+                thread.parallel.buffers.with_stream(watch.buffer.stream(), |stream| stream.is_used_at_once = true);
+            }
+        }
+        (is_spent || (first_use.is_some() && watch.watched == Watched::Received)).then_some(Unwatched::Spent)
     }
 
     fn end(&mut self, index: usize, why: Unwatched, thread: &mut Thread) {
@@ -190,9 +226,9 @@ impl Watches {
         let now = arch::ticks();
         thread.trace(Record::Unwatch, now, &[index as u64, why as u64]);
         if why != Unwatched::Displaced || watch.is_older_than(PATIENCE) {
-            thread.parallel.buffers.with_stream(watch.stream, |stream| {
+            thread.parallel.buffers.with_stream(watch.buffer.stream(), |stream| {
                 stream.rounds = stream.rounds.max(watch.round + 1);
-                stream.next_word = stream.next_word.max(watch.word + 1);
+                stream.next_word = stream.next_word.max(watch.next_word);
                 // An uneven pause keeps the rounds out of step with the program's loops.
                 stream.pause = (now >> 8) as u32 % 2 + stream.rounds.saturating_mul(stream.rounds) / 64;
             });
@@ -202,10 +238,15 @@ impl Watches {
     /// Ends the watches that an operation on this buffer settles, without the library's own accesses to it.
     pub fn end_inside(&mut self, buffer: &Buffer, thread: &mut Thread) {
         for index in 0..WATCH_SLOTS {
-            match self.slots[index].watch.as_ref().filter(|watch| buffer.holds(watch.address)) {
+            // Which words of a buffer were written is known only for the one that is watched.
+            let is_settled = |watch: &&Watch| match watch.watched == Watched::Received || buffer.is_incoming {
+                true if watch.watched != Watched::Upcoming => watch.buffer.meets(buffer),
+                _ => buffer.holds(watch.address),
+            };
+            match self.slots[index].watch.as_ref().filter(is_settled) {
                 Some(_) if buffer.is_incoming => self.end(index, Unwatched::Refilled, thread),
                 // Any number of operations may read a buffer at once.
-                Some(watch) if watch.watched == Watched::Sent && watch.stream != buffer.stream() => {}
+                Some(watch) if watch.watched == Watched::Sent && watch.buffer.stream() != buffer.stream() => {}
                 Some(_) => self.end(index, Unwatched::Sent, thread),
                 None => {}
             }
@@ -224,7 +265,7 @@ impl Watches {
         let [idle, busy] = self.ticks;
         self.is_available
             && (stream.rounds == 0 || busy <= 2 * idle)
-            && self.live().all(|watch| watch.stream != buffer.stream() || watch.is_older_than(PATIENCE))
+            && self.live().all(|watch| watch.buffer.stream() != buffer.stream() || watch.is_older_than(PATIENCE))
             && self.live().filter(|watch| !watch.yields_to(buffer, stream)).count() < WATCH_SLOTS
     }
 
@@ -244,22 +285,20 @@ impl Watches {
                 self.end(index, why, thread);
             }
         }
-        let is_on_stack = thread.stack_top(buffer.address).is_some();
-        let words = if buffer.is_incoming { WATCH_SLOTS } else { WATCH_SLOTS / 2 };
-        for word in (stream.next_word..).take(words) {
+        let mut wants_scouts = watched != Watched::Upcoming && self.deserves_scouts(buffer, stream, thread);
+        // A scout's word may be any, so its watch leaves the turn of another as it is.
+        let known = stream.first_used.or(wants_scouts.then_some(0)).filter(|_| !buffer.has_holes);
+        let known = known.map(|offset| (buffer.word_at(offset), stream.next_word));
+        let words = known.into_iter().chain((stream.next_word..).map(|nth| (buffer.word(nth), nth + 1)));
+        for (word @ (address, _), next_word) in
+            words.take(if buffer.is_incoming { WATCH_SLOTS } else { WATCH_SLOTS / 2 })
+        {
             let Some(index) = self.slots.iter().position(|slot| slot.watch.is_none()) else { break };
-            let (address, bytes) = buffer.word(word);
-            if self.live().any(|watch| watch.address == address && watch.stream == buffer.stream()) {
+            let is_same = |watch: &Watch| watch.address == address && watch.buffer.stream() == buffer.stream();
+            if self.live().any(|watch| is_same(watch) && watch.scouts_left == 0) {
                 continue;
             }
-            let trigger = Trigger {
-                address,
-                bytes,
-                sees_reads: buffer.is_incoming,
-                // The kernel reads the stack for every sample.
-                sees_kernel: self.sees_kernel && !is_on_stack,
-                limit: if buffer.is_incoming && !is_on_stack { 1 } else { MOST_ACCESSES },
-            };
+            let trigger = self.trigger(buffer, word, thread);
             if self.slots[index].set(&trigger, self.pid, thread).is_none() {
                 thread.parallel.buffers.with_stream(buffer.stream(), |stream| stream.pause = PATIENCE[0]);
                 // A debugger or `INSTR_EVENTS` may hold some of the watchpoints, and the rest will do.
@@ -268,12 +307,37 @@ impl Watches {
                 }
                 break;
             }
-            let watch = Watch { address, watched, stream: buffer.stream(), round: stream.rounds, word, age: [0; 2] };
-            self.slots[index].watch = Some(watch);
+            let scouts_left = if core::mem::take(&mut wants_scouts) { MOST_STRETCHES } else { 0 };
+            let (buffer, round, since, age) = (*buffer, stream.rounds, 0, [0; 2]);
+            self.slots[index].watch =
+                Some(Watch { buffer, address, watched, round, next_word, scouts_left, since, age });
             thread.trace(Record::Watch, arch::ticks(), &[index as u64, request, watched as u64, address as u64]);
         }
         // With many threads, setting watchpoints is most of their cost.
         self.ticks[1] += 4 * arch::ticks().saturating_sub(began);
+    }
+
+    fn trigger(&self, buffer: &Buffer, (address, bytes): (usize, usize), thread: &Thread) -> Trigger {
+        let is_on_stack = thread.stack_top(buffer.address).is_some();
+        Trigger {
+            address,
+            bytes,
+            sees_reads: buffer.is_incoming,
+            // The kernel reads the stack for every sample.
+            sees_kernel: self.sees_kernel && !is_on_stack,
+            limit: if buffer.is_incoming && !is_on_stack { 1 } else { MOST_ACCESSES },
+        }
+    }
+
+    /// Has a watch go on at the word that is about to be accessed. It ends if it could not see that.
+    pub fn move_watch(&mut self, index: usize, word: (usize, usize), by_kernel: bool, thread: &mut Thread) {
+        let Some(watch) = self.slots[index].clear() else { return };
+        let trigger = self.trigger(&watch.buffer, word, thread);
+        let is_set = (trigger.sees_kernel || !by_kernel) && self.slots[index].set(&trigger, self.pid, thread).is_some();
+        self.slots[index].watch = Some(Watch { address: trigger.address, ..watch });
+        if !is_set {
+            self.end(index, Unwatched::Displaced, thread);
+        }
     }
 }
 

@@ -1,13 +1,28 @@
-//! Finds the memory that a call's arguments describe, for `INSTR_TRACE=deps`.
+//! Finds the memory that a call's arguments describe, for advice on communication.
 
 use super::super::buffers::Buffer;
 use super::Observer;
 use super::library::Question;
-use super::table::Role;
-use crate::layout::trace::Operation;
+use super::table::{Role, Signature};
+use crate::image::gates::Call;
+use crate::layout::trace::{Operation, call};
 
 /// The indices of the arguments that give a buffer's address and its type.
 type Arguments = [usize; 2];
+
+impl super::Shared {
+    /// The bits of [`call`] that say what a call, which is yet to be made, will tell the program in a status.
+    pub fn status_bits(&self, signature: &Signature, call: &Call) -> u64 {
+        let argument = |role| signature.place(role).map(|index| call.argument(index));
+        let (Some(status), Some(library)) = (argument(Role::Status), self.library()) else { return 0 };
+        let is_any = |role| argument(role).is_some_and(|wanted| (wanted as i32) < 0);
+        match () {
+            () if status == library.abi.status_ignore => 0,
+            () if is_any(Role::Source) || is_any(Role::SourceTag) => call::STATUS | call::WILDCARD,
+            () => call::STATUS,
+        }
+    }
+}
 
 impl Observer<'_> {
     pub(super) fn send_buffer(&self, bytes: u64) -> Option<Buffer> {

@@ -1,0 +1,134 @@
+//! Decides which watches get a [scout](super::scout), and acts on what that has found.
+
+use super::scout::{Mission, Side, Target};
+use super::watches::Watches;
+use super::{Buffer, Stream};
+use crate::image::arch;
+use crate::image::counters::Counting;
+use crate::image::sampler::Sampler;
+use crate::image::sys::SignalsBlocked;
+use crate::image::thread::Thread;
+use crate::layout::trace::{Record, WATCH_SLOTS, scouted};
+
+/// Scouts may take this much processor time, and one part in so many of the run besides.
+const ALLOWANCE_NS: u64 = 200_000_000;
+const PARTS_OF_THE_RUN: u64 = 10;
+/// With less than this left, a scout would hardly get anywhere.
+const LEAST_LIMIT_NS: u64 = 50_000_000;
+/// Signals to the thread have to wait for its scout.
+const LONGEST_LIMIT_NS: u64 = 5_000_000_000;
+/// No advice on a stream saves more than its calls took. These are the least that is worth a scout, as a time and as
+/// one part in so many of the run.
+const LEAST_BLOCKED_NS: u64 = 200_000;
+const MOST_PARTS_BLOCKED: u64 = 100;
+/// After a fork, the process takes a fault for each page that it writes.
+const FAULTS_NS_PER_KIB: u64 = 100;
+/// A buffer is followed over this many calls, with a scout after each.
+pub const MOST_STRETCHES: u8 = 16;
+
+/// What a thread has spent on scouts.
+#[derive(Clone, Copy, Default)]
+pub struct Budget {
+    used_ns: u64,
+    /// The most that has proved too little for one.
+    too_little_ns: u64,
+}
+
+fn aftermath_ns(thread: &Thread) -> u64 {
+    (thread.process.header().usage.peak_rss >> 10) * FAULTS_NS_PER_KIB
+}
+
+impl Watches {
+    fn scouting_limit_ns(&self, thread: &Thread) -> Option<u64> {
+        let second = thread.process.calibration.ticks_in(1_000_000_000).max(1);
+        let run_ns = (u128::from(self.run_ticks()) * 1_000_000_000 / u128::from(second)) as u64;
+        let left_ns =
+            (ALLOWANCE_NS + run_ns / PARTS_OF_THE_RUN).checked_sub(self.budget.used_ns + aftermath_ns(thread))?;
+        (left_ns >= LEAST_LIMIT_NS.max(2 * self.budget.too_little_ns)).then_some(left_ns.min(LONGEST_LIMIT_NS))
+    }
+
+    /// Whether a round that starts now is to have scouts. Nobody knows which bytes of a buffer with holes are its own.
+    pub fn deserves_scouts(&self, buffer: &Buffer, stream: &Stream, thread: &Thread) -> bool {
+        let least = thread.process.calibration.ticks_in(LEAST_BLOCKED_NS).max(self.run_ticks() / MOST_PARTS_BLOCKED);
+        !buffer.has_holes
+            && !stream.is_used_at_once
+            && stream.rounds >= stream.next_scouted_round
+            && stream.blocked_ticks >= least
+            && self.scouting_limit_ns(thread).is_some()
+    }
+
+    fn want_scout(&self) -> bool {
+        self.live().any(|watch| watch.scouts_left > 0)
+    }
+
+    fn mission(&mut self, thread: &Thread) -> Mission {
+        let targets = core::array::from_fn(|index| match self.watch(index).filter(|watch| watch.scouts_left > 0) {
+            Some(watch) => {
+                let Buffer { address, span, is_incoming, .. } = watch.buffer;
+                Target { bytes: address..address + span, sees_reads: is_incoming, ..Target::default() }
+            }
+            None => Target::default(),
+        });
+        Mission { targets, limit_ns: self.scouting_limit_ns(thread).unwrap_or(0), ..Mission::default() }
+    }
+
+    fn hear(&mut self, mission: &Mission, thread: &mut Thread) {
+        self.budget.used_ns += if mission.used_ns > 0 { mission.used_ns + aftermath_ns(thread) } else { 0 };
+        if mission.used_ns >= mission.limit_ns {
+            self.budget.too_little_ns = self.budget.too_little_ns.max(mission.limit_ns);
+        }
+        for (index, target) in (0..WATCH_SLOTS).zip(&mission.targets).filter(|(_, target)| !target.bytes.is_empty()) {
+            // A scout has only the thread that sent it.
+            let has_gaps = target.has_gaps || self.threads_watched(index) > 1;
+            let Some(watch) = self.watch(index) else { continue };
+            let (buffer, round) = (watch.buffer, watch.round);
+            watch.scouts_left = if mission.has_arrived && target.touched.is_none() { watch.scouts_left - 1 } else { 0 };
+            if mission.used_ns < mission.limit_ns {
+                thread.parallel.buffers.with_stream(buffer.stream(), |stream| {
+                    stream.next_scouted_round = if has_gaps { 16 * round + 16 } else { 4 * round + 3 };
+                    stream.first_used = target.touched.map(|address| address - buffer.address).or(stream.first_used);
+                });
+            }
+            if mission.has_arrived || target.touched.is_some() {
+                let flags = [(target.touched.is_some(), scouted::TOUCHED), (has_gaps, scouted::GAPS)];
+                let flags = flags.iter().map(|&(holds, flag)| if holds { flag } else { 0 }).sum();
+                thread.trace(Record::Scouted, arch::ticks(), &[index as u64, flags]);
+            }
+            if let Some(address) = target.touched {
+                self.move_watch(index, buffer.word_at(address - buffer.address), target.by_kernel, thread);
+            }
+        }
+    }
+}
+
+impl Thread {
+    /// Sends a scout if any watch wants one. A call is about to return to the program, in the scout too.
+    #[inline]
+    pub fn scout_ahead(&mut self) {
+        if self.parallel.buffers.watches.as_ref().is_some_and(|watches| watches.want_scout()) {
+            self.send_scout();
+        }
+    }
+
+    #[cold]
+    fn send_scout(&mut self) {
+        let Some(mut mission) = self.with_watches(|watches, thread| watches.mission(thread)) else { return };
+        let _signals = SignalsBlocked::new();
+        // A fiber's stack may be memory that the scout would share.
+        let can_go = mission.limit_ns > 0 && self.stack_top(&raw const mission as usize).is_some();
+        let side = if can_go { mission.send(|| self.become_scout()) } else { None };
+        match side {
+            Some(Side::Scout(mission)) => self.parallel.buffers.own_mission = Some(mission),
+            Some(Side::Home) | None => _ = self.with_watches(|watches, thread| watches.hear(&mission, thread)),
+        }
+    }
+
+    /// Its probes go on as in the parent, on a copy of the file. A child inherits no perf events.
+    fn become_scout(&mut self) {
+        self.process.pose_as_parent();
+        (self.sampler, self.counting) = (Sampler::OFF, Counting::default());
+        self.sampler.skip_own_ticks();
+        self.parallel.buffers.watches = None;
+        self.parallel.trace.is_cut = true;
+    }
+}
