@@ -43,4 +43,3 @@ mod thread;
 mod throttle;
 mod tree;
 mod unwind;
-mod watched;

@@ -32,7 +32,7 @@ hook enter
     restore_links_and go_slow {ENTER}
 
     // Where a clock drives sampling, the thread's word sends every call here to look at it. A watched import's probe
-    // does so anyway; see watched.rs. Either way the next exit is to look again, so the word loses its mark.
+    // does so anyway; see throttle/watched.rs. Either way the next exit is to look again: the mark goes.
 .Lenter_uncounted:
     find_thread .Lenter_slow
     ldr x30, [sp]

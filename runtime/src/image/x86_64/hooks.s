@@ -226,7 +226,7 @@ hook enter
     go_slow {ENTER}
 
     // Where the coarse clock drives sampling, the thread's word sends every call here to look at it. A watched
-    // import's probe does so anyway; see watched.rs. Either way the next exit is to look again.
+    // import's probe does so anyway; see throttle/watched.rs. Either way the next exit is to look again.
 .Lenter_uncounted:
     find_thread .Lenter_slow
     check_news .Lenter_slow

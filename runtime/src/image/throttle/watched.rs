@@ -3,12 +3,12 @@
 //! Such an import's probe always calls the hook, which looks for samples and has the next exit probe look again.
 //! Whatever the sampler reports in between, a sleep above all, is known to belong to that call.
 
-use super::arch::CALL_PUSH;
-use super::counters;
-use super::events::{Event, Hook};
-use super::modules::Loaded;
-use super::thread::Thread;
-use super::unwind::Activation;
+use crate::image::arch::CALL_PUSH;
+use crate::image::counters;
+use crate::image::events::{Event, Hook};
+use crate::image::modules::Loaded;
+use crate::image::thread::Thread;
+use crate::image::unwind::Activation;
 use crate::layout::module::{Traits, Watch};
 
 /// Until then, a function's bytes and times are exact, whatever else is throttled.
@@ -36,7 +36,7 @@ impl Thread {
     }
 
     /// Whether a watched function with so many calls must go on being timed.
-    pub fn needs_timing(&self, traits: Traits, calls: u64) -> bool {
+    pub(super) fn needs_timing(&self, traits: Traits, calls: u64) -> bool {
         let first_untimed = if self.counts_events() { FIRST_UNTIMED_CALL_WITH_EVENTS } else { FIRST_UNTIMED_CALL };
         self.is_watched(traits)
             && (calls < first_untimed
