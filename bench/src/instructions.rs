@@ -1,6 +1,6 @@
 //! The instructions that measuring adds to one call on aarch64, counted in an emulator's trace.
 
-use instr_testkit::{Arch, Sandbox};
+use instr_testkit::{Arch, EACH_INSTRUCTION, Sandbox};
 
 use crate::statistics::median;
 use crate::table::Row;
@@ -26,10 +26,8 @@ pub fn measure(host: &Sandbox) -> Vec<Row> {
 
 /// The usual number of instructions from one call of `marker` to the next.
 fn in_a_round(sandbox: &Sandbox, program: &str, environment: &[(&str, &str)]) -> f64 {
-    // The first is the name up to QEMU 8.0, and the second from then on.
-    let each_instruction = [("QEMU_SINGLESTEP", "1"), ("QEMU_ONE_INSN_PER_TB", "1")];
     let tracing = [("QEMU_LOG", "exec,nochain"), ("QEMU_LOG_FILENAME", "trace")];
-    sandbox.program(program).envs(&each_instruction).envs(&tracing).envs(environment).succeeds();
+    sandbox.program(program).envs(EACH_INSTRUCTION).envs(&tracing).envs(environment).succeeds();
     let trace = String::from_utf8_lossy(&sandbox.read("trace")).into_owned();
     let marks: Vec<usize> =
         (0..).zip(trace.lines()).filter(|(_, line)| line.ends_with(" marker")).map(|(at, _)| at).collect();

@@ -1,6 +1,6 @@
 //! What only aarch64 has: guarded branches, a branch's short reach, several page sizes and vector lengths.
 
-use instr_testkit::{Installed, Report, Run, Sandbox, Workload};
+use instr_testkit::{EACH_INSTRUCTION, Installed, Report, Run, Sandbox, Workload};
 
 tests![
     branch_targets_are_enforced,
@@ -12,6 +12,7 @@ tests![
     vectors_survive_by_their_own_convention_and_in_streaming_mode,
     a_tls_descriptor_keeps_the_scratch_registers,
     outlined_functions_are_counted,
+    a_handler_unwinds_from_any_instruction,
     a_new_thread_has_none_of_its_parents_frames,
     python_counts_as_on_the_host_or_in_the_trace,
 ];
@@ -71,6 +72,17 @@ fn code_is_larger_than_a_branchs_reach(sandbox: &Sandbox) {
     let report = same_behaviour(sandbox, |program| sandbox.program(program).env("INSTR_THROTTLE", "off"));
     assert_eq!(calls(&report, ["lowest", "highest", "twist"]), [150, 300, 300]);
     assert_eq!(report.path(&["main", "lowest", "highest", "twist"]).calls, 150);
+}
+
+fn a_handler_unwinds_from_any_instruction(sandbox: &Sandbox) {
+    sandbox.compile("aarch64/unwinding_handler.c", "app", &["-O2"]);
+    sandbox.rewrite("app", "app.inst", &["--exclude", "on_tick"]);
+    for (throttle, trace) in [("on", "0"), ("off", "0"), ("off", "1")] {
+        let run = sandbox.program("app.inst").envs(&[("INSTR_THROTTLE", throttle), ("INSTR_TRACE", trace)]);
+        // Otherwise the emulator takes signals only at branches.
+        let outcome = run.envs(EACH_INSTRUCTION).succeeds();
+        assert_eq!(outcome.stdout, "0 backtraces went astray\n", "throttle {throttle}, trace {trace}");
+    }
 }
 
 fn pages_have_any_size(sandbox: &Sandbox) {

@@ -51,18 +51,21 @@ const ONLY_ON_THE_HOST: &[&str] = &[
     "exports::traces::long_names",
     // `instr events` describes the machine that it runs on.
     "events::the_list_agrees_with_perf",
-    // They need two ranks that take turns at true speed, and hardware watchpoints. `qemu-user` has neither, and on
-    // the machine, each of their sixty launches would take longer than they all do here.
+    // They need hardware watchpoints, or ranks that exchange messages at true speed. `qemu-user` has neither, and the
+    // machine has no MPI.
     "advice::",
     // They rest on what a known amount of computing costs in processor time.
     "analyze::balance::rivals_for_a_core",
     "analyze::counters::",
     // The start files have too few notes for the case to arise: with no room, the headers go last.
     "elf_output::sound_with_little_room_for_headers",
-    // No compiler has the option for aarch64.
+    // The compilers refuse the option for aarch64.
     "unusual_builds::split_stacks",
     "unusual_builds::stripped_basic_block_sections",
 ];
+
+/// Exceptions to the lists above.
+const EMULATED: &[&str] = &["advice::without_watchpoints"];
 
 pub enum Place {
     Emulator,
@@ -73,6 +76,7 @@ pub enum Place {
 pub fn place(test: &str) -> Place {
     let is_in = |list: &[&str]| list.iter().any(|start| test.starts_with(start));
     match (is_in(ONLY_ON_THE_HOST), is_in(ON_A_MACHINE)) {
+        _ if is_in(EMULATED) => Place::Emulator,
         (true, _) => Place::Nowhere,
         (_, true) => Place::Machine,
         _ => Place::Emulator,
@@ -81,7 +85,7 @@ pub fn place(test: &str) -> Place {
 
 /// So that an entry does not outlive its tests.
 pub fn assert_all_name_one_of(tests: &[&str]) {
-    for start in ON_A_MACHINE.iter().chain(ONLY_ON_THE_HOST) {
+    for start in ON_A_MACHINE.iter().chain(ONLY_ON_THE_HOST).chain(EMULATED) {
         assert!(tests.iter().any(|test| test.contains(start)), "no test's name starts with {start}");
     }
 }

@@ -197,7 +197,8 @@ impl Thread {
         let return_will_be_seen = unsafe {
             const MOST_HOPS: usize = 5;
             let mut hops = core::iter::successors(Some(event.destination), |&at| arch::jump_at(at)).take(MOST_HOPS);
-            arch::has_resume_probe(event.caller.pc)
+            // Hand-written code may have a number in the place of its return address.
+            modules.code_at(event.caller.pc).is_some_and(|_| arch::has_resume_probe(event.caller.pc))
                 || hops.any(|at| modules.code_at(at).is_some_and(|code| code.function.is_some()))
         };
         if !return_will_be_seen {

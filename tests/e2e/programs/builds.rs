@@ -24,11 +24,12 @@ pub enum Build {
     Rare(&'static Rare),
 }
 
-/// A stripped x86-64 build that only `--ignored` runs.
+/// A stripped build that only `--ignored` runs.
 #[derive(PartialEq, Eq)]
 pub struct Rare {
     name: &'static str,
     is_clang: bool,
+    is_x86_only: bool,
     flags: &'static [&'static str],
     /// The programs that the compiler cannot build so.
     rejects: &'static [&'static str],
@@ -37,20 +38,29 @@ pub struct Rare {
 const RARE: &[Rare] = &[
     Rare {
         name: "lto",
+        is_x86_only: false,
         is_clang: false,
         flags: &["-O2", "-flto"],
-        rejects: &["conditional_tail_calls.c", "odd_jump_tables.c"],
+        rejects: &["conditional_tail_calls.c", "odd_jump_tables.c", "relative_forms.c"],
     },
-    Rare { name: "small", is_clang: false, flags: &["-Os"], rejects: &[] },
+    Rare { name: "small", is_x86_only: false, is_clang: false, flags: &["-Os"], rejects: &[] },
     Rare {
         name: "retpolines",
+        is_x86_only: true,
         is_clang: false,
         flags: &["-O2", "-mindirect-branch=thunk", "-mfunction-return=thunk"],
         rejects: &[],
     },
-    Rare { name: "clang_small", is_clang: true, flags: &["-Oz", "-flto=thin", "-fuse-ld=lld"], rejects: &["ifunc.c"] },
+    Rare {
+        name: "clang_small",
+        is_x86_only: false,
+        is_clang: true,
+        flags: &["-Oz", "-flto=thin", "-fuse-ld=lld"],
+        rejects: &["ifunc.c"],
+    },
     Rare {
         name: "block_sections",
+        is_x86_only: true,
         is_clang: true,
         flags: &["-O2", "-fbasic-block-sections=all"],
         rejects: &["jump_tables.c"],
@@ -76,9 +86,8 @@ impl Build {
         }
         let applies = |build: &Self| match (build, extension(source)) {
             (_, "rs") => build.rustc_flags().is_some(),
-            (Self::Rare(rare), _) if arch != Arch::X86_64 || rare.rejects.iter().any(|name| source.ends_with(name)) => {
-                false
-            }
+            (Self::Rare(rare), _) if rare.is_x86_only && arch != Arch::X86_64 => false,
+            (Self::Rare(rare), _) if rare.rejects.iter().any(|name| source.ends_with(name)) => false,
             (_, language) if build.is_clang() => language != "f90" && !directives.gcc_only,
             _ => !(build.is_static() && directives.dynamic_only),
         };

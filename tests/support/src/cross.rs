@@ -8,6 +8,9 @@ use crate::{Arch, repository};
 
 const LIBRARIES: &str = "usr/lib/aarch64-linux-gnu";
 
+/// Has the emulator translate one instruction at a time. The first name is that up to QEMU 8.0.
+pub const EACH_INSTRUCTION: &[(&str, &str)] = &[("QEMU_SINGLESTEP", "1"), ("QEMU_ONE_INSN_PER_TB", "1")];
+
 /// The path that `scripts/fetch-arm64` gives.
 fn fetch(what: &str) -> PathBuf {
     let script = repository().join("scripts/fetch-arm64");

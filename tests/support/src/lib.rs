@@ -28,6 +28,7 @@ mod workloads;
 
 pub use arch::Arch;
 pub use counts::CountComparison;
+pub use cross::EACH_INSTRUCTION;
 pub use elf::{Code, elflint_complaints, function_addresses};
 pub use findings::{Finding, marked_line, persistently};
 pub use installed::{Installed, Job, Variant};

@@ -163,10 +163,12 @@ impl Sandbox {
         self.compile_with(compiler, source, output, flags);
     }
 
-    /// lld and mold link for any target, but a cross compiler finds them only in a folder that it is given.
-    fn linker_folder(&self, flags: &[&str]) -> &'static [&'static str] {
+    /// lld and mold link for any target, but a cross GCC finds them only in a folder that it is given.
+    fn linker_folder(&self, compiler: &str, flags: &[&str]) -> &'static [&'static str] {
         let chosen = flags.iter().find_map(|flag| flag.strip_prefix("-fuse-ld="));
-        let Some(linker @ ("lld" | "mold")) = chosen.filter(|_| self.arch != Arch::HOST) else { return &[] };
+        let Some(linker @ ("lld" | "mold")) = chosen.filter(|_| compiler.starts_with(&self.arch.triple())) else {
+            return &[];
+        };
         self.make_folder("linkers");
         self.tool("ln").args(["-sf", &format!("/usr/bin/ld.{linker}"), "linkers"]).succeeds();
         &["-Blinkers"]
@@ -176,7 +178,7 @@ impl Sandbox {
     #[track_caller]
     pub fn compile_with(&self, compiler: &str, source: impl AsRef<Path>, output: &str, flags: &[&str]) {
         let (compiler, last_flags) = self.arch.compiler(compiler);
-        let command = self.tool(compiler).arg(fixture(source)).args(flags).args(self.linker_folder(flags));
+        let command = self.tool(&compiler).arg(fixture(source)).args(flags).args(self.linker_folder(&compiler, flags));
         command.args(last_flags).args(["-o", output]).succeeds();
     }
 

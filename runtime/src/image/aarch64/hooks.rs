@@ -17,6 +17,7 @@ use crate::image::thread::{ATTACHED, Thread};
 use crate::image::tree::HASH_FACTOR;
 use crate::image::unwind::Position;
 use crate::layout::aarch64::{EXIT_LIMIT, NUMBER, PUSHED_BYTES, RESUME_START, RETURN_AFTER_LEAVE, THREAD_WORD};
+use crate::layout::module::Descriptor;
 use crate::layout::process::{self as cells, Node};
 
 /// What saves the hooks instructions. They load the words two at a time, the last with the thread's `fast_path_id`.
@@ -101,6 +102,7 @@ assemble_hooks!(
     RESUME_SECOND = const RESUME_START[1],
     TICK_SHIFT = const TICK_SHIFT,
     thread_mark = const offset_of!(Thread, probe_words.mark),
+    first_table = const offset_of!(Descriptor, traits.start),
     thread_last = const offset_of!(Thread, probe_words.last),
     thread_ticks = const offset_of!(Thread, probe_words.ticks),
     thread_watched = const offset_of!(Thread, probe_words.watched),

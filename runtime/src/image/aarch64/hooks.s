@@ -123,10 +123,14 @@ hook jump_away, {PUSHED}
     b.lo 1f
     b.ne 2f
     // A jump that is no tail call may have anything in the link register, or a signature that makes it no address.
+    // This module's probes lie between its descriptor and its tables.
     ldr x17, [sp, 8]
-    tst x17, 0xffff000000000003
-    b.ne 2f
-    cbz x17, 2f
+    adr x30, instr_descriptor
+    ldr x16, [x30, {first_table}]
+    sub x30, x17, x30
+    tst x17, 3
+    ccmp x30, x16, 2, eq
+    b.hs 2f
     ldr w16, [x17]
     ldr w30, 3f
     cmp w16, w30

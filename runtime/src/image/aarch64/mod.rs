@@ -154,8 +154,7 @@ pub fn call_before_resume_probe(site: usize) -> usize {
 pub unsafe fn has_resume_probe(return_address: usize) -> bool {
     // SAFETY: The second instruction is read only if the first is one that goes on to it.
     let holds = |index: usize| unsafe { instruction(return_address + 4 * index) } == RESUME_START[index];
-    // Start-up code clears the link register.
-    return_address != 0 && holds(0) && holds(1)
+    holds(0) && holds(1)
 }
 
 const BRANCH_OPCODE: u32 = 0xfc00_0000;

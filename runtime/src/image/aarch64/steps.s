@@ -38,6 +38,11 @@ instr_\name:
 .set LINKS, 16
 .macro save_links
     stp x30, x17, [sp, -LINKS]!
+    links_are_saved
+.endm
+
+// The assembler loses count of the stack's height at a `.cfi_restore_state`, so that cannot serve.
+.macro links_are_saved
     .cfi_adjust_cfa_offset LINKS
     .cfi_rel_offset 16, 0
     .cfi_rel_offset 30, 8
@@ -45,22 +50,20 @@ instr_\name:
 
 // The code after each of the next two still has the links saved.
 .macro restore_links_and_return
-    .cfi_remember_state
     ldp x16, x30, [sp], LINKS
     .cfi_adjust_cfa_offset -LINKS
     .cfi_same_value 16
     .cfi_same_value 30
     ret x16
-    .cfi_restore_state
+    links_are_saved
 .endm
 .macro restore_links_and then:vararg
-    .cfi_remember_state
     ldp x30, x17, [sp], LINKS
     .cfi_adjust_cfa_offset -LINKS
     .cfi_register 16, 30
     .cfi_register 30, 17
     \then
-    .cfi_restore_state
+    links_are_saved
 .endm
 
 // Frees x0 to x5.
