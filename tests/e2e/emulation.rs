@@ -21,7 +21,6 @@ const ON_A_MACHINE: &[&str] = &[
     "faults::rights::a_filter_that",
     "faults::rights::a_killing_seccomp",
     "faults::rights::a_sandboxed",
-    "faults::rights::an_inherited",
     "faults::rights::the_strict_mode",
     "input_limits::a_filter_that_the_program",
     "run_folders::a_file_size_limit",
@@ -33,6 +32,8 @@ const ON_A_MACHINE: &[&str] = &[
     "faults::storage::without_shared_mappings",
     // The emulator ignores the advice to wipe a page in a child.
     "programs::raw_fork::",
+    // The emulator makes no process that shares its parent's memory.
+    "gates::killed_children",
     // The kernel must start the program itself.
     "faults::storage::snapshots_follow_children",
     "mpi_launches::descendants_with_no",
@@ -59,6 +60,8 @@ const ONLY_ON_THE_HOST: &[&str] = &[
     "analyze::counters::",
     // The start files have too few notes for the case to arise: with no room, the headers go last.
     "elf_output::sound_with_little_room_for_headers",
+    // It would boot the machine seven times, for code that is the same on both.
+    "faults::rights::an_inherited",
     // The compilers refuse the option for aarch64.
     "unusual_builds::split_stacks",
     "unusual_builds::stripped_basic_block_sections",

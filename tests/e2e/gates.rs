@@ -14,7 +14,8 @@ tests![
     fortran_heap_and_io,
     a_static_program_says_what_it_cannot_do,
     meters_stay_out_of_sight,
-    a_child_that_shares_its_parents_thread_pointer
+    a_child_that_shares_its_parents_thread_pointer,
+    killed_children_that_shared_it
 ];
 
 fn build_with_library(sandbox: &Sandbox, source: &str, library: &str) {
@@ -144,4 +145,10 @@ fn a_child_that_shares_its_parents_thread_pointer(sandbox: &Sandbox) {
             }
         }
     }
+}
+
+fn killed_children_that_shared_it(sandbox: &Sandbox) {
+    sandbox.compile_and_rewrite("faults/killed_lodgers.c", &[]);
+    sandbox.program("app.inst").succeeds();
+    assert_eq!(sandbox.report(".").calls("after"), 100);
 }

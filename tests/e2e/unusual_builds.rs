@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use instr_testkit::{Sandbox, elflint_complaints};
 
 tests![
+    floats_among_the_code_stay_as_they_are,
     stripped_basic_block_sections_are_no_functions,
     split_stacks_are_refused_by_name,
     code_that_is_known_by_its_address_stays_there,
@@ -100,4 +101,11 @@ fn an_import_without_a_version_has_its_library(sandbox: &Sandbox) {
     sandbox.compile_and_rewrite("unusual_builds/importer.c", &["-L.", "-lplugin", "-Wl,-rpath,$ORIGIN"]);
     sandbox.program("app.inst").succeeds();
     assert_eq!(sandbox.report(".").function("plugin_entry").module.as_deref(), Some("libplugin.so"));
+}
+
+fn floats_among_the_code_stay_as_they_are(sandbox: &Sandbox) {
+    for flags in [&["-s"][..], &["-s", "-fno-asynchronous-unwind-tables"]] {
+        sandbox.compile_and_rewrite("unusual_builds/floats_in_code.c", flags);
+        sandbox.program("app.inst").run().expect_same_as(&sandbox.program("app").succeeds());
+    }
 }

@@ -10,13 +10,19 @@ use super::sys;
 
 /// With every argument at its largest, none of these does anything.
 #[rustfmt::skip]
-const TRIED: [usize; 26] = {
+const TRIED: [usize; 28] = {
     use call::*;
     [
         PRCTL, PERF_EVENT_OPEN, MEMFD_CREATE, MREMAP, MKDIRAT, UNLINKAT, READLINKAT, GETDENTS, FSTATFS, FLOCK, FCNTL,
         IOCTL, PWRITE, WRITEV, UNAME, GETEUID, GETTID, TGKILL, GETRLIMIT, GETRUSAGE, SIGALTSTACK, SIGTIMEDWAIT, FUTEX,
-        NANOSLEEP, SCHED_YIELD, CLOCK_GETTIME,
+        NANOSLEEP, SCHED_YIELD, CLOCK_GETTIME, GETPID, FSTAT,
     ]
+};
+
+/// Nothing can be recorded without these.
+const NEEDED: [usize; 8] = {
+    use call::*;
+    [GETPID, GETTID, CLOCK_GETTIME, MKDIRAT, READLINKAT, GETDENTS, FSTAT, PWRITE]
 };
 
 /// A bit for each call in [`TRIED`].
@@ -33,10 +39,18 @@ pub fn contains(number: usize) -> bool {
 }
 
 impl Forbidden {
-    pub fn find() -> Self {
+    /// Finds them and obeys. Fails with the line to print if recording is impossible.
+    pub fn find() -> Result<Self, &'static str> {
         let status = sys::read_file(b"/proc/self/status").unwrap_or_default();
         let has_filter = status.split(|&byte| byte == b'\n').any(|line| line == b"Seccomp:\t2");
-        Self(has_filter.then(try_all).flatten().unwrap_or(0))
+        let found = Self(has_filter.then(try_all).flatten().unwrap_or(0));
+        found.obey();
+        // A filter may also make these fail, and their callers expect no error.
+        let fails = || [sys::pid().into(), sys::tid().into(), sys::nanoseconds(sys::Clock::Monotonic)].contains(&0u64);
+        if has_filter && (NEEDED.into_iter().any(contains) || fails()) {
+            return Err("cannot record: a seccomp filter forbids a system call that recording needs");
+        }
+        Ok(found)
     }
 
     pub fn obey(self) {

@@ -7,7 +7,7 @@ use super::arch;
 use super::events::Event;
 use super::modules::{Loaded, Tables};
 use super::precautions::Change;
-use super::sys::File;
+use super::sys::{File, PATH_ONLY};
 use super::thread::Thread;
 use crate::layout::module::Traits;
 
@@ -48,7 +48,6 @@ impl Thread {
 
     /// What a path that starts with `$ORIGIN` meant in the caller's original, unless nothing is there any more.
     fn in_former_folder(&mut self, caller: Tables, path: usize) -> Option<usize> {
-        const PATH_ONLY: usize = 0o10_000_000;
         let folder = Some(caller.former_folder()).filter(|folder| !folder.is_empty() && path != 0)?;
         // SAFETY: The program passes a terminated string.
         let path = unsafe { CStr::from_ptr(path as _) }.to_bytes_with_nul();

@@ -6,6 +6,7 @@
 
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use super::sys::{Errno, File};
 use super::thread::Thread;
 use super::{arch, sys};
 
@@ -49,9 +50,19 @@ impl Lodging {
     }
 }
 
+/// Whether a task has ended, even if nobody has waited for it yet. It does not allocate.
+pub fn has_died(mut tid: u32) -> bool {
+    let mut path = *b"/proc////////////exe\0";
+    for digit in path[6..16].iter_mut().rev() {
+        (*digit, tid) = (if tid == 0 { b'/' } else { b'0' + (tid % 10) as u8 }, tid / 10);
+    }
+    File::open_terminated(&path, sys::PATH_ONLY).err() == Some(Errno::MISSING)
+}
+
 impl Thread {
     /// The thread is about to make a lodger.
     pub fn expect_lodger(&mut self) -> Option<()> {
+        self.process.has_lodgers.store(true, Relaxed);
         if self.lodging.decoy.is_none() {
             let decoy = self.process.lock().threads.make(self.process)?;
             // The hooks always find news.

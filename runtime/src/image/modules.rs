@@ -109,13 +109,21 @@ pub struct Modules {
     count: AtomicUsize,
     /// Threads that may be reading a module's tables.
     readers: AtomicU32,
+    /// How many of them have been given up on.
+    lost_readers: AtomicU32,
     unloads: AtomicU32,
 }
 
 impl Modules {
     pub fn new() -> sys::Result<Self> {
         let list = sys::allocate(MAX_MODULES * size_of::<Module>())? as *mut Module;
-        Ok(Self { list, count: AtomicUsize::new(0), readers: AtomicU32::new(0), unloads: AtomicU32::new(0) })
+        Ok(Self {
+            list,
+            count: AtomicUsize::new(0),
+            readers: AtomicU32::new(0),
+            lost_readers: AtomicU32::new(0),
+            unloads: AtomicU32::new(0),
+        })
     }
 
     fn all(&self) -> &[Module] {
@@ -171,18 +179,29 @@ impl Modules {
             let _ = module.descriptor.compare_exchange(tables.0, 0, Ordering::SeqCst, Ordering::Relaxed);
         }
         self.unloads.fetch_add(1, Ordering::SeqCst);
-        // Readers take microseconds. The bound is for one that a debugger stopped or that died in a fault.
-        const PATIENCE: usize = 100_000;
-        let busy = (0..PATIENCE).take_while(|_| self.readers.load(Ordering::SeqCst) != 0);
-        busy.for_each(|_| sys::yield_processor());
+        self.await_readers();
         // SAFETY: Modules are unloaded one at a time. Gates, which have no mark, never are.
         let is_rewritten = |descriptor| descriptor != 0 && unsafe { Tables::at(descriptor) }.descriptor().mark == MARK;
         !self.all().iter().any(|module| is_rewritten(module.descriptor.load(Ordering::Relaxed)))
     }
 
+    /// Readers take microseconds. The bound is for one that was killed, or that a debugger stopped.
+    fn await_readers(&self) {
+        const PATIENCE_NS: u64 = 1_000_000_000;
+        let (readers, now) = (|| self.readers.load(Ordering::SeqCst), || sys::nanoseconds(sys::Clock::Monotonic));
+        let mut deadline = None;
+        while readers() > self.lost_readers.load(Ordering::Relaxed) {
+            if now() > *deadline.get_or_insert_with(|| now() + PATIENCE_NS) {
+                return self.lost_readers.store(readers(), Ordering::Relaxed);
+            }
+            sys::yield_processor();
+        }
+    }
+
     /// Describes the modules in a forked child's new file.
     pub fn announce_again(&self, store: &mut Store) {
         self.readers.store(0, Ordering::Relaxed);
+        self.lost_readers.store(0, Ordering::Relaxed);
         self.all().iter().for_each(|module| module.announce(store));
     }
 

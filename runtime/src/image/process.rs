@@ -11,6 +11,7 @@ use super::counters::Pool;
 use super::forbidden::Forbidden;
 use super::gates::Gates;
 use super::launch::{self, Launch};
+use super::lodgers;
 use super::modules::Modules;
 use super::parallel;
 use super::procfs::{Maps, Status};
@@ -24,10 +25,13 @@ use crate::layout::process::{Header, MAGIC, VERSION, gap};
 /// The name of an empty mapping that lies just before the state, so that later modules can find it.
 const MARKER: &str = "instr-state-";
 
+const SOMEONE: u32 = u32::MAX;
+
 /// It sits in a page that `fork` wipes.
 #[repr(C)]
 struct Volatile {
-    locked: AtomicBool,
+    /// Who has the lock: 0, [`SOMEONE`], or once there may be lodgers, a thread's id.
+    holder: AtomicU32,
     /// The process that the state describes.
     pid: AtomicU32,
 }
@@ -48,6 +52,8 @@ pub struct Process {
     pub threads_seen: AtomicU32,
     /// The program has started a thread.
     pub threaded: AtomicBool,
+    /// See [`lodgers`].
+    pub has_lodgers: AtomicBool,
     pub cells: Cells,
     pub gates: Gates,
     pub parallel: parallel::Shared,
@@ -68,7 +74,6 @@ impl Process {
     /// The state that an earlier module made, or a new one. Modules are loaded one at a time.
     pub fn find_or_create(runtime_id: u64) -> Result<&'static Self, &'static str> {
         const INCOMPATIBLE: &str = "cannot record a module that another version of instr rewrote; rewrite them all";
-        let calibration = Calibration::start();
         let marker = format!("{MARKER}{runtime_id:016x}");
         let maps = Maps::of("self");
         let mut markers = maps.named().filter_map(|(start, name)| Some((start, name.strip_prefix(b"/memfd:")?)));
@@ -78,8 +83,9 @@ impl Process {
             Some(_) => Err(INCOMPATIBLE),
             None if arch::thread_word() != 0 => Err("cannot record a module: it needs glibc, /proc and memfd_create"),
             None => {
+                let forbidden = Forbidden::find()?;
                 let clock_page = maps.named().find(|&(_, name)| name == b"[vvar]").map_or(0, |(start, _)| start);
-                Self::create(&marker, calibration, clock_page).map_err(|_| "cannot record: out of memory")
+                Self::create(&marker, forbidden, clock_page).map_err(|_| "cannot record: out of memory")
             }
         }
     }
@@ -88,9 +94,8 @@ impl Process {
         (marker + 2 * LARGEST_PAGE) as *mut Self
     }
 
-    fn create(marker: &str, calibration: Calibration, kernel_clock_page: usize) -> sys::Result<&'static Self> {
-        let forbidden = Forbidden::find();
-        forbidden.obey();
+    fn create(marker: &str, forbidden: Forbidden, kernel_clock_page: usize) -> sys::Result<&'static Self> {
+        let calibration = Calibration::start();
         let start = sys::allocate(2 * LARGEST_PAGE + size_of::<Self>())?;
         let store = Store::place()?;
         let (modules, threads) = (Modules::new()?, Threads::new()?);
@@ -112,6 +117,7 @@ impl Process {
                 forbidden,
                 threads_seen: AtomicU32::new(0),
                 threaded: AtomicBool::new(false),
+                has_lodgers: AtomicBool::new(false),
                 cells: store.cells,
                 gates: Gates::new(),
                 parallel: parallel::Shared::default(),
@@ -159,7 +165,7 @@ impl Process {
     pub fn notice_fork(&self, new_thread_id: bool) -> Option<()> {
         let may_be_child = self.is_emulated || (new_thread_id && arch::library_thread_id() == sys::pid());
         if may_be_child && !self.is_current() {
-            self.volatile.locked.store(false, Ordering::Relaxed);
+            self.volatile.holder.store(0, Ordering::Relaxed);
             self.volatile.pid.store(0, Ordering::Relaxed);
         }
         if self.volatile.pid.load(Ordering::Acquire) != 0 {
@@ -231,7 +237,11 @@ impl Process {
 
     /// Holders have their signals blocked and make only a few system calls, so waiters can spin.
     pub fn lock(&self) -> Lock<'_> {
-        while self.volatile.locked.swap(true, Ordering::Acquire) {
+        let own = if self.has_lodgers.load(Ordering::Relaxed) { sys::tid() } else { SOMEONE };
+        let mut free = 0;
+        while let Err(holder) = self.volatile.holder.compare_exchange(free, own, Ordering::Acquire, Ordering::Relaxed) {
+            // Unlike a thread, a lodger can be killed alone.
+            free = if ![0, SOMEONE].contains(&holder) && lodgers::has_died(holder) { holder } else { 0 };
             sys::yield_processor();
         }
         Lock(self)
@@ -258,6 +268,6 @@ impl DerefMut for Lock<'_> {
 
 impl Drop for Lock<'_> {
     fn drop(&mut self) {
-        self.0.volatile.locked.store(false, Ordering::Release);
+        self.0.volatile.holder.store(0, Ordering::Release);
     }
 }

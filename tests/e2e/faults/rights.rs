@@ -86,7 +86,9 @@ fn an_inherited_filter_that_kills(sandbox: &Sandbox) {
     let optional = ["perf_event_open", "memfd_create", "getrusage", "fstatfs"];
     without(&optional).arg("thread").run().expect_same_as(&original);
     assert_whole(&sandbox.report("."), 2);
-    without(&["mkdirat"]).run().expect_one_complaint_more_than(&original);
+    for needed in ["mkdirat", "getpid", "!getpid", "clock_gettime"] {
+        without(&[needed]).run().expect_one_complaint_more_than(&original);
+    }
 
     // Kernels before 4.14 refuse to wipe pages in a child.
     let original = sandbox.program("app").args(["work", "fork"]).succeeds();

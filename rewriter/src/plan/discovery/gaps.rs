@@ -7,7 +7,7 @@ use std::sync::OnceLock;
 
 use instr_trampolines::{Kind, Site};
 use rayon::prelude::*;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{ALIGNMENT, Extent, Finder, Starts};
 use crate::plan::pieces::Piece;
@@ -22,13 +22,21 @@ pub type Lead = (u64, bool);
 pub(super) struct Evidence<'e, 'a> {
     finder: &'e Finder<'a, 'e>,
     starts: &'e Starts,
-    /// How many of the known functions start with the same bytes.
-    openings: OnceLock<FxHashMap<Opening, u32>>,
+    known: OnceLock<Known>,
+}
+
+/// What the functions found so far are like.
+#[derive(Default)]
+struct Known {
+    /// How many start with the same bytes.
+    openings: FxHashMap<Opening, u32>,
+    first_bytes: FxHashSet<[u8; 2]>,
+    are_mostly_unsized: bool,
 }
 
 impl<'e, 'a> Evidence<'e, 'a> {
     pub fn new(finder: &'e Finder<'a, 'e>, starts: &'e Starts) -> Self {
-        Self { finder, starts, openings: OnceLock::new() }
+        Self { finder, starts, known: OnceLock::new() }
     }
 
     /// The functions between the pieces that only pointers lead to. Leads that are known starts are dropped for good.
@@ -94,7 +102,7 @@ impl<'e, 'a> Evidence<'e, 'a> {
         !piece.scan.has(Kind::Undecodable)
             && (piece.scan.sites.iter().any(|site| self.leads_to_known_code(site))
                 || !self.finder.isa.landing_mark(piece.code).is_empty()
-                || self.is_padded_function(piece, limit)
+                || (self.may_be_small_function(piece.start()) && self.is_padded_function(piece, limit))
                 || self.is_like_known_functions(piece))
     }
 
@@ -107,6 +115,16 @@ impl<'e, 'a> Evidence<'e, 'a> {
             Kind::CallSlot | Kind::JumpSlot => self.finder.is_linkers_slot(site.target),
             _ => false,
         }
+    }
+
+    /// A `ret` and padding are weak evidence: one float in a hundred ends in that byte, and assemblers pad tables too.
+    /// So the file must be one whose functions mostly have no stated size, and the address must be in a table of
+    /// pointers or start as some function does.
+    fn may_be_small_function(&self, address: u64) -> bool {
+        let known = self.known();
+        let starts_alike =
+            || self.opening(address).is_some_and(|[first, second, ..]| known.first_bytes.contains(&[first, second]));
+        known.are_mostly_unsized && (self.finder.binary.code_pointers.binary_search(&address).is_ok() || starts_alike())
     }
 
     /// Whether the piece starts aligned, branches only to its own instructions, and is followed by padding up to the
@@ -133,7 +151,7 @@ impl<'e, 'a> Evidence<'e, 'a> {
                 || (target.is_multiple_of(ALIGNMENT) && self.finder.starts_code(target))
         };
         let flows = scan.sites.iter().filter(|site| matches!(site.kind, Kind::Call | Kind::Jump | Kind::Branch));
-        let is_usual = |opening| self.openings().get(&opening).is_some_and(|&count| count >= SEVERAL);
+        let is_usual = |opening| self.known().openings.get(&opening).is_some_and(|&count| count >= SEVERAL);
         start.is_multiple_of(ALIGNMENT)
             && scan.last_site().is_some_and(|site| matches!(site.kind, Kind::Return | Kind::Jump | Kind::JumpIndirect))
             && flows.map(|site| site.target).all(is_plausible)
@@ -144,12 +162,15 @@ impl<'e, 'a> Evidence<'e, 'a> {
         self.finder.binary.bytes_from(address)?.first_chunk().copied()
     }
 
-    fn openings(&self) -> &FxHashMap<Opening, u32> {
-        self.openings.get_or_init(|| {
-            let mut counts = FxHashMap::default();
-            let openings = self.starts.keys().filter_map(|&start| self.opening(start));
-            openings.for_each(|opening| *counts.entry(opening).or_default() += 1);
-            counts
+    fn known(&self) -> &Known {
+        self.known.get_or_init(|| {
+            let sized = self.starts.iter().filter(|(start, end)| start < end).count();
+            let mut known = Known { are_mostly_unsized: 2 * sized < self.starts.len(), ..Known::default() };
+            for opening @ [first, second, ..] in self.starts.keys().filter_map(|&start| self.opening(start)) {
+                *known.openings.entry(opening).or_default() += 1;
+                known.first_bytes.insert([first, second]);
+            }
+            known
         })
     }
 }

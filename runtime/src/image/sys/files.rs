@@ -39,6 +39,8 @@ pub fn read_plain_file(path: &[u8]) -> Result<Vec<u8>> {
     File::open(path, NONBLOCKING | arch::O_NOFOLLOW)?.read_with(call::READ)
 }
 
+/// Opens a name, with no right to its contents.
+pub const PATH_ONLY: usize = 0o10_000_000;
 /// Keeps a planted pipe from holding up `open`.
 pub const NONBLOCKING: usize = 0o4000;
 

@@ -1,11 +1,12 @@
 //! Keeps the meters out of the answers that a program gets about itself.
 
-use super::{MOST_METERS, Meter, entry, meter};
+use super::{MOST_METERS, Meter, Use, entry, meter};
 use crate::image::{gates, sys};
 
 /// `dladdr`. Programs find their C library by asking it about one of its functions.
 #[cold]
 pub fn describe(mut arguments: [usize; 5], dladdr: &Meter) -> usize {
+    const RTLD_DL_SYMENT: i32 = 1;
     let address = arguments[0];
     let mut meters = (0..MOST_METERS).filter_map(|index| Some((entry(index), meter(index)?)));
     let found = meters.find(|&(entry, meter)| address == entry || address.wrapping_sub(meter.function) < meter.size);
@@ -17,6 +18,10 @@ pub fn describe(mut arguments: [usize; 5], dladdr: &Meter) -> usize {
     if let Some(first) = library.all().find(|symbol| result as i32 != 0 && library.address(symbol) == entry) {
         // SAFETY: The call has filled in a `Dl_info`, whose last two words are the symbol's name and address.
         unsafe { *(arguments[1] as *mut [usize; 2]).add(1) = [library.name(first).as_ptr() as usize, start] };
+        if matches!(dladdr.how, Use::Describe { has_extra: true }) && arguments[3] as i32 == RTLD_DL_SYMENT {
+            // SAFETY: With that flag, the third argument is where the symbol's address goes.
+            unsafe { *(arguments[2] as *mut usize) = core::ptr::from_ref(first) as usize };
+        }
     }
     result
 }

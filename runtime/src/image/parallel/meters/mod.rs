@@ -158,7 +158,7 @@ fn pass_other(meter: &Meter, call: &Call) -> Outcome {
     let mut arguments = call.arguments();
     let (result, quantity, bytes) = match meter.how {
         Use::Heap(how) => return Outcome::returning(change_heap(how, meter, call)),
-        Use::Describe => return Outcome::returning(disguise::describe(arguments, meter)),
+        Use::Describe { .. } => return Outcome::returning(disguise::describe(arguments, meter)),
         Use::Backtrace => return Outcome::returning(disguise::backtrace(arguments, meter)),
         Use::Announce(traits) => return announce(traits, arguments, meter),
         Use::Print { fixed_arguments } => {

@@ -19,8 +19,10 @@ pub enum Use {
     Print {
         fixed_arguments: u8,
     },
-    /// It tells which function an address is in.
-    Describe,
+    /// It tells which function an address is in. `dladdr1` has two more arguments.
+    Describe {
+        has_extra: bool,
+    },
     Backtrace,
     /// The runtime may have to prepare for it.
     Announce(Traits),
@@ -114,8 +116,8 @@ const PRINTS: [(&str, &str, u8); FIRST_FIXED] = [
 
 /// Measured code's own calls of the last three are seen in any case. This is for everyone else's.
 const ALWAYS: [(&str, Use); 6] = [
-    ("dladdr", Use::Describe),
-    ("dladdr1", Use::Describe),
+    ("dladdr", Use::Describe { has_extra: false }),
+    ("dladdr1", Use::Describe { has_extra: true }),
     ("backtrace", Use::Backtrace),
     ("clone", Use::Announce(Traits::CLONE)),
     ("prctl", Use::Announce(Traits::PRCTL)),
