@@ -11,6 +11,10 @@ use crate::{FunctionCost, FunctionId, Part, Placement, Thread, Totals};
 const SAMPLING: [f64; 2] = [0.015, 0.004];
 const SAMPLING_SLOWS_NS: u64 = 15_000_000_000;
 const TIMED_CALL_NS: f64 = 20.0;
+/// What each function spends in the slow path while its paths are new.
+const FIRST_CALLS_NS: f64 = 4_000.0;
+/// Calls come in bursts, so the throttle starts long before the whole run's budget is spent.
+const BURSTS: u64 = 4;
 /// What a function's copy costs in page faults and cache misses.
 const COPY_NS: f64 = 8_000.0;
 /// A call from a filtered function reaches the callee's copy by a jump from its original.
@@ -62,7 +66,10 @@ impl Totals<'_> {
             }
         }
         let calls = kept().map(|entry| entry.cost.calls as f64).sum::<f64>() - unseen_calls;
-        let (all_timed_ns, budget_ns) = (calls * TIMED_CALL_NS, (thread.time_ns / BUDGET_PARTS) as f64);
+        let (all_timed_ns, budget_ns) = (
+            calls * TIMED_CALL_NS + kept().count() as f64 * FIRST_CALLS_NS,
+            (thread.time_ns / BUDGET_PARTS / BURSTS) as f64,
+        );
         let throttled_ns = || {
             let timed = |sum: u64, entry: &FunctionCost| sum.saturating_add(entry.timed_calls);
             let kept_part = kept().fold(0, timed) as f64 / thread.functions.iter().fold(0, timed).max(1) as f64;
