@@ -21,7 +21,11 @@ fn evidence(step, name, is_watched) {
     let buffer = if !step.moves_outgoing { "what arrives" } else if step.moves_incoming { "its buffers" } else { "what is sent" };
     let access = if step.access == () { "" } else { ` (${location(step.access)})` };
     let basis = if step.is_proven {
-        "Every byte was watched."
+        `Every byte was watched, after ${count(step.surveys)} of those calls.`
+    } else if step.starts_earlier {
+        `Unproven: ${count(step.words_watched)} of its words were watched, and the call's other arguments were not.`
+    } else if step.shares_memory {
+        "Unproven: the message may also announce data in a shared window."
     } else {
         `Unproven: of buffers of up to ${bytes(step.bytes)}, only ${count(step.words_watched)} words were watched throughout.`
     };
@@ -44,7 +48,8 @@ fn advice(step, name) {
     let wait = if name.to_lower().starts_with("shmem_") { "shmem_quiet" } else { "MPI_Wait" };
     if step.starts_earlier {
         let start = if step.access == () { "as soon as the data is written" } else { `just after ${spot(step.access)}` };
-        return `Start the send at ${at} ${start}, with MPI_Isend, and wait for it where the call is now.`;
+        return `Start the send at ${at} ${start}, with MPI_Isend, and wait for it where the call is now, ` +
+            "provided that its count, tag and peer are known by then.";
     }
     let finish = if step.access == () { "just before the buffer is next needed" } else { `just before ${spot(step.access)}` };
     let which = if !step.keeps_others { "" } else if step.moves_incoming { " for the receives that can wait" } else { " for the sends" };
@@ -60,14 +65,15 @@ fn advice(step, name) {
         text += " If that line is in the loop that does the work, split off the iterations that need the buffer.";
     }
     if step.gives_status {
-        text += " The status is filled in only then.";
+        text += " Any status is filled in only then.";
     }
     if step.is_on_stack { text + " The buffer is a local variable, and must live until then." } else { text }
 }
 
 let is_watched = run.communication.has_dependences;
 for it in run.communication.overlaps {
-    let proven = it.steps.all(|step| step.is_proven);
+    let shares_memory = run.communication.shares_memory;
+    let proven = !shares_memory && it.steps.all(|step| step.is_proven);
     let first = it.steps[0];
     let steps = "";
     for step in it.steps {
@@ -87,7 +93,7 @@ for it in run.communication.overlaps {
     report(first.place + #{
         rule: "overlap",
         saving_ns: saving,
-        evidence: evidence(first + #{ is_proven: proven }, run.functions[first.place.calls].name, is_watched),
+        evidence: evidence(first + #{ is_proven: proven, shares_memory: shares_memory }, run.functions[first.place.calls].name, is_watched),
         advice: steps,
         proven: proven,
     });

@@ -114,7 +114,7 @@ fn overlap_is_found(sandbox: &Sandbox) {
     cases.check("two_columns", "deps", |it| !it.proven && it.advice.contains("MPI_Irecv and MPI_Isend"));
     cases.found("on_the_stack", "local variable");
     cases.found("only_an_odd_word_later", "MPI_Irecv");
-    cases.found("status_is_unread", "The status is filled in only then");
+    cases.found("status_is_unread", "Any status is filled in only then");
     cases.found("reduction", "MPI_Iallreduce");
     cases.assert_same_results("two_columns");
 }
@@ -125,17 +125,18 @@ fn the_wait_goes_next_to_the_work(sandbox: &Sandbox) {
         cases.found(case, &format!("just before {}.", cases.next_to(case)));
     }
     cases.found("inlined_use", &format!("(inlined at {})", cases.next_to("inlined_use")));
-    cases.found("ready_early", &format!("just after {},", cases.next_to("ready_early")));
+    let start = format!("just after {},", cases.next_to("ready_early"));
+    cases.check("ready_early", "deps", |it| !it.proven && it.advice.contains(&start));
 }
 
 fn any_word_that_is_used_at_once_is_seen(sandbox: &Sandbox) {
     let reads = ["odd_word_at_once", "word_near_the_start_at_once", "stride_at_once", "another_word_each_time"];
-    let others = ["local_word_at_once", "part_passed_on_at_once", "sent_word_changed_at_once"];
+    let others = ["local_word_at_once", "part_passed_on_at_once", "sent_word_changed_at_once", "by_one_rank_at_once"];
     Cases::new(sandbox, Mpi::OPEN_MPI, "overlap.c", 2).not_found("overlap", &[&reads[..], &others].concat());
 }
 
 fn a_system_call_uses_a_buffer(sandbox: &Sandbox) {
-    let writes = ["part_written_to_a_file", "local_written_to_a_file", "local_gathered_to_a_file"];
+    let writes = ["part_written_to_a_file", "local_written_to_a_file", "local_gathered_to_a_file", "after_a_stat"];
     Cases::new(sandbox, Mpi::OPEN_MPI, "overlap.c", 2).not_found("overlap", &writes);
 }
 

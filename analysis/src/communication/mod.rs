@@ -31,6 +31,8 @@ const LEAST_GAIN_NS: u64 = 500_000;
 pub struct Communication {
     /// The trace says when buffers were used.
     pub has_dependences: bool,
+    /// The ranks have a window of common memory, whose use no message shows.
+    pub shares_memory: bool,
     /// The share of the run that came after the trace was full.
     pub untraced_share: f64,
     pub overlaps: Vec<overlap::Overlap>,
@@ -57,6 +59,9 @@ impl Communication {
         let untraced_ns = study.model.history.untraced_ns;
         Self {
             has_dependences,
+            shares_memory: study.model.history.places.iter().any(|place| {
+                profile.functions[place.callee.0].name.to_ascii_lowercase().starts_with("mpi_win_allocate_shared")
+            }),
             untraced_share: untraced_ns as f64 / (untraced_ns + study.model.span_ns(Work::Actual)).max(1) as f64,
             overlaps: overlap::find(&study),
             aggregates: aggregate::find(&study),

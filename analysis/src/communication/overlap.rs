@@ -41,6 +41,8 @@ pub struct Step {
     pub window_ns: u64,
     pub access: Option<Place>,
     pub words_watched: usize,
+    /// The least number of transfers of one call site that were watched as a whole.
+    pub surveys: usize,
     /// No byte of the buffers can have been used unseen.
     pub is_proven: bool,
     /// The program takes the status of a receive that is moved.
@@ -89,6 +91,7 @@ pub fn find(study: &Study) -> Vec<Overlap> {
     };
     let search = Search { study, rooms: lanes.iter().enumerate().map(rooms).collect() };
     let mut candidates = search.candidates();
+    candidates.retain(|&it| it.starts_earlier || !search.some_rank_cannot_wait(it));
     candidates.truncate(choice::most_candidates(model.history.order.len()));
 
     let gain = |work, chosen: &[Candidate]| search.gain_ns(work, chosen);
@@ -123,7 +126,7 @@ fn streams<'a>(
     study: &'a Study,
     number: usize,
     transfer: &'a Transfer,
-) -> impl Iterator<Item = (bool, Option<&'a Stream>)> {
+) -> impl Iterator<Item = (bool, Option<&'a Stream>)> + Clone {
     let (lane, uses) = (&study.model.history.lanes[number], &study.model.uses[number]);
     let sides = [false, true].into_iter().filter(|&is_incoming| lane.buffer(transfer, is_incoming).is_some());
     sides.map(|is_incoming| (is_incoming, uses.stream(lane, transfer, is_incoming)))
@@ -239,12 +242,10 @@ impl Search<'_> {
         let (busiest, tightest) =
             steps.iter().max_by_key(|it| it.blocked_ns).zip(steps.iter().min_by_key(|it| it.window_ns))?;
         let any = |holds: fn(&Step) -> bool| steps.iter().any(holds);
-        // A rank that hardly waits has nothing to gain, and so has sent no scout.
-        let is_proven = steps.iter().all(|it| it.is_proven || it.blocked_ns < busiest.blocked_ns / 4);
         // All ranks run the changed line, so the one that needs its buffers soonest decides where the change goes.
         Some(Step {
             place: self.study.call(candidate.place),
-            is_proven,
+            is_proven: !any(|it| !it.is_proven),
             moves_incoming: any(|it| it.moves_incoming),
             moves_outgoing: any(|it| it.moves_outgoing),
             is_on_stack: any(|it| it.is_on_stack),
@@ -255,6 +256,18 @@ impl Search<'_> {
             access: tightest.access,
             ..*busiest
         })
+    }
+
+    /// Whether a rank uses at once all that it receives at a place where others could wait for their data.
+    fn some_rank_cannot_wait(&self, candidate: Candidate) -> bool {
+        let verdicts = self.study.model.history.lanes.iter().enumerate().filter_map(|(number, lane)| {
+            let finished =
+                lane.transfers.iter().filter(|it| lane.end_of(it).is_some_and(|end| end.place == candidate.place));
+            let windows = finished.filter_map(|it| self.study.model.uses[number].stream(lane, it, true)?.window(true));
+            windows.map(|window| window.work_ns >= LEAST_WORK_NS).max()
+        });
+        let verdicts: FxHashSet<bool> = verdicts.collect();
+        verdicts.len() > 1
     }
 
     /// Whether the place also finishes transfers on a lane that the candidate cannot move.
@@ -282,16 +295,14 @@ impl Search<'_> {
             moved().any(|(transfer, _)| by_kind(transfer) || lane.buffer(transfer, is_incoming).is_some())
         };
         let is_proven = |(transfer, _)| {
-            let is_sure = |it: &Stream| {
-                if starts_earlier { it.is_wholly_watched_until_sent() } else { it.vouches_for(window_ns) }
-            };
-            streams(study, number, transfer).all(|(_, stream)| stream.is_some_and(is_sure))
+            streams(study, number, transfer).all(|(_, stream)| stream.is_some_and(|it| it.vouches_for(window_ns)))
         };
         let gives_status =
             |it: &Transfer| it.kind == Kind::Receive && lane.end_of(it).is_some_and(|end| end.gives_status);
         Some(Step {
             place: Place::default(),
-            is_proven: study.has_dependences && moved().all(is_proven),
+            // The work before a send may also decide its count, its tag or its peer.
+            is_proven: study.has_dependences && !starts_earlier && moved().all(is_proven),
             gives_status: moved().any(|(transfer, _)| gives_status(transfer)),
             starts_earlier,
             is_wait: !starts_earlier && tightest.finished != Some(tightest.started),
@@ -307,6 +318,7 @@ impl Search<'_> {
             waiting_ns: calls().map(|(index, _)| study.model.waits_ns[number][index as usize]).sum(),
             window_ns,
             access: limit.and_then(|limit| instruction(limit.site?)),
+            surveys: contexts.clone().map(|it| it.surveys).min().unwrap_or(0),
             words_watched: contexts.filter(|&it| counted.insert(std::ptr::from_ref(it))).map(|it| it.words.len()).sum(),
             bytes: moved().map(|(transfer, _)| transfer.bytes).max()?,
         })

@@ -36,6 +36,8 @@ pub struct Stream {
     most_words: u64,
     /// How far after the call no access to any byte went unseen; and no system call's.
     surveyed_ns: [Option<u64>; 2],
+    /// For how many transfers a scout has looked.
+    pub surveys: usize,
 }
 
 /// What the watchpoints saw of one transfer's buffer. Accesses are placed by the call that follows them.
@@ -161,6 +163,7 @@ impl Uses {
                 None if survey.is_touched => u64::MAX,
                 call => point_of(call.unwrap_or(survey.until)) - point_of(from),
             };
+            stream.surveys += 1;
             let known = &mut stream.surveyed_ns[usize::from(survey.has_gaps)..];
             known.iter_mut().for_each(|known| *known = Some(reach_ns).max(*known));
         }
@@ -220,7 +223,13 @@ impl Uses {
             lane.calls.get(ended as usize).filter(|_| why == Unwatched::Sent)?.starts.clone().find(holds_word)?;
         let buffer = lane.buffer(lane.transfer(send), false)?;
         stream.most_words = stream.most_words.max(words_in(buffer));
-        stream.words_sent.extend(sample.survey.is_none().then(|| sample.address - buffer.address));
+        if buffer.is_on_stack {
+            // What a system call writes there is not seen.
+            shorten(&mut stream.last_write, Distance { work_ns: 0, site: None });
+        }
+        stream
+            .words_sent
+            .extend((sample.survey.is_none() && !buffer.is_on_stack).then(|| sample.address - buffer.address));
         let touch = sample.touches.iter().max_by_key(|touch| touch.time_ns);
         let call = touch.map_or(earlier.finished?, |touch| lane.call_at(touch.time_ns));
         let new = Readiness { call, is_written: touch.is_some() };

@@ -6,7 +6,7 @@ use super::{Buffer, Stream};
 use crate::image::arch;
 use crate::image::counters::Counting;
 use crate::image::sampler::Sampler;
-use crate::image::sys::SignalsBlocked;
+use crate::image::sys::{self, SignalsBlocked};
 use crate::image::thread::Thread;
 use crate::layout::trace::{Record, WATCH_SLOTS, scouted};
 
@@ -15,7 +15,7 @@ const ALLOWANCE_NS: u64 = 200_000_000;
 const PARTS_OF_THE_RUN: u64 = 10;
 /// With less than this left, a scout would hardly get anywhere.
 const LEAST_LIMIT_NS: u64 = 50_000_000;
-/// Signals to the thread have to wait for its scout.
+/// Other ranks have to wait for it too.
 const LONGEST_LIMIT_NS: u64 = 5_000_000_000;
 /// No advice on a stream saves more than its calls took. These are the least that is worth a scout, as a time and as
 /// one part in so many of the run.
@@ -23,6 +23,7 @@ const LEAST_BLOCKED_NS: u64 = 200_000;
 const MOST_PARTS_BLOCKED: u64 = 100;
 /// After a fork, the process takes a fault for each page that it writes.
 const FAULTS_NS_PER_KIB: u64 = 100;
+const LATEST_FIRST_ROUND: u32 = 4;
 /// A buffer is followed over this many calls, with a scout after each.
 pub const MOST_STRETCHES: u8 = 16;
 
@@ -38,6 +39,13 @@ fn aftermath_ns(thread: &Thread) -> u64 {
     (thread.process.header().usage.peak_rss >> 10) * FAULTS_NS_PER_KIB
 }
 
+fn blocked_signals() -> u64 {
+    let mut signals = 0;
+    // SAFETY: With no new set it only fills in the old one, which is one word.
+    let _ = unsafe { sys::syscall(arch::call::SIGPROCMASK, [0, 0, &raw mut signals as usize, 8]) };
+    signals
+}
+
 impl Watches {
     fn scouting_limit_ns(&self, thread: &Thread) -> Option<u64> {
         let second = thread.process.calibration.ticks_in(1_000_000_000).max(1);
@@ -49,11 +57,13 @@ impl Watches {
 
     /// Whether a round that starts now is to have scouts. Nobody knows which bytes of a buffer with holes are its own.
     pub fn deserves_scouts(&self, buffer: &Buffer, stream: &Stream, thread: &Thread) -> bool {
+        // A rank that never waits gains nothing, but has to run the changed code too.
+        let is_overdue = stream.next_scouted_round == 0 && stream.rounds >= LATEST_FIRST_ROUND;
         let least = thread.process.calibration.ticks_in(LEAST_BLOCKED_NS).max(self.run_ticks() / MOST_PARTS_BLOCKED);
         !buffer.has_holes
             && !stream.is_used_at_once
             && stream.rounds >= stream.next_scouted_round
-            && stream.blocked_ticks >= least
+            && (stream.blocked_ticks >= least || is_overdue)
             && self.scouting_limit_ns(thread).is_some()
     }
 
@@ -85,7 +95,7 @@ impl Watches {
             watch.scouts_left = if mission.has_arrived && target.touched.is_none() { watch.scouts_left - 1 } else { 0 };
             if mission.used_ns < mission.limit_ns {
                 thread.parallel.buffers.with_stream(buffer.stream(), |stream| {
-                    stream.next_scouted_round = if has_gaps { 16 * round + 16 } else { 4 * round + 3 };
+                    stream.next_scouted_round = if has_gaps { 16 * round + 16 } else { 2 * round + 1 };
                     stream.first_used = target.touched.map(|address| address - buffer.address).or(stream.first_used);
                 });
             }
@@ -113,6 +123,7 @@ impl Thread {
     #[cold]
     fn send_scout(&mut self) {
         let Some(mut mission) = self.with_watches(|watches, thread| watches.mission(thread)) else { return };
+        mission.blocked_signals = blocked_signals();
         let _signals = SignalsBlocked::new();
         // A fiber's stack may be memory that the scout would share.
         let can_go = mission.limit_ns > 0 && self.stack_top(&raw const mission as usize).is_some();

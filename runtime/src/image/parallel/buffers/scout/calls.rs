@@ -21,7 +21,7 @@ const FSTATAT: usize = 262;
 const PWRITEV: usize = 296;
 const GETCPU: usize = 309;
 
-/// What a file that the scout "creates" gets. No call with a descriptor reaches the kernel.
+/// What a file that the scout "creates" gets. Nothing is done to any descriptor.
 const SOME_DESCRIPTOR: usize = 1000;
 const NOT_IMPLEMENTED: usize = -38isize as usize;
 
@@ -36,9 +36,14 @@ pub fn answer(memory: &mut Memory, number: usize, arguments: [usize; 6]) -> Opti
     match number {
         call::NANOSLEEP | CLOCK_NANOSLEEP | call::SCHED_YIELD => Some(0),
         call::SIGPROCMASK | SIGACTION | call::SIGALTSTACK | call::MADVISE => Some(0),
-        call::CLOSE | LSEEK | FSYNC | FDATASYNC | FTRUNCATE => Some(0),
+        call::CLOSE | FSYNC | FDATASYNC | FTRUNCATE => Some(0),
         call::FUTEX if second & 0x7f == FUTEX_WAKE => Some(0),
-        call::FSTAT | FSTATAT | IOCTL | call::PERF_EVENT_OPEN => Some(NOT_IMPLEMENTED),
+        call::PERF_EVENT_OPEN => Some(NOT_IMPLEMENTED),
+        LSEEK | IOCTL => {
+            // The true answer might lead the program another way.
+            memory.mission.targets.iter_mut().for_each(|target| target.has_gaps = true);
+            Some(if number == LSEEK { 0 } else { NOT_IMPLEMENTED })
+        }
         call::OPENAT if third & WRITE_ONLY_OR_TRUNCATE != 0 => Some(SOME_DESCRIPTOR),
         WRITE | call::PWRITE | SENDTO => memory.touch(second, third, KernelRead).map(|()| third),
         call::WRITEV | PWRITEV => (0..third).try_fold(0usize, |sum, index| {
@@ -48,7 +53,7 @@ pub fn answer(memory: &mut Memory, number: usize, arguments: [usize; 6]) -> Opti
         }),
         call::MUNMAP | call::MREMAP => memory.touch(first, second, KernelWrite).and_then(|()| make(memory)),
         call::MMAP if fourth & 0x33 == ANONYMOUS_AND_PRIVATE => make(memory),
-        BRK | call::GETPID | call::GETTID | GETCPU => make(memory),
+        call::FSTAT | FSTATAT | BRK | call::GETPID | call::GETTID | GETCPU => make(memory),
         call::CLOCK_GETTIME | GETTIMEOFDAY | call::GETRUSAGE | TIMES => make(memory),
         _ => arguments.into_iter().try_for_each(|address| memory.touch(address, 1, KernelWrite)).and(None),
     }

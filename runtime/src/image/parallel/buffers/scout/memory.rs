@@ -78,7 +78,7 @@ impl Memory {
                 // Even reading a device's register may have an effect.
                 mission.targets.iter().all(|target| overlap(&target.bytes, &pages).is_none()).then_some(())?;
                 protect(pages, NO_ACCESS)?;
-            } else if rights.starts_with(b"r")
+            } else if !rights.starts_with(b"--")
                 && rights.ends_with(b"s")
                 && !pages.contains(&(&raw const *mission as usize))
             {

@@ -37,6 +37,8 @@ pub struct Mission {
     /// Of processor time.
     pub limit_ns: u64,
     pub used_ns: u64,
+    /// Those that the program itself blocks.
+    pub blocked_signals: u64,
     /// It got as far as the next call.
     pub has_arrived: bool,
 }

@@ -9,8 +9,8 @@ use crate::image::arch::{self, LARGEST_PAGE as PAGE, call};
 use crate::image::sys::{self, Clock, Errno, File};
 
 const SETITIMER: usize = 38;
-const CLONE: usize = 56;
-const WAIT4: usize = 61;
+const KILL: usize = 62;
+const PPOLL: usize = 271;
 
 /// Options of `prctl`.
 const DIE_WITH_PARENT: usize = 1;
@@ -57,7 +57,6 @@ impl Context {
 pub fn fork_scout(mission: &mut Mission, disguise: impl FnOnce()) -> Option<Side> {
     /// With no signal at its end, the program's own `wait` never sees the child.
     const UNSEEN_BY_DEBUGGERS: usize = 0x80_0000;
-    const ANY_KIND_OF_CHILD: usize = 0x4000_0000;
     const SHARED_ANONYMOUS: usize = sys::SHARED | 0x20;
     // SAFETY: The page is fresh, and holds a mission. The child goes on with a copy of all else.
     unsafe {
@@ -66,21 +65,38 @@ pub fn fork_scout(mission: &mut Mission, disguise: impl FnOnce()) -> Option<Side
         let trial = sys::syscall(call::PRCTL, [DISPATCH_SYSTEM_CALLS, 1, 0, 0, usize::MAX]);
         (trial == Err(Errno::BAD_ADDRESS)).then_some(())?;
         let page = sys::syscall(call::MMAP, [0, PAGE, sys::READ_WRITE, SHARED_ANONYMOUS, usize::MAX]).ok()?;
-        let (shared, mut usage) = (page as *mut Mission, [0u64; 18]);
+        let shared = page as *mut Mission;
         shared.write(mission.clone());
-        let child = sys::syscall(CLONE, [UNSEEN_BY_DEBUGGERS]);
+        let child = sys::syscall(call::CLONE, [UNSEEN_BY_DEBUGGERS]);
         if child == Ok(0) {
             disguise();
             confine(&mut *shared).unwrap_or_else(|| sys::exit(0));
             return Some(Side::Scout(&mut *shared));
         }
-        let waited = child.and_then(|child| sys::syscall(WAIT4, [child, 0, ANY_KIND_OF_CHILD, &raw mut usage as _]));
-        let [user_s, user_us, system_s, system_us, ..] = usage;
-        let used_ns = (user_s + system_s) * 1_000_000_000 + (user_us + system_us) * 1000;
-        *mission = Mission { used_ns, ..shared.read_volatile() };
+        let used_ns = child.and_then(|child| wait_for(child, mission.blocked_signals));
+        *mission = Mission { used_ns: used_ns.unwrap_or(0), ..shared.read_volatile() };
         sys::unmap(page, PAGE);
-        waited.ok().map(|_| Side::Home)
+        used_ns.ok().map(|_| Side::Home)
     }
+}
+
+/// Returns the scout's processor time. A signal ends it, since it may be waiting for what the handler does.
+fn wait_for(scout: usize, blocked_signals: u64) -> sys::Result<u64> {
+    const ANY_KIND_WITHOUT_WAITING: usize = 0x4000_0000 | 1;
+    const PAUSE: [u64; 2] = [0, 300_000];
+    let mut usage = [0u64; 18];
+    // SAFETY: Each pointer is to what its call reads or fills. The id is the scout's until that has been waited for.
+    unsafe {
+        while sys::syscall(call::WAIT, [scout, 0, ANY_KIND_WITHOUT_WAITING, &raw mut usage as usize])? == 0 {
+            // The program's handlers may run here, as they may in the library's call.
+            let mut pause = PAUSE;
+            if sys::syscall(PPOLL, [0, 0, &raw mut pause as usize, &raw const blocked_signals as usize, 8]).is_err() {
+                let _ = sys::syscall(KILL, [scout, SIGKILL]);
+            }
+        }
+    }
+    let [user_s, user_us, system_s, system_us, ..] = usage;
+    Ok((user_s + system_s) * 1_000_000_000 + (user_us + system_us) * 1000)
 }
 
 /// Unless all of this succeeds, the scout must not run any of the program.
