@@ -305,7 +305,13 @@ hook jump_away
     cmp rdx, [rcx + {thread_limit}]
     jb 1f
     jne 2f
+    // Hand-written code may have data there. This module's copies follow the hooks; the slow path knows the rest.
     mov rax, [rdx]
+    lea rcx, [rip]
+    neg rcx
+    add rcx, rax
+    shr rcx, 28
+    jnz 2f
     cmp byte ptr [rax], {EXIT_CHECK_START}
     jne 2f
     cmp dword ptr [rax + 2], {EXIT_CHECK_REST}
