@@ -156,8 +156,12 @@ impl Team {
 
     /// Whether the times of equal work could hardly differ as much as these do.
     pub fn is_uneven(&self, times: &[f64], is_paced: bool) -> bool {
-        let running: Vec<f64> =
-            times.iter().zip(&self.members).map(|(time, it)| time * (1.0 - it.contention)).collect();
+        // What was measured during the work itself says more than the wait for a processor over the whole run.
+        let undisturbed = |it: &Member| match it.effort_ns {
+            [wall_ns, own_ns] if wall_ns >= LEAST_SAMPLED_NS => own_ns / wall_ns,
+            _ => 1.0 - it.contention,
+        };
+        let running: Vec<f64> = times.iter().zip(&self.members).map(|(time, it)| time * undisturbed(it)).collect();
         let contention = self.contention();
         if is_paced {
             return unevenness(times) >= LEAST_UNEVENNESS + 0.2 * contention;
