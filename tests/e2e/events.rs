@@ -1,6 +1,6 @@
 //! `INSTR_EVENTS` gives known answers, harms no program, and says why when it cannot count.
 
-use instr_testkit::{Amount, Outcome, Report, Sandbox, persistently};
+use instr_testkit::{Amount, Outcome, Report, Sandbox};
 use serde_json::Value;
 
 tests![
@@ -94,11 +94,7 @@ fn functions_beside_a_throttled_one_stay_exact(sandbox: &Sandbox) {
 
 fn throttled_functions_get_their_own_counts(sandbox: &Sandbox) {
     build(sandbox);
-    // The counts are scaled up from few timed calls, so one that the machine disturbs moves them by several percent.
-    persistently(|| count(sandbox, &[], &[FAULTS, STORES], "mixed").1, assert_counts_of_mixed);
-}
-
-fn assert_counts_of_mixed(report: Report) {
+    let (_, report) = count(sandbox, &[], &[FAULTS, STORES], "mixed");
     assert!(report.function("touch").estimated && report.function("idle").estimated);
     let known = [
         ("touch", FAULTS, 20_000),

@@ -84,7 +84,11 @@ impl Ring {
         let control = unsafe { event.map(0, arch::page_bytes() + data_bytes, sys::SHARED, 0) }?;
         let fixed_words = 5 + u64::from(arch::SAMPLED_REGISTERS.count_ones());
         let sample_bytes = 8 * fixed_words + u64::from(stack_bytes);
-        Ok(Self { control, data: control + arch::page_bytes(), data_bytes, sample_bytes, misses_kernel })
+        let ring = Self { control, data: control + arch::page_bytes(), data_bytes, sample_bytes, misses_kernel };
+        // Older kernels map the page at its first use, which in a hook would count as the program's page fault.
+        // SAFETY: It is mapped. The read is volatile because nothing uses it.
+        unsafe { ring.head().as_ptr().read_volatile() };
+        Ok(ring)
     }
 
     pub fn close(self) {
