@@ -64,7 +64,8 @@ fn scratch_registers_survive_beyond_a_branchs_reach(sandbox: &Sandbox) {
 
     sandbox.compile("programs/live_scratch.c", "app", &["-O2", "-no-pie", NO_ROOM_BELOW, "ballast.o"]);
     assert!(sandbox.rewrite("app", "app.inst", &[])[0].skipped.iter().any(|skipped| skipped.name == "holder"));
-    assert_eq!(calls(&same_behaviour(sandbox, |program| sandbox.program(program)), ["by_table"]), [10_000]);
+    let report = same_behaviour(sandbox, |program| sandbox.program(program));
+    assert_eq!(calls(&report, ["by_table", "careless", "allocating", "halve"]), [10_000; 4]);
 }
 
 fn code_is_larger_than_a_branchs_reach(sandbox: &Sandbox) {

@@ -1,10 +1,14 @@
 //! What each function does, with all that it calls or jumps to, as far as probes are concerned.
 
-use instr_trampolines::{Kind, Site};
+use instr_runtime::layout::module::Traits;
+use instr_trampolines::{Kind, Scan, Site};
 use rayon::prelude::*;
+use rustc_hash::FxHashSet;
 
-use super::pieces::{Edge, EdgeKind};
-use super::{Module, Plan};
+use super::functions::Function;
+use super::pieces::{Edge, EdgeKind, Piece};
+use super::traits::Knowledge;
+use super::{Module, Plan, imports};
 
 /// One element for each function.
 pub struct Behaviour {
@@ -22,13 +26,12 @@ impl Behaviour {
         let each = |test: fn(&Plan, usize) -> bool| {
             (0..module.functions.list.len()).into_par_iter().map(|function| test(plan, function)).collect()
         };
-        let calls_or_jumps = |edge: &Edge| edge.kind != EdgeKind::Address;
         Self {
             escapes: module.spread(each(|plan, function| plan.leaves_probed_code(function)), true, Edge::is_jump),
             clobbers_scratch: module.spread(
                 each(|plan, function| plan.calls_unknown_code(function)),
                 true,
-                calls_or_jumps,
+                Edge::is_flow,
             ),
             returns_flags: module.keeps_flags(),
         }
@@ -37,37 +40,68 @@ impl Behaviour {
 
 impl Module<'_> {
     /// For each function: its probes must keep the flags, and what else the calling convention lets them destroy.
-    pub fn keeps_flags(&self) -> Vec<bool> {
+    fn keeps_flags(&self) -> Vec<bool> {
         let mut seen = self.seen_to_return_flags();
         if !self.isa.probes_use_scratch_registers() {
             return self.spread(seen, false, Edge::is_jump);
         }
         // Values in registers also pass through callees that leave them alone, and from one callee to the next.
-        let Self { pieces, functions, isa, .. } = self;
-        let takes: Vec<bool> =
-            functions.list.par_iter().map(|function| isa.reads_flags_first(pieces.list[function.head].code)).collect();
-        for (index, function) in functions.list.iter().enumerate() {
-            let edges =
-                function.parts(pieces).flat_map(|piece| &piece.edges).filter(|edge| edge.kind != EdgeKind::Address);
-            seen[index] |=
-                takes[index] || edges.filter_map(|edge| functions.entered_at(edge.to)).any(|callee| takes[callee]);
-        }
-        self.spread(seen, false, |edge| edge.kind != EdgeKind::Address)
+        seen.iter_mut().zip(self.takes_or_gives_scratch()).for_each(|(seen, passes)| *seen |= passes);
+        self.spread(seen, false, Edge::is_flow)
     }
 
     /// For each function: a veneer on the way to it or from it would destroy a value.
+    ///
+    /// Compilers read these registers unset, for the padding in a structure or on a path that cannot be taken. So that
+    /// one such read does not pin half a library, a value is only followed into functions that it could survive.
     pub fn cannot_take_veneers(&self) -> Vec<bool> {
-        let keeps = self.keeps_flags();
-        let callee = |call: &Site| self.functions.of_piece[self.pieces.place(call.target)?.piece];
-        let holds_over = |site: &Site| {
-            site.flags_needed_after && site.kind == Kind::Call && callee(site).is_some_and(|callee| keeps[callee])
+        let Self { pieces, functions, .. } = self;
+        let (mut keeps, may_pass) = (self.takes_or_gives_scratch(), self.may_leave_scratch_alone());
+        let held_over = |site: &Site| {
+            let call = Some(site).filter(|site| site.flags_needed_after && site.kind == Kind::Call)?;
+            functions.of_piece[pieces.place(call.target)?.piece]
         };
-        let functions = self.functions.list.iter().zip(&keeps);
-        functions
-            .map(|(function, &keeps)| {
-                keeps || function.any_scan(&self.pieces, |scan| scan.sites.iter().any(holds_over))
-            })
-            .collect()
+        let sites = pieces.list.iter().flat_map(|piece| &piece.scan.sites);
+        sites.filter_map(held_over).for_each(|callee| keeps[callee] |= may_pass[callee]);
+        let passes_on =
+            |edge: &Edge| edge.is_flow() && functions.of_piece[edge.to.piece].is_some_and(|to| may_pass[to]);
+        let keeps = self.spread(keeps, false, passes_on);
+        let holds = |scan: &Scan| scan.sites.iter().filter_map(held_over).any(|callee| keeps[callee]);
+        functions.list.iter().zip(&keeps).map(|(function, &keeps)| keeps || function.any_scan(pieces, holds)).collect()
+    }
+
+    /// For each function: it has an argument in a scratch register or the flags, or it calls one that has.
+    fn takes_or_gives_scratch(&self) -> Vec<bool> {
+        let Self { pieces, functions, isa, .. } = self;
+        let takes: Vec<bool> =
+            functions.list.par_iter().map(|function| isa.reads_flags_first(pieces.list[function.head].code)).collect();
+        let gives = |function: &Function| {
+            let edges = function.parts(pieces).flat_map(|piece| &piece.edges).filter(|edge| edge.is_flow());
+            edges.filter_map(|edge| functions.entered_at(edge.to)).any(|callee| takes[callee])
+        };
+        functions.list.iter().zip(&takes).map(|(function, &takes)| takes || gives(function)).collect()
+    }
+
+    /// For each function: it can return, and not after a call through the PLT, which itself uses the scratch registers.
+    /// Only simple imports count, since others may be on the way to an abort.
+    fn may_leave_scratch_alone(&self) -> Vec<bool> {
+        let Self { binary, pieces, functions, .. } = self;
+        let knowledge = Knowledge::new();
+        let simple = binary.slots.iter().filter(|(_, slot)| knowledge.traits(slot.symbol).has(Traits::SIMPLE));
+        let simple: FxHashSet<u64> = simple.map(|(&address, _)| address).collect();
+        let calls_simple_import = |scan: &Scan| {
+            let mut slots = scan.sites.iter().filter_map(|site| imports::follow(self, site.via()?));
+            slots.any(|(slot, _)| simple.contains(&slot))
+        };
+        let leaves = |piece: &Piece| {
+            piece.edges.iter().any(Edge::is_jump) || piece.scan.has(Kind::Return) || piece.scan.has(Kind::JumpIndirect)
+        };
+        let returns: Vec<bool> = functions.list.iter().map(|function| function.parts(pieces).any(leaves)).collect();
+        let destroys = functions.list.par_iter().map(|function| function.any_scan(pieces, calls_simple_import));
+        let comes_back =
+            |edge: &Edge| edge.is_flow() && functions.of_piece[edge.to.piece].is_some_and(|to| returns[to]);
+        let destroys = self.spread(destroys.collect(), true, comes_back);
+        returns.iter().zip(destroys).map(|(&returns, destroys)| returns && !destroys).collect()
     }
 
     fn seen_to_return_flags(&self) -> Vec<bool> {

@@ -8,7 +8,7 @@ use std::ops::Range;
 use instr_trampolines::{Code, Kind, OutOfReach};
 
 use super::Module;
-use super::pieces::{EdgeKind, Piece, Place};
+use super::pieces::{Piece, Place};
 use super::selection::{Choice, Selection};
 
 /// Bytes to replace with a jump.
@@ -135,7 +135,7 @@ fn uses(module: &Module, selection: &Selection) -> Vec<Uses> {
     for (index, piece) in pieces.list.iter().enumerate() {
         let measured =
             functions.of_piece[index].is_some_and(|own| matches!(selection.choices[own], Choice::Measured(_)));
-        piece.edges.iter().for_each(|edge| note(edge.to, measured && edge.kind != EdgeKind::Address));
+        piece.edges.iter().for_each(|edge| note(edge.to, measured && edge.is_flow()));
     }
     functions.list.iter().flat_map(|function| &function.likely_targets).for_each(|&place| note(place, true));
     let pointed_at = binary.code_pointers.iter().chain(&binary.entry_points).chain(&pieces.main);

@@ -43,6 +43,11 @@ impl Edge {
     pub fn is_jump(&self) -> bool {
         matches!(self.kind, EdgeKind::Jump | EdgeKind::Branch)
     }
+
+    /// Whether control goes along it.
+    pub fn is_flow(&self) -> bool {
+        self.kind != EdgeKind::Address
+    }
 }
 
 /// A byte in a piece.
