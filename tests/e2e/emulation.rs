@@ -62,6 +62,7 @@ const ONLY_ON_THE_HOST: &[&str] = &[
     "elf_output::sound_with_little_room_for_headers",
     // It would boot the machine seven times, for code that is the same on both.
     "faults::rights::an_inherited",
+    "faults::rights::a_filter_that_was_made",
     // The compilers refuse the option for aarch64.
     "unusual_builds::split_stacks",
     "unusual_builds::stripped_basic_block_sections",

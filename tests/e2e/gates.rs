@@ -132,7 +132,8 @@ fn a_child_that_shares_its_parents_thread_pointer(sandbox: &Sandbox) {
     let kinds: &[&[&str]] = if sandbox.arch == Arch::HOST { &[&[], &["thread"]] } else { &[&["thread"]] };
     let part = fixture("faults/lodger.c").display().to_string();
     sandbox.compile("faults/lodger.c", "liblodger.so", &["-O2", "-shared", "-fPIC"]);
-    for flags in [&[&*part][..], &[&part, "-static"], &["-L.", "-llodger", "-Wl,-rpath,$ORIGIN"]] {
+    let library = ["-L.", "-llodger", "-Wl,-rpath,$ORIGIN"];
+    for flags in [&[&*part][..], &[&part, "-static"], &[&part, "-DBARE"], &library] {
         sandbox.compile_and_rewrite("faults/lodger_host.c", flags);
         for &kind in kinds {
             assert_eq!(sandbox.program("app.inst").args(kind).succeeds().stdout, "done: 1\n");
@@ -145,6 +146,9 @@ fn a_child_that_shares_its_parents_thread_pointer(sandbox: &Sandbox) {
             }
         }
     }
+    sandbox.compile_and_rewrite("faults/lodger_host.c", &[&part, "-static", "-s"]);
+    assert_eq!(sandbox.program("app.inst").arg("thread").succeeds().stdout, "done: 1\n");
+    assert!(sandbox.report(".").functions.iter().any(|function| function.calls == 40_000));
 }
 
 fn killed_children_that_shared_it(sandbox: &Sandbox) {

@@ -85,6 +85,8 @@ impl Site {
 pub struct Facts {
     /// It makes a system call itself.
     pub system_call: bool,
+    /// It puts the number of `clone` or `clone3` in the register that selects a system call.
+    pub selects_clone: bool,
     /// It loads the stack pointer from somewhere other than its own frame.
     pub loads_stack_pointer: bool,
     /// It makes a call after which the calling convention leaves no scratch register intact.

@@ -12,7 +12,7 @@ use rayon::prelude::*;
 
 use super::pieces::{EdgeKind, Piece};
 use super::selection::Label;
-use super::traits::Knowledge;
+use super::traits::{Knowledge, is_known_to_clone};
 use super::{Options, Plan};
 use crate::input::Kind as FileKind;
 use crate::unwind::{Cfa, Saved};
@@ -97,7 +97,10 @@ fn by_code(plan: &Plan, index: usize) -> Traits {
         callees.any(|edge| !plan.is_measured(edge.to.piece))
             || piece.scan.sites.iter().any(|site| site.calls() && unmeasured(site))
     });
+    let clones = function.any_scan(pieces, |scan| scan.facts.system_call && scan.facts.selects_clone)
+        && !is_known_to_clone(module.binary.soname, &plan.selection.labels[index].names[0].0);
     let observed = [
+        (clones, Traits::BARE_CLONE),
         (calls && !function.parts(pieces).all(|piece| piece.host.is_some() || unwindable(piece)), Traits::OPAQUE),
         (calls_unmeasured, Traits::CALLS_UNMEASURED),
         (jumps_out, Traits::TAIL_CALLS),

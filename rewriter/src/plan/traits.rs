@@ -99,3 +99,9 @@ impl Knowledge {
 pub fn is_callable(symbol: &str) -> bool {
     SIMPLE.split(' ').chain(CALLABLE.split(' ')).any(|pattern| matches(pattern, symbol))
 }
+
+/// Whether a function that makes the system call `clone` is the C library's, which shares no thread's state unasked.
+pub fn is_known_to_clone(soname: Option<&str>, symbol: &str) -> bool {
+    let name = symbol.trim_start_matches('_').trim_start_matches("libc_");
+    soname == Some("libc.so.6") || ["clone", "clone3", "fork", "Fork", "vfork"].contains(&name)
+}

@@ -2,20 +2,24 @@
 //!
 //! A process cannot read its own filter. So a child, which has the same, tries each call that the runtime may make and
 //! that is not needed to get this far. Those that kill it fail from then on, without being made.
+//!
+//! Making that child is a risk too, so it takes a sign that the filter allows children. Without one, nothing is recorded.
 
+use alloc::vec::Vec;
 use core::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use super::arch::{self, call};
+use super::procfs::{Auxiliary, Environment, Properties};
 use super::sys;
 
 /// With every argument at its largest, none of these does anything.
 #[rustfmt::skip]
-const TRIED: [usize; 28] = {
+const TRIED: [usize; 30] = {
     use call::*;
     [
         PRCTL, PERF_EVENT_OPEN, MEMFD_CREATE, MREMAP, MKDIRAT, UNLINKAT, READLINKAT, GETDENTS, FSTATFS, FLOCK, FCNTL,
         IOCTL, PWRITE, WRITEV, UNAME, GETEUID, GETTID, TGKILL, GETRLIMIT, GETRUSAGE, SIGALTSTACK, SIGTIMEDWAIT, FUTEX,
-        NANOSLEEP, SCHED_YIELD, CLOCK_GETTIME, GETPID, FSTAT,
+        NANOSLEEP, SCHED_YIELD, CLOCK_GETTIME, GETPID, FSTAT, WAIT, MADVISE,
     ]
 };
 
@@ -25,12 +29,15 @@ const NEEDED: [usize; 8] = {
     [GETPID, GETTID, CLOCK_GETTIME, MKDIRAT, READLINKAT, GETDENTS, FSTAT, PWRITE]
 };
 
+const FILTER_MODE: u64 = 2;
+
 /// A bit for each call in [`TRIED`].
 #[derive(Clone, Copy)]
 pub struct Forbidden(u64);
 
-/// Each module has a copy.
-static FORBIDDEN: AtomicU64 = AtomicU64::new(0);
+/// Each module has a copy. It needs memory in order to learn the truth, and until then gives no advice about that.
+static FORBIDDEN: AtomicU64 = AtomicU64::new(1 << (TRIED.len() - 1));
+const _: () = assert!(TRIED[TRIED.len() - 1] == call::MADVISE);
 
 #[inline]
 pub fn contains(number: usize) -> bool {
@@ -41,10 +48,17 @@ pub fn contains(number: usize) -> bool {
 impl Forbidden {
     /// Finds them and obeys. Fails with the line to print if recording is impossible.
     pub fn find() -> Result<Self, &'static str> {
-        let status = sys::read_file(b"/proc/self/status").unwrap_or_default();
-        let has_filter = status.split(|&byte| byte == b'\n').any(|line| line == b"Seccomp:\t2");
-        let found = Self(has_filter.then(try_all).flatten().unwrap_or(0));
+        let own = Properties::of("self");
+        let has_filter = own.get("Seccomp") == Some(FILTER_MODE);
+        let is_asked_to = || Environment::read(&Auxiliary::read()).get("INSTR_SECCOMP") == Some(b"try");
+        if has_filter && !allows_children(&own) && !is_asked_to() {
+            return Err(
+                "cannot record: a seccomp filter might kill the program; if it allows fork, set INSTR_SECCOMP=try",
+            );
+        }
+        let (found, children) = has_filter.then(try_all).flatten().unwrap_or((Self(0), Vec::new()));
         found.obey();
+        children.into_iter().for_each(reap);
         // A filter may also make these fail, and their callers expect no error.
         let fails = || [sys::pid().into(), sys::tid().into(), sys::nanoseconds(sys::Clock::Monotonic)].contains(&0u64);
         if has_filter && (NEEDED.into_iter().any(contains) || fails()) {
@@ -58,29 +72,45 @@ impl Forbidden {
     }
 }
 
-fn try_all() -> Option<u64> {
-    const SHARED_ANONYMOUS: usize = sys::SHARED | 0x20;
+/// Whether the parent made this process under the same filters, or a container's privileged runtime installed them.
+fn allows_children(own: &Properties) -> bool {
+    // Kernels before 5.9 do not give the number.
+    let filters = |process: &Properties| ["Seccomp", "Seccomp_filters"].map(|name| process.get(name));
+    match own.get("PPid") {
+        // The parent is outside the container. Sandboxes, which are made to measure, forbid new privileges.
+        Some(0) => own.get("NoNewPrivs") == Some(0),
+        parent => parent.is_some_and(|parent| filters(&Properties::of(parent)) == filters(own)),
+    }
+}
+
+fn reap(child: usize) {
     const CHILDREN_OF_ANY_KIND: usize = 0x4000_0000;
+    // SAFETY: It takes no pointers.
+    let _ = unsafe { sys::syscall(call::WAIT, [child, 0, CHILDREN_OF_ANY_KIND]) };
+}
+
+/// Also returns the children that it made, which have ended.
+fn try_all() -> Option<(Forbidden, Vec<usize>)> {
+    const SHARED_ANONYMOUS: usize = sys::SHARED | 0x20;
     const BYTES: usize = size_of::<AtomicUsize>();
     // SAFETY: The kernel picks an unused place, and zeros are a valid count.
     let survived = unsafe {
         let page = sys::syscall(call::MMAP, [0, BYTES, sys::READ_WRITE, SHARED_ANONYMOUS, usize::MAX]).ok()?;
         AtomicUsize::from_ptr(page as *mut usize)
     };
-    let mut forbidden = 0;
+    let (mut forbidden, mut children) = (0, Vec::new());
     while survived.load(Relaxed) < TRIED.len() {
-        // SAFETY: With no flags this is `fork`, except that the child's end sends the program no signal.
-        match unsafe { sys::syscall(call::CLONE, []) } {
+        // SAFETY: This is `fork`, except that it returns once the child has ended, which sends the program no signal.
+        match unsafe { sys::syscall(call::CLONE, [sys::CLONE_VFORK]) } {
             Ok(0) => try_rest(survived),
-            // SAFETY: It takes no pointers.
-            Ok(child) => _ = unsafe { sys::syscall(call::WAIT, [child, 0, CHILDREN_OF_ANY_KIND]) },
+            Ok(child) => children.push(child),
             Err(_) => break,
         }
         forbidden |= 1 << survived.fetch_add(1, Relaxed);
     }
     // SAFETY: The children are gone, and the count is not used again.
     unsafe { sys::unmap(survived.as_ptr() as usize, BYTES) };
-    Some(forbidden & ((1 << TRIED.len()) - 1))
+    Some((Forbidden(forbidden & ((1 << TRIED.len()) - 1)), children))
 }
 
 fn try_rest(survived: &AtomicUsize) -> ! {

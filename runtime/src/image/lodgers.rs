@@ -60,8 +60,8 @@ pub fn has_died(mut tid: u32) -> bool {
 }
 
 impl Thread {
-    /// The thread is about to make a lodger.
-    pub fn expect_lodger(&mut self) -> Option<()> {
+    /// From now on the slow path asks who is running. A lodger soon gets there, since its stack is unfamiliar.
+    pub fn allow_for_lodgers(&mut self) -> Option<()> {
         self.process.has_lodgers.store(true, Relaxed);
         if self.lodging.decoy.is_none() {
             let decoy = self.process.lock().threads.make(self.process)?;
@@ -70,6 +70,12 @@ impl Thread {
             decoy.lodging.decoy = Some(decoy);
             self.lodging.decoy = Some(decoy);
         }
+        Some(())
+    }
+
+    /// The thread is about to make a lodger.
+    pub fn expect_lodger(&mut self) -> Option<()> {
+        self.allow_for_lodgers()?;
         self.decoy()?.lodging.last_seen.store(arch::ticks(), Relaxed);
         self.publish();
         Some(())

@@ -4,7 +4,7 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use super::arch::{self, call};
 use super::process::Process;
-use super::sys::SignalsBlocked;
+use super::sys::{CLONE_VFORK, SignalsBlocked};
 use super::thread::Thread;
 use crate::layout::module::Traits;
 
@@ -16,8 +16,9 @@ const SECCOMP_MODE_STRICT: usize = 1;
 const SECCOMP_MODE_FILTER: usize = 2;
 const SECCOMP_SET_MODE_STRICT: u32 = 0;
 const SECCOMP_SET_MODE_FILTER: u32 = 1;
+/// It has this number on every architecture.
+const CLONE3: usize = 435;
 const CLONE_VM: usize = 0x100;
-const CLONE_VFORK: usize = 0x4000;
 const CLONE_SETTLS: usize = 0x8_0000;
 
 /// What a call is about to bring.
@@ -32,6 +33,8 @@ pub enum Change {
     NoClock,
     /// See [`lodgers`](super::lodgers).
     Lodger,
+    /// A child of some kind, which may be a lodger.
+    UnknownChild,
 }
 
 impl Change {
@@ -47,6 +50,7 @@ impl Change {
             (PR_SET_SECCOMP, SECCOMP_MODE_STRICT) | (PR_SET_TSC, PR_TSC_SIGSEGV) => Some(Self::NoClock),
             _ => None,
         };
+        let of_clone = |flags| (flags & (CLONE_VM | CLONE_VFORK | CLONE_SETTLS) == CLONE_VM).then_some(Self::Lodger);
         match () {
             _ if traits.has(Traits::DROPS_RIGHTS) => Some(Self::FewerRights),
             _ if traits.has(Traits::SECCOMP_LOAD) => Some(Self::Filter),
@@ -57,9 +61,9 @@ impl Change {
                 (SECCOMP_SET_MODE_FILTER, _, 1..) => Some(Self::Filter),
                 _ => None,
             },
-            _ if traits.has(Traits::CLONE) => {
-                (third & (CLONE_VM | CLONE_VFORK | CLONE_SETTLS) == CLONE_VM).then_some(Self::Lodger)
-            }
+            _ if traits.has(Traits::CLONE) => of_clone(third),
+            _ if is_system_call(call::CLONE) => of_clone(second),
+            _ if traits.has(Traits::BARE_CLONE) || is_system_call(CLONE3) => Some(Self::UnknownChild),
             _ => None,
         }
     }
@@ -88,6 +92,7 @@ impl Process {
             Change::Filter => self.enter_sandbox(),
             Change::NoClock => self.give_up_clock(),
             Change::Lodger => _ = Thread::current(self).and_then(Thread::expect_lodger),
+            Change::UnknownChild => _ = Thread::current(self).and_then(Thread::allow_for_lodgers),
         }
     }
 }

@@ -124,6 +124,8 @@ impl Traits {
     pub const STEP: Self = Self(1 << 16);
     /// `INSTR_UNDER` names it. Only the runtime sets this.
     pub const PHASE: Self = Self(1 << 17);
+    /// It makes the system call `clone` or `clone3` itself, with flags that are not known.
+    pub const BARE_CLONE: Self = Self(1 << 23);
     /// It is `clone`.
     pub const CLONE: Self = Self(1 << 24);
     /// After it, the process may be unable to open its file by name.
@@ -140,8 +142,8 @@ impl Traits {
     pub const DLMOPEN: Self = Self(1 << 30);
     /// It is `monstartup`, with which a program built with `-pg` starts its own profile.
     pub const MONSTARTUP: Self = Self(1 << 31);
-    /// The last eight: the runtime acts before such a function runs.
-    pub const INTERCEPTED: Self = Self(u32::MAX << 24);
+    /// The last nine: the runtime acts before such a function runs.
+    pub const INTERCEPTED: Self = Self(u32::MAX << 23);
 
     /// Whether any of the traits in `other` is present.
     pub const fn has(self, other: Self) -> bool {

@@ -9,6 +9,8 @@ use crate::{Code, Facts, Kind, Scan, Site, Via};
 /// How many instructions are searched for the other half of an address. Compilers hoist the first out of loops.
 const SEARCHED: usize = 64;
 
+const CLONE_CALLS: [u32; 2] = [220, 435];
+
 pub fn scan(code: Code, done: &dyn Fn(&Scan) -> bool) -> Scan {
     let mut scan = Scan::default();
     // The words ahead that the code loads as literals.
@@ -69,6 +71,7 @@ fn note_facts(code: Code, offset: u32, word: Word, form: Form, facts: &mut Facts
         Form::Anchored => facts.immovable = Some("signs its return address with its own address"),
         Form::Other => {
             facts.system_call |= word.is(0xffe0_001f, 0xd400_0001);
+            facts.selects_clone |= word.is(0x7fe0_001f, 0x5280_0008) && CLONE_CALLS.contains(&word.bits(5, 16)); // movz x8
             facts.loads_stack_pointer |= word.added_constant().is_some()
                 && word.destination() == Register::SP
                 && ![Register::SP, Register::FRAME].contains(&word.source());

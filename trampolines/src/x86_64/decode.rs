@@ -5,6 +5,8 @@ use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, OpKi
 use super::liveness::{STATUS_FLAGS, only_sets_flags};
 use crate::{Code, Facts, Kind, Scan, Site, Via};
 
+const CLONE_CALLS: [u32; 2] = [56, 435];
+
 pub fn decoder(code: Code<'_>) -> Decoder<'_> {
     Decoder::with_ip(64, code.bytes, code.address, DecoderOptions::NONE)
 }
@@ -94,6 +96,10 @@ fn note_facts(instruction: &Instruction, facts: &mut Facts) {
     }
     match instruction.mnemonic() {
         Mnemonic::Syscall => facts.system_call = true,
+        Mnemonic::Mov if matches!(instruction.op0_register(), Register::EAX | Register::RAX) => {
+            let is_constant = matches!(instruction.op1_kind(), OpKind::Immediate32 | OpKind::Immediate32to64);
+            facts.selects_clone |= is_constant && CLONE_CALLS.contains(&instruction.immediate32());
+        }
         Mnemonic::Mov | Mnemonic::Xchg if instruction.op0_register() == Register::RSP => {
             facts.loads_stack_pointer |= ![base, instruction.op1_register()].contains(&Register::RBP);
         }
