@@ -10,6 +10,7 @@ tests![
     the_length_and_nesting_of_symbols,
     names_that_overlap_are_not_spelled_out,
     the_number_of_functions,
+    a_long_chain_of_pointers_in_stripped_code,
     the_depth_of_a_call_path,
     the_size_nesting_and_run_time_of_rules,
     rules_as_editors_save_them,
@@ -136,6 +137,19 @@ fn the_number_of_functions(sandbox: &Sandbox) {
     assert_refused(rewrite().env("RAYON_NUM_THREADS", "2"), "more than 1048576 functions");
     assert_refused(rewrite().env("RAYON_NUM_THREADS", "2").args(["--min-size", "1"]), "out of memory");
     assert_eq!(sandbox.entries("."), ["app", "app.s"]);
+}
+
+/// Each function is known only by the address that the one before it takes.
+fn a_long_chain_of_pointers_in_stripped_code(sandbox: &Sandbox) {
+    const LINKS: usize = 50_000;
+    let link = match sandbox.arch {
+        Arch::X86_64 => "1: lea 1f(%rip), %rax; call main; ret\n",
+        Arch::Aarch64 => "1: adr x0, 1f; bl main; ret\n",
+    };
+    let ending = "1: ret; .section .note.GNU-stack, \"\"\n";
+    sandbox.write("app.s", format!(".globl main; main:\n{}{ending}", link.repeat(LINKS)));
+    sandbox.tool(sandbox.arch.tool("gcc")).args(["app.s", "-s", "-o", "app"]).succeeds();
+    assert!(listed(capped(sandbox, &["list", "app"])).iter().filter(|it| it.measured).count() >= LINKS);
 }
 
 fn the_depth_of_a_call_path(sandbox: &Sandbox) {

@@ -22,12 +22,12 @@ pub type Lead = (u64, bool);
 pub(super) struct Evidence<'e, 'a> {
     finder: &'e Finder<'a, 'e>,
     starts: &'e Starts,
-    known: OnceLock<Known>,
+    known: &'e OnceLock<Known>,
 }
 
 /// What the functions found so far are like.
 #[derive(Default)]
-struct Known {
+pub(super) struct Known {
     /// How many start with the same bytes.
     openings: FxHashMap<Opening, u32>,
     first_bytes: FxHashSet<[u8; 2]>,
@@ -35,25 +35,12 @@ struct Known {
 }
 
 impl<'e, 'a> Evidence<'e, 'a> {
-    pub fn new(finder: &'e Finder<'a, 'e>, starts: &'e Starts) -> Self {
-        Self { finder, starts, known: OnceLock::new() }
+    pub fn new(finder: &'e Finder<'a, 'e>, starts: &'e Starts, known: &'e OnceLock<Known>) -> Self {
+        Self { finder, starts, known }
     }
 
-    /// The functions between the pieces that only pointers lead to. Leads that are known starts are dropped for good.
-    pub fn pointed_at(&self, pieces: &[&Piece], leads: &mut Vec<Lead>) -> Vec<u64> {
-        leads.sort_unstable();
-        leads.dedup();
-        leads.retain(|(address, _)| !self.starts.contains_key(address));
-        let gap = |address: u64| pieces.partition_point(|piece| piece.start() <= address);
-        let in_no_piece =
-            |&(address, _): &Lead| pieces[..gap(address)].last().is_none_or(|piece| !piece.range().contains(&address));
-        let open: Vec<Lead> = leads.iter().copied().filter(in_no_piece).collect();
-        let gaps: Vec<_> = open.chunk_by(|one, other| gap(one.0) == gap(other.0)).collect();
-        gaps.into_par_iter().flat_map_iter(|leads| self.functions_among(leads)).collect()
-    }
-
-    /// The leads are in one gap, in order.
-    fn functions_among(&self, leads: &[Lead]) -> Vec<u64> {
+    /// The functions that only pointers lead to. The leads are in one gap between pieces, in order.
+    pub fn functions_among(&self, leads: &[Lead]) -> Vec<u64> {
         // Thousands of pointers may lead into one table, and each trial would read the rest of it.
         const LONG: u64 = 1024;
         let mut rejected_until = 0;
@@ -192,9 +179,8 @@ impl<'a> Finder<'a, '_> {
     }
 
     /// What lies between the pieces and is more than padding, so that the summary can own up to it.
-    pub(super) fn unexplained(&self, pieces: &[&Piece]) -> Vec<Piece<'a>> {
-        let mut taken: Vec<_> =
-            pieces.iter().map(|piece| piece.range()).chain(self.binary.data_in_code.iter().cloned()).collect();
+    pub(super) fn unexplained<'p>(&self, pieces: impl Iterator<Item = &'p Piece<'p>>) -> Vec<Piece<'a>> {
+        let mut taken: Vec<_> = pieces.map(Piece::range).chain(self.binary.data_in_code.iter().cloned()).collect();
         taken.extend(
             self.binary.code.iter().flat_map(|section| [section.start..section.start, section.end..section.end]),
         );

@@ -1,6 +1,7 @@
 //! Finds the code: from symbols and unwind entries, then from where the code found so far leads.
 
 mod gaps;
+mod search;
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
@@ -8,9 +9,9 @@ use std::ops::Range;
 
 use instr_trampolines::{Code, Isa, Kind, Scan, Via};
 use rayon::prelude::*;
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashSet;
 
-use self::gaps::{Evidence, Lead};
+use self::search::Search;
 use super::pieces::{Edge, EdgeKind, Piece, Pieces};
 use crate::input::{Binary, Kind as FileKind};
 use crate::unwind::Unwind;
@@ -25,7 +26,6 @@ const ALIGNMENT: u64 = 16;
 type Starts = BTreeMap<u64, u64>;
 
 /// Where a piece may lie.
-#[derive(Clone, PartialEq, Eq, Hash)]
 struct Extent {
     range: Range<u64>,
     /// Nothing gives its size, so it ends where its control flow does.
@@ -50,45 +50,11 @@ pub fn find_pieces<'a>(binary: &'a Binary<'a>, unwind: &Unwind<'a>, isa: &dyn Is
         *end = range.end.max(*end);
     }
 
-    let mut known: FxHashMap<Extent, Piece> = FxHashMap::default();
-    let mut leads: Vec<Lead> = binary.code_pointers.iter().map(|&address| (address, false)).collect();
-    let mut pieces = loop {
-        let extents = finder.extents(&starts);
-        if finder.follow(&extents, &mut starts, &mut known, &mut leads) {
-            continue;
-        }
-        let list: Vec<&Piece> = extents.par_iter().map(|extent| &known[extent]).collect();
-        let evidence = Evidence::new(&finder, &starts);
-        let mut targets = evidence.pointed_at(&list, &mut leads);
-        if targets.is_empty() {
-            let unexplained = finder.unexplained(&list);
-            targets = unexplained.par_iter().flat_map_iter(|gap| evidence.functions_in(gap.range())).collect();
-            if targets.is_empty() {
-                let mut list: Vec<_> = extents.iter().filter_map(|extent| known.remove(extent)).collect();
-                list.extend(unexplained);
-                list.sort_by_key(Piece::start);
-                break Pieces::new(list, main);
-            }
-        }
-        starts.extend(targets.into_iter().map(|target| (target, target)));
-    };
+    let mut pieces = Pieces::new(Search::new(&finder, starts).finish(), main);
     finder.add_second_decodings(&mut pieces);
     let edges: Vec<_> = (0..pieces.list.len()).into_par_iter().map(|index| edges(&pieces, index)).collect();
     pieces.list.iter_mut().zip(edges).for_each(|(piece, edges)| piece.edges = edges);
     pieces
-}
-
-/// The addresses that no stated size covers.
-struct Unsized(Vec<Range<u64>>);
-
-impl Unsized {
-    fn new(extents: &[Extent]) -> Self {
-        Self(extents.iter().filter(|extent| !extent.open).map(|extent| extent.range.clone()).collect())
-    }
-
-    fn holds(&self, address: u64) -> bool {
-        self.0.get(self.0.partition_point(|range| range.end <= address)).is_none_or(|range| range.start > address)
-    }
 }
 
 fn edges(pieces: &Pieces, index: usize) -> Vec<Edge> {
@@ -139,35 +105,6 @@ impl<'a> Finder<'a, '_> {
 
     fn is_linkers_slot(&self, address: u64) -> bool {
         self.binary.slots.contains_key(&address) || self.binary.offset_table.contains(&address)
-    }
-
-    /// Reads the extents that are new, and then all that they lead to. Returns whether that added a start.
-    fn follow(
-        &self,
-        extents: &[Extent],
-        starts: &mut Starts,
-        known: &mut FxHashMap<Extent, Piece<'a>>,
-        leads: &mut Vec<Lead>,
-    ) -> bool {
-        let (unsized_code, count) = (Unsized::new(extents), starts.len());
-        let mut fresh: Vec<Extent> = extents.par_iter().filter(|extent| !known.contains_key(extent)).cloned().collect();
-        while !fresh.is_empty() {
-            let pieces: Vec<Piece> = fresh.par_iter().map(|extent| self.read(extent)).collect();
-            let is_new = |&target: &u64| unsized_code.holds(target) && !starts.contains_key(&target);
-            leads.par_extend(pieces.par_iter().flat_map_iter(|piece| self.leads_in(piece)));
-            let flows = pieces.par_iter().flat_map_iter(|piece| {
-                let targets = piece.targets().filter(|&(_, kind)| kind != EdgeKind::Address);
-                targets.map(|(target, _)| target).filter(|target| !piece.range().contains(target))
-            });
-            let mut targets: Vec<u64> = flows.filter(is_new).collect();
-            targets.sort_unstable();
-            targets.dedup();
-            targets.retain(|&target| self.starts_code(target));
-            known.extend(fresh.into_iter().zip(pieces));
-            starts.extend(targets.iter().map(|&target| (target, target)));
-            fresh = targets.into_iter().filter_map(|target| self.open_extent(target, starts)).collect();
-        }
-        starts.len() > count
     }
 
     fn open_extent(&self, start: u64, starts: &Starts) -> Option<Extent> {
