@@ -20,7 +20,7 @@ pub struct Jump<'a> {
     pub instruction: Instruction,
     /// Some of what runs straight into it, latest first.
     pub block: Vec<Instruction>,
-    /// The target is in this register, which a compiler computed from a table for this jump alone.
+    /// The target is in this register, which a compiler computed from a table only to jump to it.
     disposable: Option<Register>,
     pub keep_flags: bool,
     /// The function uses the part of the red zone in which registers would be saved.
@@ -40,19 +40,18 @@ impl<'a> Jump<'a> {
         let target = instruction.op0_register();
         let writes_target = |earlier: &&Instruction| earlier.op0_register().full_register() == target;
         let sum = block.iter().find(writes_target).filter(|last| last.mnemonic() == Mnemonic::Add);
-        let loads_offset = |earlier: &Instruction| match earlier.mnemonic() {
-            Mnemonic::Movsxd => earlier.memory_index_scale() == 4,
-            other => other == Mnemonic::Cdqe,
-        };
         let sum = sum.filter(|_| instruction.op0_kind() == OpKind::Register && block.iter().any(loads_offset));
         let flags_from = block.iter().find(|earlier| earlier.rflags_modified() != 0);
         let flags_are_junk = sum.is_some() && flags_from == sum;
+        let crowded = body.red_zone > RED_ZONE as u32 - SLOT_BYTES;
+        // With a full red zone and a shadow stack there is no other way to jump, so it is worth a search.
+        let is_hoisted = || crowded && body.shadow_stack && is_computed_from_table(body.code, target);
         Self {
             bytes: &body.code.bytes[site.offset as usize..site.end() as usize],
             instruction,
-            disposable: sum.map(|_| Register::of(target)),
+            disposable: (sum.is_some() || is_hoisted()).then(|| Register::of(target)),
             keep_flags: !flags_are_junk && (body.jumps_carry_flags || flags_from.is_some_and(only_sets_flags)),
-            crowded: body.red_zone > RED_ZONE as u32 - SLOT_BYTES,
+            crowded,
             block,
         }
     }
@@ -64,6 +63,24 @@ impl<'a> Jump<'a> {
     fn notrack(&self) -> &'static [u8] {
         if self.instruction.segment_prefix() == iced_x86::Register::DS { &[NOTRACK] } else { &[] }
     }
+}
+
+fn loads_offset(instruction: &Instruction) -> bool {
+    match instruction.mnemonic() {
+        Mnemonic::Movsxd => instruction.memory_index_scale() == 4,
+        other => other == Mnemonic::Cdqe,
+    }
+}
+
+/// Whether the code anywhere loads the register from a table of offsets and adds to it. Intel's compiler does that
+/// ahead of the loop that jumps. Should the register then hold a copy's address, the next jump takes it as it is.
+fn is_computed_from_table(code: Code, target: iced_x86::Register) -> bool {
+    let mut has_offset = false;
+    target.is_gpr64()
+        && decoder(code)
+            .into_iter()
+            .filter(|next| next.op0_register().full_register() == target)
+            .any(|next| std::mem::replace(&mut has_offset, loads_offset(&next)) && next.mnemonic() == Mnemonic::Add)
 }
 
 pub fn objection(body: &Body, site: &Site) -> Option<&'static str> {
