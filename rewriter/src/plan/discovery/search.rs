@@ -94,11 +94,11 @@ impl<'s, 'a> Search<'s, 'a> {
 
     /// Adds functions, and all that they call or jump to.
     fn add(&mut self, mut fresh: Vec<u64>) {
-        // A start within a piece cuts that short. It is read again once, however many do.
+        // Where a piece without a size ends depends on the next start. It is read again once, however many are new.
         let mut cut = Vec::new();
         while !fresh.is_empty() {
-            let holders = fresh.iter().filter_map(|&at| self.piece_before(at).filter(|piece| piece.range().end > at));
-            cut.extend(holders.map(Piece::start));
+            let before = fresh.iter().filter_map(|&start| self.piece_before(start)).map(Piece::start);
+            cut.extend(before.filter(|&start| !self.is_sized(start)));
             self.starts.extend(fresh.iter().map(|&start| (start, start)));
             fresh = self.read_open(&fresh);
             if fresh.is_empty() {
