@@ -10,6 +10,7 @@ tests![
     split_stacks_are_refused_by_name,
     code_that_is_known_by_its_address_stays_there,
     leaves_that_only_pointers_lead_to_are_found,
+    stripped_v8_keeps_what_may_be_its_builtins,
     large_exported_functions_pass_the_checker,
     gprof_still_gets_its_profile,
     origin_keeps_its_meaning_in_dlopen,
@@ -64,6 +65,14 @@ fn leaves_that_only_pointers_lead_to_are_found(sandbox: &Sandbox) {
     assert!(sandbox.list("app", &[]).iter().all(|function| function.measured));
     let functions = sandbox.report(".").functions;
     assert_eq!(functions.iter().filter(|function| function.address.is_some() && function.calls == 100).count(), 4);
+}
+
+fn stripped_v8_keeps_what_may_be_its_builtins(sandbox: &Sandbox) {
+    sandbox.write("names.c", r#"const char *builtins[] = {"InterpreterEntryTrampoline", "JSRunMicrotasksEntry"};"#);
+    let flags = ["-O2", "-s", "-fno-asynchronous-unwind-tables", "-fno-unwind-tables", "names.c"];
+    sandbox.compile("unusual_builds/pointers_only.c", "app", &flags);
+    let skipped = sandbox.rewrite("app", "app.inst", &[]).swap_remove(0).skipped;
+    assert!(skipped.iter().any(|function| function.name == "main" && function.reason.contains("V8")), "{skipped:?}");
 }
 
 fn large_exported_functions_pass_the_checker(sandbox: &Sandbox) {

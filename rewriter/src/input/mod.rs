@@ -61,6 +61,15 @@ pub enum Kind {
     Library,
 }
 
+/// A block of generated code in a file.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Builtins {
+    /// Symbols give its addresses.
+    At(Range<u64>),
+    /// It is somewhere among the code that has neither symbols nor unwind entries.
+    Unnamed,
+}
+
 /// A file that can be rewritten.
 pub struct Binary<'a> {
     /// Where it was read from.
@@ -222,10 +231,10 @@ impl<'a> Binary<'a> {
         })
     }
 
-    /// Code that must run where it is, each range with the reason.
-    pub fn untouchable(&self) -> Vec<(Range<u64>, &'static str)> {
-        let builtins = refusals::v8_builtins(&self.symbols, &self.code);
-        builtins.map(|range| (range, "V8 built-in, which looks up its own return addresses")).into_iter().collect()
+    /// Where V8's built-in functions are, if it has any.
+    pub fn v8_builtins(&self) -> Option<Builtins> {
+        let named = refusals::v8_builtins(&self.symbols, &self.code).map(Builtins::At);
+        named.or_else(|| refusals::has_v8(&self.image).then_some(Builtins::Unnamed))
     }
 }
 

@@ -152,6 +152,11 @@ fn has_other_c_library(file: &Elf, image: &Image, has_symbols: bool) -> bool {
             || (!has_symbols && has_c_string(image, "/dev/null")))
 }
 
+/// V8 has the names of its built-in functions as strings, too.
+pub(super) fn has_v8(image: &Image) -> bool {
+    has_c_string(image, "JSRunMicrotasksEntry") && has_c_string(image, "InterpreterEntryTrampoline")
+}
+
 /// The block of V8's built-in functions, whose frames its garbage collector identifies by return address.
 pub(super) fn v8_builtins(symbols: &[FunctionSymbol], code: &[Range<u64>]) -> Option<Range<u64>> {
     symbols.iter().find(|symbol| symbol.names.iter().any(|name| name == "Builtins_JSEntry"))?;

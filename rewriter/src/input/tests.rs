@@ -178,10 +178,10 @@ fn static_programs_with_glibc_or_no_c_library_are_accepted() {
 }
 
 #[test]
-fn v8_builtins_are_untouchable() {
+fn v8_builtins_are_found_by_their_symbols() {
     let source = format!("void Builtins_Abort(void) {{}} void Builtins_JSEntry(void) {{}} {EMPTY}");
     let sample = Sample::build("a.c", &source, "gcc a.c -o out");
     let binary = sample.parse().unwrap();
-    let [(range, _)] = &binary.untouchable()[..] else { panic!("not one range") };
-    assert_eq!(*range, address_of(&binary, "Builtins_Abort")..address_of(&binary, "main"));
+    let block = address_of(&binary, "Builtins_Abort")..address_of(&binary, "main");
+    assert_eq!(binary.v8_builtins(), Some(super::Builtins::At(block)));
 }

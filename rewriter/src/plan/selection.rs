@@ -59,12 +59,10 @@ impl Selection {
         let labelled = functions.par_iter().zip(module.binary.sources(&addresses));
         let labels: Vec<Label> = labelled.map(|(function, source)| label(module, options, function, source)).collect();
 
-        let (untouchable, anchored) = (module.binary.untouchable(), module.anchored_functions());
+        let anchored = module.anchored_functions();
         let pinned = if module.needs_veneers() { module.cannot_take_veneers() } else { vec![false; functions.len()] };
         let judge = |((function, label), pinned): ((&Function, &Label), bool)| {
-            let start = pieces.list[function.head].start();
-            let named = untouchable.iter().find(|(range, _)| range.contains(&start)).map(|&(_, reason)| reason);
-            let named = named.or_else(|| anchored.get(&module.functions.of_piece[function.head]?).copied());
+            let named = module.functions.of_piece[function.head].and_then(|index| anchored.get(&index).copied());
             let wanted = label.is_measured_by(options) && function.size(pieces) >= options.min_size;
             let pinned = pinned.then_some("keeps values in the registers that a jump across a file this large needs");
             (wanted, named.or(pinned).or_else(|| obstacle(module, function)))
