@@ -20,24 +20,16 @@ fn spot(place) {
 fn evidence(step, name, is_watched) {
     let buffer = if !step.moves_outgoing { "what arrives" } else if step.moves_incoming { "its buffers" } else { "what is sent" };
     let access = if step.access == () { "" } else { ` (${location(step.access)})` };
-    let basis = if step.is_proven {
-        `Every byte was watched, after ${count(step.surveys)} of those calls.`
-    } else if step.starts_earlier {
-        `Unproven: ${count(step.words_watched)} of its words were watched, and the call's other arguments were not.`
-    } else if step.shares_memory {
-        "Unproven: the message may also announce data in a shared window."
-    } else {
-        `Unproven: of buffers of up to ${bytes(step.bytes)}, only ${count(step.words_watched)} words were watched throughout.`
-    };
     if step.starts_earlier {
         return `The data that ${name} sends is last written ${duration(step.window_ns)} of work before the call` +
-            `${access}. Its receiver waits meanwhile. ${basis}`;
+            `${access}. Its receiver waits meanwhile. Every word was watched, and the call always has the same arguments.`;
     }
     let blocked = `Rank ${step.rank} spends ${duration(step.blocked_ns)} in ${count(step.calls)} calls of ${name}: ` +
         `${duration(step.waiting_ns)} for its partner to come, and the rest on the transfer, which only a library ` +
         "that works in the background can hide. ";
     blocked + if is_watched {
-        `Then it works for ${duration(step.window_ns)} before it needs ${buffer}${access}. ${basis}`
+        `Then it works for ${duration(step.window_ns)} before it needs ${buffer}${access}. ` +
+            `Every byte was watched, after ${count(step.surveys)} of those calls.`
     } else {
         `Then it works for ${duration(step.window_ns)}. Unproven: that work may need ${buffer}; INSTR_TRACE=deps tells.`
     }
@@ -48,8 +40,7 @@ fn advice(step, name) {
     let wait = if name.to_lower().starts_with("shmem_") { "shmem_quiet" } else { "MPI_Wait" };
     if step.starts_earlier {
         let start = if step.access == () { "as soon as the data is written" } else { `just after ${spot(step.access)}` };
-        return `Start the send at ${at} ${start}, with MPI_Isend, and wait for it where the call is now, ` +
-            "provided that its count, tag and peer are known by then.";
+        return `Start the send at ${at} ${start}, with MPI_Isend, and wait for it where the call is now.`;
     }
     let finish = if step.access == () { "just before the buffer is next needed" } else { `just before ${spot(step.access)}` };
     let which = if !step.keeps_others { "" } else if step.moves_incoming { " for the receives that can wait" } else { " for the sends" };
@@ -72,8 +63,6 @@ fn advice(step, name) {
 
 let is_watched = run.communication.has_dependences;
 for it in run.communication.overlaps {
-    let shares_memory = run.communication.shares_memory;
-    let proven = !shares_memory && it.steps.all(|step| step.is_proven);
     let first = it.steps[0];
     let steps = "";
     for step in it.steps {
@@ -93,8 +82,15 @@ for it in run.communication.overlaps {
     report(first.place + #{
         rule: "overlap",
         saving_ns: saving,
-        evidence: evidence(first + #{ is_proven: proven, shares_memory: shares_memory }, run.functions[first.place.calls].name, is_watched),
+        evidence: evidence(first, run.functions[first.place.calls].name, is_watched),
         advice: steps,
-        proven: proven,
+        proven: is_watched,
     });
+}
+
+for it in run.communication.doubtful_overlaps {
+    let step = it.steps[0];
+    note(`There is no advice to overlap the ${run.functions[step.place.calls].name} at ${location(step.place)}: the ` +
+        `${count(step.words_watched)} words that were watched would allow it, but other dependences could not be ruled out.` +
+        if run.threads > 1 { " A run with one thread for each rank may tell." } else { "" });
 }

@@ -62,6 +62,12 @@ impl Function {
             Category::Compute
         }
     }
+
+    /// Whether it is the OpenMP runtime's call that runs a parallel region, and waits for its end.
+    pub fn opens_region(&self) -> bool {
+        let symbol = self.symbol.as_deref().unwrap_or_default();
+        symbol.starts_with("GOMP_parallel") || symbol.starts_with("__kmpc_fork_")
+    }
 }
 
 /// The point-to-point and one-sided messages whose data flowed from one world rank to another.

@@ -115,6 +115,20 @@ pub enum EventKind {
         /// Only system calls are sure to have been seen.
         has_gaps: bool,
     },
+    /// Such a copy has seen whether the program uses a file or memory that other ranks may use too.
+    Dealings {
+        /// That of the `Watch`.
+        slot: usize,
+        /// It does, before it uses the buffer. Otherwise it does not up to the next call.
+        has_any: bool,
+    },
+    /// Polls that found nothing, and that the trace leaves out, have followed the last call of MPI.
+    Polls {
+        /// For how long.
+        span_ns: u64,
+        /// The program's own part of that.
+        work_ns: u64,
+    },
     /// A word is no longer watched.
     Unwatch {
         /// That of the `Watch`.

@@ -2,28 +2,35 @@
 
 use std::fs;
 
-use instr_testkit::{Finding, Mpi, Run, Sandbox, fixture, marked_line, persistently};
+use instr_testkit::{Finding, Mpi, Run, Sandbox, assert_undisturbed, fixture, marked_line, persistently};
 
 tests![
+    a_scout_sees_every_word,
     overlap_is_found,
     the_wait_goes_next_to_the_work,
     overlap_is_not_advised_where_it_would_fail,
     any_word_that_is_used_at_once_is_seen,
     a_system_call_uses_a_buffer,
     work_that_needs_the_status_cannot_overlap,
+    a_send_that_the_work_decides_cannot_start_earlier,
+    a_message_may_announce_other_data,
+    other_threads_use_buffers_too,
     scouts_leave_no_mark,
+    polls_do_not_fill_the_trace,
     overlap_under_mpich,
     overlap_in_fortran,
     messages_are_aggregated,
     collectives_are_recognised,
     all_three_in_shmem,
+    sound_solvers_get_no_finding,
+    faulty_solvers_get_theirs,
     a_plain_trace_proves_nothing,
     without_watchpoints_it_says_so,
     without_debug_information_the_call_has_an_address,
     a_full_trace_is_extended_by_the_counts,
 ];
 
-const RULES: [&str; 3] = ["overlap", "aggregate-messages", "use-collective"];
+const RULES: [&str; 5] = ["overlap", "aggregate-messages", "use-collective", "load-imbalance", "late-sender"];
 
 /// A program of `fixtures/advice/`, built and rewritten.
 struct Cases<'a> {
@@ -36,19 +43,20 @@ struct Cases<'a> {
 impl<'a> Cases<'a> {
     fn new(sandbox: &'a Sandbox, mpi: Mpi, file: &'a str, ranks: u32) -> Self {
         let compiler = if file.ends_with(".c") { mpi.c } else { mpi.fortran };
-        sandbox.compile_with(compiler, format!("advice/{file}"), "app", &["-O2", "-g", "-fopenmp"]);
+        sandbox.compile_with(compiler, format!("advice/{file}"), "app", &["-O2", "-g", "-fopenmp", "-lm"]);
         sandbox.rewrite("app", "app.inst", &[]);
         Self { sandbox, mpi, file, ranks }
     }
 
     /// Whatever spins while it waits would starve the other tests.
     fn launch(&self, program: &str, case: &str) -> Run {
-        let patience = [("OMPI_MCA_mpi_yield_when_idle", "1"), ("OMP_WAIT_POLICY", "passive")];
+        let patience =
+            [("OMPI_MCA_mpi_yield_when_idle", "1"), ("OMP_WAIT_POLICY", "passive"), ("OMP_NUM_THREADS", "1")];
         self.mpi.launch(self.sandbox, self.ranks, program).arg(case).envs(&patience).env("INSTR_OUT", case)
     }
 
-    fn advice(&self, case: &str) -> Vec<Finding> {
-        self.sandbox.findings(&[case]).into_iter().filter(|finding| RULES.contains(&&*finding.rule)).collect()
+    fn findings(&self, case: &str, rule: &str) -> Vec<Finding> {
+        self.sandbox.findings(&[case]).into_iter().filter(|finding| finding.rule == rule).collect()
     }
 
     /// The rule and the line that the source marks for the case.
@@ -62,10 +70,11 @@ impl<'a> Cases<'a> {
     /// The one finding of the marked rule in the case's last run.
     #[track_caller]
     fn expected(&self, case: &str) -> Finding {
-        let ((rule, location), all) = (self.marked(case), self.advice(case));
-        let places: Vec<_> = all.iter().filter(|it| it.rule == rule).map(|it| it.location.as_deref()).collect();
-        assert_eq!(places, [Some(&*location)], "{case}: {all:#?}");
-        all.into_iter().find(|finding| finding.rule == rule).unwrap()
+        let (rule, location) = self.marked(case);
+        let mut found = self.findings(case, rule);
+        assert_undisturbed(!found.is_empty(), (case, self.sandbox.instr(&["analyze", case]).succeeds().stdout));
+        assert_eq!(Vec::from_iter(found.iter().map(|it| it.location.as_deref())), [Some(&*location)], "{found:#?}");
+        found.remove(0)
     }
 
     fn trace(&self, case: &str, kind: &str) {
@@ -91,8 +100,9 @@ impl<'a> Cases<'a> {
     #[track_caller]
     fn not_found(&self, rule: &str, cases: &[&str]) {
         for case in cases {
-            let judge = |advice: Vec<Finding>| assert!(advice.iter().all(|it| it.rule != rule), "{case}: {advice:#?}");
-            persistently(|| self.trace(case, "deps"), |()| judge(self.advice(case)));
+            self.trace(case, "deps");
+            let found = self.findings(case, rule);
+            assert!(found.is_empty(), "{case}: {found:#?}");
         }
     }
 
@@ -103,17 +113,24 @@ impl<'a> Cases<'a> {
     }
 }
 
+fn a_scout_sees_every_word(sandbox: &Sandbox) {
+    let cases = Cases::new(sandbox, Mpi::OPEN_MPI, "overlap.c", 2);
+    cases.found("only_an_odd_word_later", "MPI_Irecv");
+    cases.not_found("overlap", &["odd_word_at_once"]);
+}
+
 fn overlap_is_found(sandbox: &Sandbox) {
     let cases = Cases::new(sandbox, Mpi::OPEN_MPI, "overlap.c", 2);
     // In each of 16 steps one rank waits for 10 ms, and with the advice half of that is left.
-    cases.check("blocking", "deps", |it| it.proven && it.function == "blocking" && it.saving_ns > 40_000_000);
+    cases.check("blocking", "deps", |it| {
+        assert_undisturbed(it.saving_ns > 40_000_000, it);
+        it.proven && it.function == "blocking"
+    });
     cases.check("early_wait", "deps", |it| {
         it.advice.contains("Move the MPI_Waitall") && it.function == "exchange_and_wait"
     });
-    // Only the ends of a column are known to be its own.
-    cases.check("two_columns", "deps", |it| !it.proven && it.advice.contains("MPI_Irecv and MPI_Isend"));
+    cases.found("two_columns", "MPI_Irecv and MPI_Isend");
     cases.found("on_the_stack", "local variable");
-    cases.found("only_an_odd_word_later", "MPI_Irecv");
     cases.found("status_is_unread", "Any status is filled in only then");
     cases.found("reduction", "MPI_Iallreduce");
     cases.assert_same_results("two_columns");
@@ -125,14 +142,14 @@ fn the_wait_goes_next_to_the_work(sandbox: &Sandbox) {
         cases.found(case, &format!("just before {}.", cases.next_to(case)));
     }
     cases.found("inlined_use", &format!("(inlined at {})", cases.next_to("inlined_use")));
-    let start = format!("just after {},", cases.next_to("ready_early"));
-    cases.check("ready_early", "deps", |it| !it.proven && it.advice.contains(&start));
+    cases.found("ready_early", &format!("just after {},", cases.next_to("ready_early")));
 }
 
 fn any_word_that_is_used_at_once_is_seen(sandbox: &Sandbox) {
-    let reads = ["odd_word_at_once", "word_near_the_start_at_once", "stride_at_once", "another_word_each_time"];
+    let reads = ["word_near_the_start_at_once", "stride_at_once", "another_word_each_time"];
     let others = ["local_word_at_once", "part_passed_on_at_once", "sent_word_changed_at_once", "by_one_rank_at_once"];
     Cases::new(sandbox, Mpi::OPEN_MPI, "overlap.c", 2).not_found("overlap", &[&reads[..], &others].concat());
+    Cases::new(sandbox, Mpi::OPEN_MPI, "hidden.c", 2).not_found("overlap", &["middle_of_a_column"]);
 }
 
 fn a_system_call_uses_a_buffer(sandbox: &Sandbox) {
@@ -145,12 +162,64 @@ fn work_that_needs_the_status_cannot_overlap(sandbox: &Sandbox) {
     Cases::new(sandbox, Mpi::OPEN_MPI, "overlap.c", 2).not_found("overlap", &needs);
 }
 
+fn a_send_that_the_work_decides_cannot_start_earlier(sandbox: &Sandbox) {
+    let arguments = ["work_decides_the_count", "work_decides_the_tag", "work_decides_whether_to_send"];
+    let others = ["work_writes_an_odd_word", "send_announces_a_file"];
+    Cases::new(sandbox, Mpi::OPEN_MPI, "hidden.c", 2).not_found("overlap", &[&arguments[..], &others].concat());
+}
+
+fn a_message_may_announce_other_data(sandbox: &Sandbox) {
+    let cases = Cases::new(sandbox, Mpi::OPEN_MPI, "hidden.c", 2);
+    cases.not_found("overlap", &["data_in_a_file", "data_in_a_shared_window", "turn_to_write"]);
+    cases.found("beside_a_shared_window", "MPI_Irecv");
+    cases.assert_same_results("data_in_a_mapped_file");
+    assert!(cases.findings("data_in_a_mapped_file", "overlap").is_empty());
+}
+
+fn other_threads_use_buffers_too(sandbox: &Sandbox) {
+    let cases = Cases::new(sandbox, Mpi::OPEN_MPI, "hidden.c", 2);
+    cases.found("a_team_works", &format!("just before {}.", cases.next_to("a_team_works")));
+    cases.not_found("overlap", &["odd_word_by_a_team", "odd_word_by_a_helper"]);
+    let shown = sandbox.instr(&["analyze", "odd_word_by_a_helper"]).succeeds();
+    assert!(format!("{shown}").contains("There is no advice to overlap"), "{shown}");
+}
+
+fn polls_do_not_fill_the_trace(sandbox: &Sandbox) {
+    let cases = Cases::new(sandbox, Mpi::OPEN_MPI, "hidden.c", 2);
+    let run =
+        || cases.launch("app.inst", "polling").envs(&[("INSTR_TRACE", "deps"), ("INSTR_TRACE_MB", "1")]).succeeds();
+    let finding = persistently(run, |_| cases.expected("polling"));
+    assert!(finding.proven && finding.evidence.contains("in MPI_Test"), "{finding:#?}");
+    assert!(cases.findings("polling", "overlap").is_empty());
+    let report = sandbox.report("polling");
+    assert!(report.gaps.is_empty() && report.function("MPI_Test").own("messages-received") == 5, "{:?}", report.gaps);
+}
+
+fn sound_solvers_get_no_finding(sandbox: &Sandbox) {
+    let cases = Cases::new(sandbox, Mpi::OPEN_MPI, "solvers.c", 2);
+    for case in ["jacobi", "cg", "task_farm", "pipeline"] {
+        cases.trace(case, "deps");
+        let findings = sandbox.findings(&[case]);
+        assert!(findings.is_empty(), "{case}: {findings:#?}");
+    }
+}
+
+fn faulty_solvers_get_theirs(sandbox: &Sandbox) {
+    let cases = Cases::new(sandbox, Mpi::OPEN_MPI, "solvers.c", 2);
+    cases.found("jacobi_that_waits_first", "Move the MPI_Waitall");
+    cases.found("jacobi_cell_by_cell", "next to each other");
+    cases.found("cg_with_a_wide_band", "rank 1 gets less");
+}
+
 fn scouts_leave_no_mark(sandbox: &Sandbox) {
     let cases = Cases::new(sandbox, Mpi::OPEN_MPI, "overlap.c", 2);
     cases.found("with_effects", "MPI_Irecv");
     cases.assert_same_results("with_effects");
     let report = sandbox.report("with_effects");
     assert_eq!((report.processes.len(), report.function("use").calls), (2, 2 * 16));
+    let cases = Cases::new(sandbox, Mpi::OPEN_MPI, "hidden.c", 2);
+    cases.assert_same_results("work_awaits_a_signal");
+    cases.found("atomic_beside_the_buffer", "MPI_Irecv");
 }
 
 fn overlap_is_not_advised_where_it_would_fail(sandbox: &Sandbox) {
@@ -169,6 +238,7 @@ fn overlap_in_fortran(sandbox: &Sandbox) {
     for mpi in [Mpi::OPEN_MPI, Mpi::MPICH] {
         let cases = Cases::new(sandbox, mpi, "overlap.f90", 2);
         cases.found("blocking", "MPI_Irecv");
+        cases.found("any_tag_is_ignored", "Move the");
         cases.not_found("overlap", &["read_at_once", "any_tag"]);
     }
 }
@@ -239,7 +309,7 @@ fn without_debug_information_the_call_has_an_address(sandbox: &Sandbox) {
     sandbox.tool("objcopy").args(["--strip-debug", "app", "bare"]).succeeds();
     sandbox.rewrite("bare", "bare.inst", &[]);
     let run = || cases.launch("bare.inst", "blocking").env("INSTR_TRACE", "deps").succeeds();
-    let [finding]: [Finding; 1] = persistently(run, |_| cases.advice("blocking").try_into().unwrap());
+    let [finding] = persistently(run, |_| crate::analyze::all_of(cases.findings("blocking", "overlap")));
     assert_eq!((&*finding.function, &finding.location), ("blocking", &None));
     let start = format!("--start-address={:#x}", finding.address.unwrap());
     let code = sandbox.tool("objdump").args(["-d", "--no-show-raw-insn", &start, "bare"]).succeeds();

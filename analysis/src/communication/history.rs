@@ -16,8 +16,8 @@ pub struct Place {
 pub enum Manner {
     /// It only starts or finishes transfers.
     Plain,
-    /// The same, but it returns at once.
-    Poll,
+    /// The same, but it returns at once. If it `chooses`, it is also a [`Self::Choice`].
+    Poll { chooses: bool },
     /// It finishes whichever of several transfers ends first, and the program goes on according to which.
     Choice,
     /// It reads a status.
@@ -41,8 +41,10 @@ pub struct Call {
     pub gives_status: bool,
     /// When the call before it returned.
     pub resumed_ns: u64,
-    /// From then until this call was made.
+    /// From then until this call was made, without any polls that the trace leaves out.
     pub gap_ns: u64,
+    /// The work between those polls.
+    pub polled_work_ns: u32,
     /// When the library began and ended.
     pub library_ns: Range<u64>,
     /// Those of [`Lane::transfers`] that it started.
@@ -76,6 +78,7 @@ pub struct Transfer {
     /// It is a receive from any source, or with any tag.
     pub has_wildcard: bool,
     pub communicator: Communicator,
+    pub tag: u32,
     pub bytes: u64,
     /// Indices into [`Lane::calls`].
     pub started: u32,
@@ -92,6 +95,9 @@ pub struct Transfer {
 #[derive(Debug, Clone, Copy)]
 pub struct Touch {
     pub time_ns: u64,
+    /// When the OpenMP region that holds it began and ended, or else the same time. No call of MPI can go in there.
+    pub earliest_ns: u64,
+    pub latest_ns: u64,
     /// It, or a call that led to it: the one before which to finish a transfer, and the one after which to start one.
     pub before: Spot,
     pub after: Spot,
@@ -123,6 +129,10 @@ pub struct Sample {
     pub address: u64,
     pub touches: Vec<Touch>,
     pub survey: Option<Survey>,
+    /// Scouts have seen the program use a file or memory that other ranks may use too, before the buffer.
+    pub has_dealings: bool,
+    /// They have seen that it uses none, in the stretches before these calls.
+    pub private: Range<u32>,
     /// The call during which it ended, and why. `None` if it outlasted the trace.
     pub end: Option<(u32, Unwatched)>,
 }
@@ -208,7 +218,9 @@ impl Lane {
     pub fn outcome_needed_at(&self, transfer: &Transfer) -> Option<u32> {
         let (finished, end) = transfer.finished.zip(self.end_of(transfer))?;
         let has_status = transfer.kind == Kind::Receive && end.gives_status;
-        if end.manner == Manner::Choice || (has_status && transfer.has_wildcard) {
+        if matches!(end.manner, Manner::Choice | Manner::Poll { chooses: true })
+            || (has_status && transfer.has_wildcard)
+        {
             return Some(finished);
         }
         let next = self.inquiries.get(self.inquiries.partition_point(|&call| call <= finished));

@@ -12,6 +12,7 @@ mod model;
 mod overlap;
 mod pace;
 mod reading;
+mod room;
 mod uses;
 
 use instr_profile::Profile;
@@ -31,11 +32,11 @@ const LEAST_GAIN_NS: u64 = 500_000;
 pub struct Communication {
     /// The trace says when buffers were used.
     pub has_dependences: bool,
-    /// The ranks have a window of common memory, whose use no message shows.
-    pub shares_memory: bool,
     /// The share of the run that came after the trace was full.
     pub untraced_share: f64,
     pub overlaps: Vec<overlap::Overlap>,
+    /// Further ones that the watched words suggest, but that could not be proven.
+    pub doubtful_overlaps: Vec<overlap::Overlap>,
     pub aggregates: Vec<aggregate::Aggregate>,
     pub collectives: Vec<collective::Pattern>,
 }
@@ -57,13 +58,12 @@ impl Communication {
         let has_dependences = profile.has_dependences;
         let study = Study { profile, sources, model: Model::new(history, ranks), has_dependences, contention };
         let untraced_ns = study.model.history.untraced_ns;
+        let [overlaps, doubtful_overlaps] = overlap::find(&study);
         Self {
             has_dependences,
-            shares_memory: study.model.history.places.iter().any(|place| {
-                profile.functions[place.callee.0].name.to_ascii_lowercase().starts_with("mpi_win_allocate_shared")
-            }),
             untraced_share: untraced_ns as f64 / (untraced_ns + study.model.span_ns(Work::Actual)).max(1) as f64,
-            overlaps: overlap::find(&study),
+            overlaps,
+            doubtful_overlaps,
             aggregates: aggregate::find(&study),
             collectives: collective::find(&study),
         }

@@ -230,7 +230,7 @@ impl Model {
                 let lag_ns = own(index).min(if waits[index] > 0 { lag } else { busy });
                 let lag_ns = lag_ns.min(slowest_ns(lane.finished_by(index as u32..index as u32 + 1), lane, ranks));
                 // A poll that finds nothing is waiting, which the call that succeeds stands for.
-                let is_waiting = call.manner == Manner::Poll && call.finishes.is_empty();
+                let is_waiting = matches!(call.manner, Manner::Poll { .. }) && call.finishes.is_empty();
                 if is_waiting { Cost::default() } else { Cost { busy_ns: lag_ns.min(busy), lag_ns, is_setup } }
             };
             lane.calls.iter().enumerate().map(cost).collect()

@@ -3,10 +3,9 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
 
-use super::history::{Kind, Lane, Manner, Transfer};
+use super::history::{Kind, Lane, Transfer};
 use super::model::{Change, Work};
-use super::pace::{LEAST_WORK_NS, stretch};
-use super::uses::{Distance, Stream};
+use super::room::{Judge, Room, Standard, streams};
 use super::{Study, choice, instruction};
 use crate::rules::Place;
 
@@ -43,8 +42,6 @@ pub struct Step {
     pub words_watched: usize,
     /// The least number of transfers of one call site that were watched as a whole.
     pub surveys: usize,
-    /// No byte of the buffers can have been used unseen.
-    pub is_proven: bool,
     /// The program takes the status of a receive that is moved.
     pub gives_status: bool,
     /// The size of the largest buffer.
@@ -65,33 +62,31 @@ struct Candidate {
     starts_earlier: bool,
 }
 
-/// How far one transfer can start earlier, and finish later.
-#[derive(Clone, Copy, Default)]
-struct Room {
-    earlier_ns: u64,
-    later_ns: u64,
-}
-
 struct Search<'a> {
     study: &'a Study<'a>,
+    /// For each lane.
+    judges: Vec<Judge<'a>>,
     rooms: Vec<Vec<Room>>,
 }
 
-pub fn find(study: &Study) -> Vec<Overlap> {
+/// Those to advise, and those that only sampled words speak for.
+pub fn find(study: &Study) -> [Vec<Overlap>; 2] {
+    if !study.has_dependences {
+        return [find_by(study, Standard::Assumed), Vec::new()];
+    }
+    let [proven, mut doubtful] = [Standard::Proven, Standard::Sampled].map(|standard| find_by(study, standard));
+    let is_advised = |step: &Step| proven.iter().flat_map(|it| &it.steps).any(|other| other.place == step.place);
+    doubtful.retain(|overlap| !overlap.steps.iter().any(is_advised));
+    [proven, doubtful]
+}
+
+fn find_by(study: &Study, standard: Standard) -> Vec<Overlap> {
     let (model, lanes) = (&study.model, &study.model.history.lanes);
-    let rooms = |(number, lane): (usize, &Lane)| {
-        let room = |transfer| {
-            if study.has_dependences {
-                seen_room(study, number, transfer)
-            } else {
-                assumed_room(study, number, transfer)
-            }
-        };
-        lane.transfers.iter().map(|transfer| room(transfer).unwrap_or_default()).collect()
-    };
-    let search = Search { study, rooms: lanes.iter().enumerate().map(rooms).collect() };
+    let judges: Vec<Judge> = (0..lanes.len()).map(|number| Judge::new(study, number, standard)).collect();
+    let rooms = |(judge, lane): (&Judge, &Lane)| lane.transfers.iter().map(|transfer| judge.room(transfer)).collect();
+    let search = Search { study, rooms: judges.iter().zip(lanes).map(rooms).collect(), judges };
     let mut candidates = search.candidates();
-    candidates.retain(|&it| it.starts_earlier || !search.some_rank_cannot_wait(it));
+    candidates.retain(|&it| standard == Standard::Assumed || search.suits_every_rank(it));
     candidates.truncate(choice::most_candidates(model.history.order.len()));
 
     let gain = |work, chosen: &[Candidate]| search.gain_ns(work, chosen);
@@ -119,47 +114,6 @@ pub fn find(study: &Study) -> Vec<Overlap> {
         Some(Overlap { steps: steps.into_iter().map(|(_, step)| step).collect(), saving_ns })
     };
     choice::bundles(candidates.len(), study.worth_ns(Work::Actual), of_chosen).into_iter().filter_map(overlap).collect()
-}
-
-/// The streams of a transfer's buffers, each with whether it is incoming. One that was never watched is `None`.
-fn streams<'a>(
-    study: &'a Study,
-    number: usize,
-    transfer: &'a Transfer,
-) -> impl Iterator<Item = (bool, Option<&'a Stream>)> + Clone {
-    let (lane, uses) = (&study.model.history.lanes[number], &study.model.uses[number]);
-    let sides = [false, true].into_iter().filter(|&is_incoming| lane.buffer(transfer, is_incoming).is_some());
-    sides.map(|is_incoming| (is_incoming, uses.stream(lane, transfer, is_incoming)))
-}
-
-/// A collective operation is over only when both its buffers are free.
-fn window(study: &Study, number: usize, transfer: &Transfer) -> Option<Distance> {
-    let windows = streams(study, number, transfer).map(|(is_incoming, stream)| stream?.window(is_incoming));
-    windows.min_by_key(|window| window.map(|it| it.work_ns))?.filter(|window| window.work_ns >= LEAST_WORK_NS)
-}
-
-fn lead(study: &Study, number: usize, transfer: &Transfer) -> Option<Distance> {
-    streams(study, number, transfer).next().filter(|_| transfer.kind == Kind::Send)?.1?.lead()
-}
-
-fn seen_room(study: &Study, number: usize, transfer: &Transfer) -> Option<Room> {
-    let [earlier_ns, later_ns] = [lead, window].map(|of| of(study, number, transfer).map_or(0, |it| it.work_ns));
-    transfer.finished.map(|_| Room { earlier_ns, later_ns })
-}
-
-/// Without dependences, the next stretch of work is taken not to need a message that nothing overlaps yet.
-fn assumed_room(study: &Study, number: usize, transfer: &Transfer) -> Option<Room> {
-    const MOST_CALLS_BETWEEN: usize = 32;
-    let (lane, work) = (&study.model.history.lanes[number], &study.model.paces[number].nominal);
-    let (started, finished) = (transfer.started as usize, transfer.finished? as usize);
-    if matches!(transfer.kind, Kind::Collective(_)) || work[finished] - work[started] >= LEAST_WORK_NS {
-        return None;
-    }
-    let later = (finished + 1..lane.calls.len()).take(MOST_CALLS_BETWEEN);
-    let mut later = later.take_while(|&call| call == finished + 1 || lane.calls[call - 1].manner != Manner::Fence);
-    let next = later.find(|&call| stretch(work, call) >= LEAST_WORK_NS)?;
-    let next = lane.outcome_needed_at(transfer).map_or(next, |needed| next.min(needed as usize));
-    Some(Room { earlier_ns: 0, later_ns: work[next] - work[finished] })
 }
 
 impl Search<'_> {
@@ -245,7 +199,6 @@ impl Search<'_> {
         // All ranks run the changed line, so the one that needs its buffers soonest decides where the change goes.
         Some(Step {
             place: self.study.call(candidate.place),
-            is_proven: !any(|it| !it.is_proven),
             moves_incoming: any(|it| it.moves_incoming),
             moves_outgoing: any(|it| it.moves_outgoing),
             is_on_stack: any(|it| it.is_on_stack),
@@ -258,16 +211,20 @@ impl Search<'_> {
         })
     }
 
-    /// Whether a rank uses at once all that it receives at a place where others could wait for their data.
-    fn some_rank_cannot_wait(&self, candidate: Candidate) -> bool {
-        let verdicts = self.study.model.history.lanes.iter().enumerate().filter_map(|(number, lane)| {
-            let finished =
-                lane.transfers.iter().filter(|it| lane.end_of(it).is_some_and(|end| end.place == candidate.place));
-            let windows = finished.filter_map(|it| self.study.model.uses[number].stream(lane, it, true)?.window(true));
-            windows.map(|window| window.work_ns >= LEAST_WORK_NS).max()
-        });
-        let verdicts: FxHashSet<bool> = verdicts.collect();
-        verdicts.len() > 1
+    /// All ranks run the changed line. So one that makes such transfers there must be able to move some, if any can.
+    fn suits_every_rank(&self, candidate: Candidate) -> bool {
+        let verdicts = |is_outgoing: bool| -> FxHashSet<bool> {
+            let verdict = |(number, lane): (usize, &Lane)| {
+                let call_of = |it| if candidate.starts_earlier { Some(lane.start_of(it)) } else { lane.end_of(it) };
+                let here = (0..).zip(&lane.transfers).filter(|&(_, it)| {
+                    it.kind.is_outgoing() == is_outgoing && call_of(it).is_some_and(|it| it.place == candidate.place)
+                });
+                here.map(|(index, _)| self.moves(number, index).any(|(it, _)| it == candidate)).max()
+            };
+            self.study.model.history.lanes.iter().enumerate().filter_map(verdict).collect()
+        };
+        let incoming = verdicts(false);
+        if incoming.contains(&true) { incoming.len() == 1 } else { verdicts(true).len() == 1 }
     }
 
     /// Whether the place also finishes transfers on a lane that the candidate cannot move.
@@ -284,7 +241,8 @@ impl Search<'_> {
         let room = |index: u32| self.moves(number, index).find(|(it, _)| *it == candidate).map(|(_, work_ns)| work_ns);
         let moved = || (0..).zip(&lane.transfers).filter_map(|(index, transfer)| Some((transfer, room(index)?)));
         let (tightest, window_ns) = moved().min_by_key(|&(_, work_ns)| work_ns)?;
-        let limit = if starts_earlier { lead(study, number, tightest) } else { window(study, number, tightest) };
+        let judge = &self.judges[number];
+        let limit = if starts_earlier { judge.lead(tightest) } else { judge.window(tightest) };
 
         let calls = || (0..).zip(&lane.calls).filter(|(_, call)| call.place == place);
         let contexts =
@@ -294,15 +252,10 @@ impl Search<'_> {
             let by_kind = |it: &Transfer| if is_incoming { it.kind.is_incoming() } else { it.kind.is_outgoing() };
             moved().any(|(transfer, _)| by_kind(transfer) || lane.buffer(transfer, is_incoming).is_some())
         };
-        let is_proven = |(transfer, _)| {
-            streams(study, number, transfer).all(|(_, stream)| stream.is_some_and(|it| it.vouches_for(window_ns)))
-        };
         let gives_status =
             |it: &Transfer| it.kind == Kind::Receive && lane.end_of(it).is_some_and(|end| end.gives_status);
         Some(Step {
             place: Place::default(),
-            // The work before a send may also decide its count, its tag or its peer.
-            is_proven: study.has_dependences && !starts_earlier && moved().all(is_proven),
             gives_status: moved().any(|(transfer, _)| gives_status(transfer)),
             starts_earlier,
             is_wait: !starts_earlier && tightest.finished != Some(tightest.started),

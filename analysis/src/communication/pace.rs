@@ -60,6 +60,11 @@ impl Pace {
                 in_phase(phase).for_each(|&call| typical[call] = median);
             }
         }
+        // Between polls there is no room for a transfer, but the time passes.
+        for (index, call) in lane.calls.iter().enumerate() {
+            actual[index] += u64::from(call.polled_work_ns);
+            typical[index] += u64::from(call.polled_work_ns);
+        }
         let [actual, typical, nominal] = [actual, typical, nominal].map(|mut work| {
             (1..work.len()).for_each(|call| work[call] = work[call].saturating_add(work[call - 1]));
             work

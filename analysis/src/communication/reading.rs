@@ -6,8 +6,8 @@ use instr_profile::{
 };
 use rustc_hash::FxHashMap;
 
-use super::callers::Callers;
-use super::history::{Call, History, Id, Kind, Lane, Manner, Place, Sample, Spot, Survey, Touch, Transfer};
+use super::callers::{Callers, Code};
+use super::history::{Call, History, Id, Kind, Lane, Manner, Place, Sample, Survey, Transfer};
 
 /// No sound trace has a greater time or size, and sums of such cannot overflow.
 const LARGEST: u64 = 1 << 50;
@@ -35,7 +35,9 @@ impl Purpose {
             () if starts(&["finalize"]) && !starts(&["finalized"]) => Self::End,
             () if !is_mpi && starts(&["barrier_all", "sync_all"]) => Self::Barrier,
             () if is_mpi && starts(&["get_count", "get_elements", "test_cancelled"]) => Self::Other(Manner::Inquiry),
-            () if is_mpi && starts(&["test", "iprobe", "improbe"]) => Self::Other(Manner::Poll),
+            () if is_mpi && starts(&["test", "iprobe", "improbe"]) => {
+                Self::Other(Manner::Poll { chooses: starts(&["testany", "testsome"]) })
+            }
             () if is_mpi && starts(&["waitany", "waitsome"]) => Self::Other(Manner::Choice),
             () if is_mpi && starts(&["pack", "unpack"]) => Self::Other(Manner::Packing),
             () if is_mpi && (has(&["send", "recv"]) || starts(&["wait", "start", "get_", "type_"])) => {
@@ -62,12 +64,14 @@ struct Progress {
     touched: Option<usize>,
     callers: Callers,
     barriers: u64,
+    polled_work_ns: u64,
 }
 
 struct Reader {
     history: History,
     threads: Vec<Progress>,
     purposes: Vec<Option<Purpose>>,
+    codes: Vec<Code>,
     places: FxHashMap<Place, u32>,
     in_flight: FxHashMap<u64, Id>,
     /// By communicator, or none for OpenSHMEM's barriers, and number.
@@ -84,6 +88,7 @@ pub fn read(profile: &Profile) -> History {
         history: History { lanes: profile.timelines.iter().map(lane).collect(), ..History::default() },
         threads: profile.timelines.iter().map(|_| Progress::default()).collect(),
         purposes: profile.functions.iter().map(Purpose::of).collect(),
+        codes: profile.functions.iter().map(Code::of).collect(),
         places: FxHashMap::default(),
         in_flight: FxHashMap::default(),
         meetings: FxHashMap::default(),
@@ -112,9 +117,13 @@ impl Reader {
         match kind {
             EventKind::Enter(function) if self.purposes[function.0].is_some() => thread.callees.push(function),
             EventKind::Leave(function) if self.purposes[function.0].is_some() => _ = thread.callees.pop(),
-            EventKind::Enter(function) => thread.callers.enter(function, time_ns),
+            EventKind::Enter(function) => thread.callers.enter(function, self.codes[function.0], time_ns),
             EventKind::Leave(_) => thread.callers.leave(time_ns),
             EventKind::Call(call) => self.add_call(index, time_ns, &call)?,
+            EventKind::Polls { span_ns, work_ns } => {
+                thread.resumed_ns = thread.resumed_ns.map(|resumed_ns| resumed_ns.saturating_add(span_ns).min(time_ns));
+                thread.polled_work_ns = work_ns;
+            }
             EventKind::Send(message) => {
                 let sent = thread.start(lane, Transfer::of(Kind::Send, &message), message.request);
                 self.in_flight.insert(message.id?, Id { lane: index as u32, index: sent });
@@ -171,12 +180,12 @@ impl Reader {
                     |&&(own, index): &&(u64, u32)| own == request && lane.transfer(index).buffers[side].is_some();
                 let &(_, transfer) = thread.just_finished.iter().rev().find(is_its)?;
                 thread.slots[slot] = Some(lane.samples.len());
-                lane.samples.push(Sample { transfer, watched, address, touches: Vec::new(), survey: None, end: None });
+                let (touches, survey, has_dealings, private, end) = Default::default();
+                lane.samples.push(Sample { transfer, watched, address, touches, survey, has_dealings, private, end });
             }
             EventKind::Access { slot, ago_ns, site } => {
-                let (time_ns, spot) = (time_ns.saturating_sub(ago_ns), Spot { site, callee: None });
                 thread.touched = thread.slots[slot];
-                lane.samples[thread.touched?].touches.push(Touch { time_ns, before: spot, after: spot })
+                lane.samples[thread.touched?].touches.push(thread.callers.touch(site, time_ns.saturating_sub(ago_ns)))
             }
             EventKind::Caller(site) => {
                 thread.callers.offer(lane.samples[thread.touched?].touches.last_mut()?, site, time_ns)
@@ -185,6 +194,13 @@ impl Reader {
                 let survey = &mut lane.samples[thread.slots[slot]?].survey;
                 let has_gaps = has_gaps || survey.is_some_and(|earlier| earlier.has_gaps);
                 *survey = Some(Survey { until: lane.calls.len() as u32 + 1, is_touched, has_gaps });
+            }
+            EventKind::Dealings { slot, has_any } => {
+                let (sample, next) = (&mut lane.samples[thread.slots[slot]?], lane.calls.len() as u32 + 1);
+                sample.has_dealings |= has_any;
+                if !has_any {
+                    sample.private = if sample.private.end == next { sample.private.start } else { next }..next + 1;
+                }
             }
             EventKind::Unwatch { slot, why } => {
                 lane.samples[thread.slots[slot].take()?].end = Some((lane.calls.len() as u32, why))
@@ -252,6 +268,7 @@ impl Reader {
             gives_status: call.gives_status,
             resumed_ns,
             gap_ns: made.saturating_sub(resumed_ns),
+            polled_work_ns: std::mem::take(&mut thread.polled_work_ns).try_into().unwrap_or(u32::MAX),
             library_ns: began..if thread.has_ended { began } else { ended },
             starts: starts..lane.transfers.len() as u32,
             finishes: finishes..lane.finished.len() as u32,
@@ -305,13 +322,14 @@ impl Progress {
 
 impl Transfer {
     fn of(kind: Kind, message: &Message) -> Self {
-        let Message { peer, communicator, bytes, .. } = *message;
+        let Message { peer, communicator, tag, bytes, .. } = *message;
         let (bytes, buffers) = (bytes.min(LARGEST), [None; 2]);
         Self {
             kind,
             peer: Some(peer),
             has_wildcard: false,
             communicator,
+            tag,
             bytes,
             started: 0,
             finished: None,

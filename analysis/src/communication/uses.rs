@@ -36,8 +36,14 @@ pub struct Stream {
     most_words: u64,
     /// How far after the call no access to any byte went unseen; and no system call's.
     surveyed_ns: [Option<u64>; 2],
+    /// Up to the first call that may use memory which the trace does not name.
+    first_opaque_call: Option<Distance>,
     /// For how many transfers a scout has looked.
     pub surveys: usize,
+    /// Before it uses the buffer, the program uses a file or memory that the message may announce.
+    may_be_signal: bool,
+    /// Between the last write and a send, a scout has seen it use none that the send could announce.
+    has_private_lead: bool,
 }
 
 /// What the watchpoints saw of one transfer's buffer. Accesses are placed by the call that follows them.
@@ -87,7 +93,7 @@ impl Stream {
             shorten(&mut first, hasty);
         }
         match first {
-            _ if is_incoming && !self.is_read => None,
+            _ if is_incoming && (!self.is_read || self.may_be_signal) => None,
             None => Some(Distance { work_ns: self.longest_watch_ns, site: None }),
             first => first,
         }
@@ -101,6 +107,16 @@ impl Stream {
     /// Whether every word has at some time been watched until it was sent.
     pub fn is_wholly_watched_until_sent(&self) -> bool {
         self.words_sent.len() as u64 >= self.most_words.max(1)
+    }
+
+    /// Whether no byte can have been written after [`Self::lead`], and nothing that the send might announce.
+    pub fn vouches_for_lead(&self) -> bool {
+        self.has_private_lead && self.is_wholly_watched_until_sent()
+    }
+
+    /// How far after the call [`Self::vouches_for`] holds, if a call that the trace says too little of ends that.
+    pub fn surveyed_part(&self) -> Option<Distance> {
+        self.first_opaque_call.filter(|call| self.vouches_for(call.work_ns))
     }
 
     /// Whether an access within so much work of the call would have been seen, to whichever byte and by whatever means.
@@ -148,11 +164,12 @@ impl Uses {
         let stream = self.streams.entry((lane.start_of(transfer).context, is_incoming)).or_default();
         let buffer = lane.buffer(transfer, is_incoming)?;
         stream.most_words = stream.most_words.max(words_in(buffer));
+        stream.may_be_signal |= is_incoming && sample.has_dealings && !transfer.kind.is_one_sided();
 
         let touch = sample.touches.iter().min_by_key(|touch| touch.time_ns);
         let point_of = |call: u32| pace.nominal[call as usize];
         let by_program =
-            touch.map(|it| (lane.call_at(it.time_ns).max(from), pace.point_at(lane, it.time_ns), Some(it.before)));
+            touch.map(|it| (lane.call_at(it.time_ns).max(from), pace.point_at(lane, it.earliest_ns), Some(it.before)));
         // What a scout has foreseen and no watchpoint has timed, such as a system call, may come first in its stretch.
         let survey = sample.survey.filter(|it| (from + 1..=last_call).contains(&it.until));
         let foreseen = survey.filter(|it| it.is_touched && by_program.is_none_or(|(call, ..)| call > it.until));
@@ -163,6 +180,10 @@ impl Uses {
                 None if survey.is_touched => u64::MAX,
                 call => point_of(call.unwrap_or(survey.until)) - point_of(from),
             };
+            if let Some(call) = opaque {
+                let site = Some(history.spot_of(&lane.calls[call as usize]));
+                shorten(&mut stream.first_opaque_call, Distance { work_ns: reach_ns, site });
+            }
             stream.surveys += 1;
             let known = &mut stream.surveyed_ns[usize::from(survey.has_gaps)..];
             known.iter_mut().for_each(|known| *known = Some(reach_ns).max(*known));
@@ -232,11 +253,12 @@ impl Uses {
             .extend((sample.survey.is_none() && !buffer.is_on_stack).then(|| sample.address - buffer.address));
         let touch = sample.touches.iter().max_by_key(|touch| touch.time_ns);
         let call = touch.map_or(earlier.finished?, |touch| lane.call_at(touch.time_ns));
+        stream.has_private_lead |= touch.is_some() && [call, ended].iter().all(|call| sample.private.contains(call));
         let new = Readiness { call, is_written: touch.is_some() };
         let known = self.ready_since.entry(send).or_insert(new);
         *known = std::cmp::max_by_key(*known, new, |it| (it.is_written, it.call));
 
-        let work_ns = pace.nominal[ended as usize].saturating_sub(pace.point_at(lane, touch?.time_ns));
+        let work_ns = pace.nominal[ended as usize].saturating_sub(pace.point_at(lane, touch?.latest_ns));
         shorten(&mut stream.last_write, Distance { work_ns, site: Some(touch?.after) });
         Some(())
     }

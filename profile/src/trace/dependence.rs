@@ -51,6 +51,10 @@ impl Recording {
                 is_touched: second & scouted::TOUCHED != 0,
                 has_gaps: second & scouted::GAPS != 0,
             },
+            Record::Dealings => EventKind::Dealings { slot: slot()?, has_any: second != 0 },
+            Record::Polls => {
+                EventKind::Polls { span_ns: self.clock.duration_ns(first), work_ns: self.clock.duration_ns(second) }
+            }
             _ => return None,
         })
     }

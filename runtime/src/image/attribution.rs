@@ -109,8 +109,9 @@ impl Thread {
         match (cannot_sleep && notable).then(suspect).flatten() {
             Some(path) => {
                 self.record_path(&path, (nanoseconds / SAMPLE_UNIT_NS) as u32);
-                // Any other suspect may be hot, and the sleep no more than a page fault.
-                if self.tree.function(path.cells[0]).review.traits.has(Traits::IMPORT) {
+                // Any other suspect may be hot, and the sleep no more than a page fault. So may a poll.
+                let traits = self.tree.function(path.cells[0]).review.traits;
+                if traits.has(Traits::IMPORT) && !traits.has(Traits::POLLS) {
                     self.always_time(path.cells[0]);
                 }
             }

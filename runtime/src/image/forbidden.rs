@@ -84,9 +84,7 @@ fn allows_children(own: &Properties) -> bool {
 }
 
 fn reap(child: usize) {
-    const CHILDREN_OF_ANY_KIND: usize = 0x4000_0000;
-    // SAFETY: It takes no pointers.
-    let _ = unsafe { sys::syscall(call::WAIT, [child, 0, CHILDREN_OF_ANY_KIND]) };
+    let _ = sys::wait_for_unseen(child, true);
 }
 
 /// Also returns the children that it made, which have ended.
@@ -100,8 +98,8 @@ fn try_all() -> Option<(Forbidden, Vec<usize>)> {
     };
     let (mut forbidden, mut children) = (0, Vec::new());
     while survived.load(Relaxed) < TRIED.len() {
-        // SAFETY: This is `fork`, except that it returns once the child has ended, which sends the program no signal.
-        match unsafe { sys::syscall(call::CLONE, [sys::CLONE_VFORK]) } {
+        // SAFETY: The child only tries calls that do nothing.
+        match unsafe { sys::fork_unseen(sys::CLONE_VFORK) } {
             Ok(0) => try_rest(survived),
             Ok(child) => children.push(child),
             Err(_) => break,

@@ -85,6 +85,12 @@ pub enum Record {
     Caller,
     /// A slot, and the bits of [`scouted`]: what happens to its whole buffer between the open call and the next.
     Scouted,
+    /// A slot, and 1 if the program uses a file or memory that other ranks may use too, between the open call and the
+    /// next use of the buffer. With 0 it uses none up to the next call.
+    Dealings,
+    /// Polls that found nothing have been left out: for how many ticks they followed the last call, and how many of
+    /// those were the program's own.
+    Polls,
 }
 
 impl Record {
@@ -93,7 +99,7 @@ impl Record {
         use Record::*;
         &[
             Enter, Leave, Count, Send, Receive, Post, Collective, Complete, Abandon, Call, OneSided, Buffer, Watch,
-            Access, Unwatch, Caller, Scouted,
+            Access, Unwatch, Caller, Scouted, Dealings, Polls,
         ]
     };
     /// The least kind that does not fit in a record's first number.
@@ -106,7 +112,7 @@ impl Record {
         match self {
             Self::Leave => 0,
             Self::Enter | Self::Complete | Self::Abandon => 1,
-            Self::Count | Self::Unwatch | Self::Caller | Self::Scouted => 2,
+            Self::Count | Self::Unwatch | Self::Caller | Self::Scouted | Self::Dealings | Self::Polls => 2,
             Self::OneSided | Self::Buffer | Self::Watch | Self::Access => 4,
             Self::Post => 5,
             Self::Send | Self::Receive | Self::Call => 6,
@@ -141,7 +147,7 @@ pub mod call {
 pub mod scouted {
     /// The program or a system call is going to touch the buffer, and the slot now watches the first word of that.
     pub const TOUCHED: u64 = 1;
-    /// Only system calls are sure to have been seen: the process has other threads, or the buffer busy neighbours.
+    /// Only system calls are sure to have been seen: other threads were at work, or the buffer has busy neighbours.
     pub const GAPS: u64 = 1 << 1;
 }
 

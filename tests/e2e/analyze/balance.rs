@@ -1,6 +1,6 @@
 //! Load imbalance over ranks and over OpenMP threads.
 
-use instr_testkit::{Sandbox, marked_line};
+use instr_testkit::{Sandbox, assert_undisturbed, marked_line};
 
 use super::{THREADS, build_ranks, exactly, expect, line, persistently, run_ranks};
 
@@ -17,7 +17,9 @@ tests![
 
 fn an_imbalance_is_traced_to_its_cause(sandbox: &Sandbox) {
     build_ranks(sandbox, &["-g"]);
-    for (mode, traced, waits_in) in [("imbalanced", false, "allreduce"), ("imbalanced-halo", true, "halo")] {
+    for (mode, traced, waits_in) in
+        [("imbalanced", false, "allreduce"), ("imbalanced-halo", true, "halo"), ("one-sided-halo", false, "halo")]
+    {
         expect(sandbox, (mode, 2, traced), |[finding]| {
             finding.assert_is("load-imbalance", "assemble", &line("assemble"), 480);
             let evidence = &finding.evidence;
@@ -32,7 +34,7 @@ fn efficiencies_are_pops(sandbox: &Sandbox) {
     let check = |run: String| {
         let efficiency = &sandbox.instr(&["analyze", &run]).json::<serde_json::Value>()["efficiency"];
         let [balance, communication] = ["load_balance", "communication"].map(|name| efficiency[name].as_f64().unwrap());
-        assert!((0.6..0.75).contains(&balance) && communication > 0.75, "{efficiency:#}");
+        assert_undisturbed((0.6..0.75).contains(&balance) && communication > 0.75, efficiency);
     };
     persistently(|| run_ranks(sandbox, "imbalanced", 2, false), check);
 }
@@ -66,12 +68,14 @@ fn phases_with_different_slow_ranks_are_each_found(sandbox: &Sandbox) {
 
 fn well_behaved_ranks_get_no_finding(sandbox: &Sandbox) {
     build_ranks(sandbox, &["-g"]);
-    for (mode, ranks) in [("balanced", 2), ("different-jobs", 2), ("farm", 3)] {
+    for (mode, ranks) in [("balanced", 2), ("different-jobs", 2), ("farm", 3), ("farm", 2)] {
         for traced in [false, true] {
             expect(sandbox, (mode, ranks, traced), |[]| {});
         }
     }
-    expect(sandbox, ("farm-that-stores", 3, false), |[]| {});
+    for ranks in [2, 3] {
+        expect(sandbox, ("farm-that-stores", ranks, false), |[]| {});
+    }
 }
 
 fn a_static_schedule(sandbox: &Sandbox, compiler: &str) {
@@ -92,7 +96,7 @@ fn a_static_schedule(sandbox: &Sandbox, compiler: &str) {
         assert!(finding.advice.contains("schedule(dynamic)"), "{finding:#?}");
     };
     persistently(|| findings("static"), check);
-    persistently(|| findings("dynamic"), exactly::<0>);
+    exactly::<0>(findings("dynamic"));
 }
 
 fn a_static_schedule_under_libgomp(sandbox: &Sandbox) {

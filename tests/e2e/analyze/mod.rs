@@ -6,7 +6,7 @@ pub mod serial;
 pub mod studies;
 pub mod waits;
 
-use instr_testkit::{Finding, Mpi, Sandbox, marked_line, persistently};
+use instr_testkit::{Finding, Mpi, Sandbox, assert_undisturbed, marked_line, persistently};
 
 const RANKS: &str = "analyze/ranks.c";
 const THREADS: &str = "analyze/threads.c";
@@ -39,5 +39,12 @@ fn line(mark: &str) -> String {
 #[track_caller]
 fn exactly<const N: usize>(mut findings: Vec<Finding>) -> [Finding; N] {
     findings.retain(|finding| N == 0 || finding.rule != "overlap");
+    all_of(findings)
+}
+
+/// Too few are worth another run, and too many are not.
+#[track_caller]
+pub fn all_of<const N: usize>(findings: Vec<Finding>) -> [Finding; N] {
+    assert_undisturbed(findings.len() >= N, &findings);
     findings.try_into().unwrap_or_else(|findings| panic!("expected {N} findings: {findings:#?}"))
 }

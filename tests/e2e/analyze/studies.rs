@@ -1,6 +1,6 @@
 //! Studies over several runs.
 
-use instr_testkit::{Mpi, Sandbox, marked_line};
+use instr_testkit::{Mpi, Sandbox, assert_undisturbed, marked_line};
 use serde_json::Value;
 
 use super::{SERIAL, THREADS, build_ranks, exactly, line, persistently, run_ranks};
@@ -19,7 +19,7 @@ fn assert_study(sandbox: &Sandbox, runs: &[&str], [kind, parameter]: [&str; 2], 
     let study = &analysis["studies"][0];
     let measured = study["points"][runs.len() - 1]["speedup"].as_f64().unwrap();
     assert!(study["kind"] == kind && study["parameter"] == parameter, "{study:#}");
-    assert!((measured / speedup - 1.0).abs() < 0.34, "{study:#}");
+    assert_undisturbed((measured / speedup - 1.0).abs() < 0.34, study);
 }
 
 fn work_that_every_rank_repeats_limits_scaling(sandbox: &Sandbox) {
@@ -35,8 +35,8 @@ fn work_that_every_rank_repeats_limits_scaling(sandbox: &Sandbox) {
     sandbox.tool("python3").args(["-c", parse, "study.svg"]).succeeds();
     assert!(String::from_utf8(sandbox.read("study.svg")).unwrap().contains(">refine<"));
 
-    let scalable = || [1, 2].map(|ranks| run_ranks(sandbox, "scalable", ranks, false));
-    persistently(scalable, |[one, two]| exactly::<0>(sandbox.findings(&[&one, &two])));
+    let [one, two] = [1, 2].map(|ranks| run_ranks(sandbox, "scalable", ranks, false));
+    exactly::<0>(sandbox.findings(&[&one, &two]));
 }
 
 fn work_that_grows_with_the_ranks_limits_weak_scaling(sandbox: &Sandbox) {
@@ -57,7 +57,7 @@ fn work_that_grows_with_the_ranks_limits_weak_scaling(sandbox: &Sandbox) {
     };
     persistently(|| run("global"), check);
     // A time that stays is a fault under strong scaling only.
-    persistently(|| run("local"), exactly::<0>);
+    exactly::<0>(run("local"));
 }
 
 fn a_serial_part_limits_scaling_over_threads(sandbox: &Sandbox) {
@@ -76,7 +76,7 @@ fn a_serial_part_limits_scaling_over_threads(sandbox: &Sandbox) {
         assert_study(sandbox, &runs, ["strong", "threads"], 2.5);
     };
     persistently(|| run("serial-part"), check);
-    persistently(|| run("scalable"), exactly::<0>);
+    exactly::<0>(run("scalable"));
 }
 
 fn a_label_shows_which_function_outgrows_the_rest(sandbox: &Sandbox) {
@@ -99,7 +99,7 @@ fn a_label_shows_which_function_outgrows_the_rest(sandbox: &Sandbox) {
         assert!(finding.evidence.contains("cells^"), "{finding:#?}");
     };
     persistently(|| run("pairs"), check);
-    persistently(|| run("linear"), exactly::<0>);
+    exactly::<0>(run("linear"));
     let outcome = sandbox.instr(&["analyze", "20", "20", "--plot", "study.svg"]).run().expect_status(1);
     assert!(outcome.stderr.contains("--plot needs a study") && !sandbox.path("study.svg").exists(), "{outcome}");
 }

@@ -2,8 +2,9 @@
 
 #![allow(missing_docs, reason = "the fields are those of the JSON")]
 
+use std::fmt::Debug;
 use std::fs;
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
 use serde::Deserialize;
 
@@ -28,7 +29,7 @@ impl Finding {
     pub fn assert_is(&self, rule: &str, function: &str, location: &str, saving_ms: u64) {
         let found = (&*self.rule, &*self.function, self.location.as_deref());
         assert_eq!(found, (rule, function, Some(location)), "{self:#?}");
-        assert!((saving_ms / 2..=saving_ms * 2).contains(&(self.saving_ns / 1_000_000)), "{self:#?}");
+        assert_undisturbed((saving_ms / 2..=saving_ms * 2).contains(&(self.saving_ns / 1_000_000)), self);
     }
 }
 
@@ -44,17 +45,30 @@ impl Sandbox {
     }
 }
 
-/// Judges a run, and if that panics makes another, up to three. A machine that stalls for a moment changes who waits
-/// for whom, which rightly changes the findings. A run that itself fails is not repeated.
+/// The panic of [`assert_undisturbed`].
+struct Disturbed;
+
+/// Checks what a machine that stalls for a moment may rightly change: that a planted problem shows, or a measured time.
+#[track_caller]
+pub fn assert_undisturbed(holds: bool, seen: impl Debug) {
+    if !holds {
+        eprintln!("{}: a finding is missing or a time is off: {seen:#?}", std::panic::Location::caller());
+        resume_unwind(Box::new(Disturbed));
+    }
+}
+
+/// Judges a run, and if [`assert_undisturbed`] fails makes another, up to three. Any other failure is final, so a false
+/// finding never passes.
 pub fn persistently<R, T>(run: impl Fn() -> R, judge: impl Fn(R) -> T) -> T {
-    for _ in 0..2 {
+    for _ in 0..3 {
         let outcome = run();
         match catch_unwind(AssertUnwindSafe(|| judge(outcome))) {
             Ok(verdict) => return verdict,
-            Err(_) => eprintln!("the machine may have disturbed that run; trying another"),
+            Err(cause) if cause.is::<Disturbed>() => {}
+            Err(cause) => resume_unwind(cause),
         }
     }
-    judge(run())
+    panic!("three runs in a row missed what was planted")
 }
 
 /// The `file:line` of the line of a fixture that ends in the comment `// mark`.

@@ -30,7 +30,7 @@ pub use arch::Arch;
 pub use counts::CountComparison;
 pub use cross::EACH_INSTRUCTION;
 pub use elf::{Code, elflint_complaints, function_addresses};
-pub use findings::{Finding, marked_line, persistently};
+pub use findings::{Finding, assert_undisturbed, marked_line, persistently};
 pub use installed::{Installed, Job, Variant};
 pub use json::{Amount, CallPath, Function, Listed, Module, Process, Report, Skipped};
 pub use mpi::{Matrix, Mpi};

@@ -43,6 +43,12 @@ impl History {
         *self.open.entry(node).or_default() += length_ns;
     }
 
+    /// Gives a callee that the trace leaves out its part of a node's time in the present stretch.
+    pub fn transfer(&mut self, from: usize, to: usize, length_ns: u64) {
+        self.open.entry(from).and_modify(|own_ns| *own_ns = own_ns.saturating_sub(length_ns));
+        self.add(to, length_ns);
+    }
+
     /// Ends the present stretch.
     pub fn close(&mut self, now_ns: u64) {
         let stretch = self.closed_ns..now_ns.max(self.closed_ns);

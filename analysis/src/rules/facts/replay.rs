@@ -59,6 +59,8 @@ struct Lane {
     call: Option<OpenCall>,
     /// The latest unbroken series of polls or probes.
     polling: Range<u64>,
+    /// The node of the last of them.
+    poll: usize,
     posts: FxHashMap<u64, Arrival>,
     joined: FxHashMap<u64, Meeting>,
     /// When it last met all members, and each one.
@@ -142,6 +144,11 @@ impl Replay<'_, '_> {
                 let caller = &self.tree.nodes[self.tree.nodes[arrival.site.node].parent];
                 arrival.site.address = site.address.filter(|_| site.function == caller.function);
             }
+            EventKind::Polls { span_ns, work_ns } => {
+                let lane = &mut self.lanes[member];
+                lane.polling.end = lane.polling.end.saturating_add(span_ns).min(time_ns);
+                lane.history.transfer(self.tree.nodes[lane.poll].parent, lane.poll, span_ns.saturating_sub(work_ns));
+            }
             EventKind::Abandon { request } => _ = self.lanes[member].posts.remove(&request),
             _ => {}
         }
@@ -202,6 +209,7 @@ impl Replay<'_, '_> {
         if !call.is_active {
             lane.history.add(site.node, time_ns.saturating_sub(entered_ns));
             lane.polling = if role == Role::Communication(Exchange::Receive) { started_ns..time_ns } else { 0..0 };
+            lane.poll = site.node;
             return;
         }
         lane.polling = 0..0;

@@ -63,7 +63,7 @@ pub fn roles(profile: &Profile) -> Vec<Role> {
             _ if is_foreign && PACING.split_whitespace().any(|name| name == symbol.trim_start_matches("__")) => {
                 Role::Pacing
             }
-            Category::OpenMp if starts_with_any(symbol, "GOMP_parallel __kmpc_fork_") => Role::Opener,
+            Category::OpenMp if function.opens_region() => Role::Opener,
             Category::OpenMp if !symbol.starts_with("omp_get_") => Role::OpenMp,
             _ if is_foreign => Role::Library,
             _ => Role::Own,

@@ -43,6 +43,17 @@ pub struct Member {
     pub effort_ns: [f64; 2],
 }
 
+impl Member {
+    /// What some of its work would have taken without waiting for a processor.
+    fn undisturbed_ns(&self, time_ns: f64) -> f64 {
+        // What was measured during the work itself says more than the wait for a processor over the whole run.
+        match self.effort_ns {
+            [wall_ns, own_ns] if wall_ns >= LEAST_SAMPLED_NS => time_ns * own_ns / wall_ns,
+            _ => time_ns * (1.0 - self.contention),
+        }
+    }
+}
+
 #[derive(Clone)]
 pub struct Team {
     pub over: Over,
@@ -87,24 +98,43 @@ impl Team {
     /// Leaves out the one rank, if there is one, that only hands out work and collects results. It waits by design.
     pub fn without_coordinator(&self, tree: &Tree) -> Self {
         let (work, mut team) = (self.work(tree, ROOT), self.clone());
-        let mean_ns = mean(&work);
+        let total_ns: f64 = work.iter().sum();
         // Storing the results may take a while, but is not the others' kind of work.
         let own = (1..tree.nodes.len()).filter(|&node| tree.nodes[node].role == Role::Own);
         let task = best(own, |&node| tree.nodes[node].total(|share| share.self_ns));
         let takes_part =
             |member: usize| task.is_none_or(|node| tree.nodes[node].share(self.members[member].thread).calls > 0);
-        let is_idle =
-            |&member: &usize| work[member] < 0.15 * mean_ns || (work[member] < 0.5 * mean_ns && !takes_part(member));
+        let is_idle = |&member: &usize| {
+            let others_ns = (total_ns - work[member]) / (work.len() - 1).max(1) as f64;
+            work[member] < others_ns * if takes_part(member) { 0.1 } else { 0.4 }
+        };
         if let [idle] = (0..work.len()).filter(is_idle).collect::<Vec<_>>()[..] {
             let (rank, messages) = (self.members[idle].number, &tree.profile.messages);
             let peers = |end: fn(&instr_profile::Traffic) -> u32| messages.iter().filter(|it| end(it) == rank).count();
-            if peers(|pair| pair.from).min(peers(|pair| pair.to)) >= (work.len() / 2).max(2) {
+            // Of two ranks, any has the other for a peer. The one that has no work may be a halo's neighbour.
+            let is_master = work.len() > 2 || (!takes_part(idle) && self.waits_for_replies(tree, idle));
+            if is_master
+                && peers(|pair| pair.from).min(peers(|pair| pair.to)) >= (work.len() / 2).max(2).min(work.len() - 1)
+            {
                 team.members.remove(idle);
                 // A worker that gets more of a processor is given more tasks, which is no fault.
                 team.members.iter_mut().for_each(|member| member.effort_ns = [0.0; 2]);
             }
         }
         team
+    }
+
+    /// Whether most of a member's communication is in calls that receive, and that do not send too.
+    fn waits_for_replies(&self, tree: &Tree, member: usize) -> bool {
+        let (mut all_ns, mut receiving_ns) = (0.0, 0.0);
+        for node in tree.nodes.iter().filter(|node| matches!(node.role, Role::Communication(_))) {
+            let share = node.share(self.members[member].thread);
+            all_ns += share.self_ns as f64;
+            if node.role == Role::Communication(Exchange::Receive) && share.messages_sent == 0 {
+                receiving_ns += share.self_ns as f64;
+            }
+        }
+        receiving_ns > 0.5 * all_ns
     }
 
     /// A team for each call path on which the busiest rank opens OpenMP regions. No other's can hold up the run.
@@ -156,17 +186,12 @@ impl Team {
 
     /// Whether the times of equal work could hardly differ as much as these do.
     pub fn is_uneven(&self, times: &[f64], is_paced: bool) -> bool {
-        // What was measured during the work itself says more than the wait for a processor over the whole run.
-        let undisturbed = |it: &Member| match it.effort_ns {
-            [wall_ns, own_ns] if wall_ns >= LEAST_SAMPLED_NS => own_ns / wall_ns,
-            _ => 1.0 - it.contention,
-        };
-        let running: Vec<f64> = times.iter().zip(&self.members).map(|(time, it)| time * undisturbed(it)).collect();
+        let running: Vec<f64> = times.iter().zip(&self.members).map(|(&time, it)| it.undisturbed_ns(time)).collect();
         let contention = self.contention();
         if is_paced {
             return unevenness(times) >= LEAST_UNEVENNESS + 0.2 * contention;
         }
-        if self.efforts_confirm(times) {
+        if self.efforts_confirm(times, &running) {
             return true;
         }
         // Only a process's first thread says how long it waited for a processor, so threads need a wider margin.
@@ -177,14 +202,12 @@ impl Team {
     }
 
     /// Whether the ranks' processor times differ clearly, and in the way that these wall times do.
-    fn efforts_confirm(&self, times: &[f64]) -> bool {
+    fn efforts_confirm(&self, times: &[f64], running: &[f64]) -> bool {
         let efforts: Vec<f64> = self.members.iter().map(|member| member.effort_ns[1]).collect();
-        let undisturbed = |(time, it): (&f64, &Member)| time * it.effort_ns[1] / it.effort_ns[0].max(1.0);
-        let running: Vec<f64> = times.iter().zip(&self.members).map(undisturbed).collect();
         let least = LEAST_UNEVENNESS + CROWDING * self.contention();
         gain(&efforts) >= LEAST_SAMPLED_NS
-            && gain(&running) >= 0.5 * gain(&efforts)
-            && [times, &running, &efforts].iter().all(|it| unevenness(it) >= least && slowest(it) == slowest(times))
+            && gain(running) >= 0.5 * gain(&efforts)
+            && [times, running, &efforts].iter().all(|it| unevenness(it) >= least && slowest(it) == slowest(times))
     }
 
     /// What a busy machine can add to any one function, however short, by always preempting a member there.

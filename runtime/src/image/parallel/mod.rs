@@ -13,6 +13,7 @@ mod shmem;
 mod sites;
 mod trace;
 
+use core::cell::UnsafeCell;
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
 
 pub use self::mpi::untimed_poll;
@@ -81,6 +82,7 @@ pub struct Shared {
     watching: AtomicU32,
     pub mpi: mpi::Shared,
     shmem: shmem::Shared,
+    openmp: UnsafeCell<Option<buffers::OpenMp>>,
     meters: meters::Shared,
     has_meters: AtomicBool,
     residence: resources::Residence,
@@ -107,6 +109,8 @@ pub struct Private {
 impl Shared {
     /// Finds the functions that recording will ask, before they get gates. Returns the bit of [`watching`] if it can.
     pub fn prepare(&self, family: Family, library: Symbols, objects: impl Iterator<Item = Symbols> + Clone) -> u32 {
+        // SAFETY: Only calls of the libraries read it, and a library that is being loaded has none in progress.
+        unsafe { *self.openmp.get() = buffers::OpenMp::find(objects.clone()) };
         let (ready, bit) = match family {
             Family::Mpi => (self.mpi.prepare(objects), watching::MPI),
             Family::Shmem => (self.shmem.prepare(library), watching::SHMEM),

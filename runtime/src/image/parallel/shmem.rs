@@ -2,7 +2,7 @@
 
 use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use super::buffers::Buffer;
+use super::buffers::{Buffer, Shape};
 use super::ledger::Flow;
 use super::map::Map;
 use super::resources::Level;
@@ -193,7 +193,7 @@ impl Plain {
         thread.trace_quickly(Record::OneSided, ended, &[flags, peer.into(), bytes, remote]);
         if let Some(local) = self.local.filter(|_| bytes > 0 && thread.records_buffers()) {
             let (address, site) = (call.argument(local.into()), thread.parallel.calls.open.site);
-            let buffer = Buffer { address, span: bytes as usize, has_holes: false, is_incoming: is_get, site };
+            let buffer = Buffer { address, span: bytes as usize, shape: Shape::Solid, is_incoming: is_get, site };
             thread.lend(&buffer, !is_get);
             if blocks {
                 thread.take_back(&buffer, 0);

@@ -1,5 +1,7 @@
 //! Says in the trace where each communication call was made, and how much of its time was the library's.
 
+use core::ptr::NonNull;
+
 use super::Action;
 use super::map::Map;
 use crate::image::gates::{Call, Gate};
@@ -27,8 +29,8 @@ pub struct Calls {
 pub struct Open {
     /// The number of its site.
     pub site: u32,
-    /// It is a Fortran binding that has yet to make its C call.
-    awaits_c_call: bool,
+    /// Its arguments, if it is a Fortran binding that has yet to make its C call.
+    binding: Option<NonNull<Call>>,
     /// The bits of [`call`] that concern its status.
     status: u64,
     /// When the library began.
@@ -53,19 +55,21 @@ pub fn trace(action: &Action, gate: &Gate, call: &mut Call, thread: &mut Thread)
         call.stack = nothing.as_mut_ptr();
         return call.forward(gate, thread);
     }
-    if core::mem::take(&mut thread.parallel.calls.open.awaits_c_call) {
-        thread.parallel.calls.open.status = status_bits(action, call, thread);
+    if let Some(binding) = thread.parallel.calls.open.binding.take().filter(|binding| binding.as_ptr() > call) {
+        // SAFETY: The binding has not returned, so its gate's frame still holds them.
+        thread.parallel.calls.open.status = status_bits(action, call, Some(unsafe { binding.as_ref() }), thread);
         return super::carry_out(action, gate, call, thread);
     }
     let entered = arch::ticks();
     let is_watched = thread.review_watches(entered);
+    thread.record_omitted_polls(entered);
     if !thread.is_tracing() {
         return super::carry_out(action, gate, call, thread);
     }
     let ([function, address], site) = thread.site_of(call);
-    let awaits_c_call = matches!(action, Action::Binding);
-    let open =
-        Open { site, awaits_c_call, status: status_bits(action, call, thread), began: arch::ticks(), ended: None };
+    let binding = matches!(action, Action::Binding).then(|| NonNull::from(&*call));
+    let status = status_bits(action, call, None, thread);
+    let open = Open { site, binding, status, began: arch::ticks(), ended: None };
     let outer = core::mem::replace(&mut thread.parallel.calls.open, open);
     super::carry_out(action, gate, call, thread);
     let Open { began, ended, status, .. } = core::mem::replace(&mut thread.parallel.calls.open, outer);
@@ -81,8 +85,9 @@ pub fn trace(action: &Action, gate: &Gate, call: &mut Call, thread: &mut Thread)
     thread.trace_quickly(Record::Call, now, &[function, address, site, before, library, after]);
 }
 
-fn status_bits(action: &Action, call: &Call, thread: &Thread) -> u64 {
-    if let Action::Mpi(signature) = action { thread.process.parallel.mpi.status_bits(signature, call) } else { 0 }
+fn status_bits(action: &Action, call: &Call, binding: Option<&Call>, thread: &Thread) -> u64 {
+    let Action::Mpi(signature) = action else { return 0 };
+    thread.process.parallel.mpi.status_bits(signature, call, binding)
 }
 
 /// The place of an instruction of a measured function.

@@ -1,5 +1,6 @@
 //! Raw system calls. They leave `errno` alone.
 
+mod children;
 mod files;
 mod memory;
 mod signals;
@@ -7,6 +8,7 @@ mod signals;
 use alloc::vec::Vec;
 use core::fmt;
 
+pub use self::children::*;
 pub use self::files::*;
 pub use self::memory::*;
 pub use self::signals::*;
@@ -151,8 +153,20 @@ pub fn swap_limits(which: Limit, new: Option<[u64; 2]>) -> Result<[u64; 2]> {
     unsafe { syscall(call::PRLIMIT, [0, which as usize, new, old.as_mut_ptr() as usize]) }.map(|_| old)
 }
 
-pub fn host_name() -> Vec<u8> {
+/// One of the strings that `uname` gives.
+fn system_name(index: usize) -> impl Iterator<Item = u8> {
     const FIELD: usize = 65;
     let fields = filled::<49>(call::UNAME, None).unwrap_or([0; 49]);
-    fields.iter().flat_map(|word| word.to_ne_bytes()).skip(FIELD).take_while(|&byte| byte != 0).collect()
+    fields.into_iter().flat_map(u64::to_ne_bytes).skip(index * FIELD).take_while(|&byte| byte != 0)
+}
+
+pub fn host_name() -> Vec<u8> {
+    system_name(1).collect()
+}
+
+/// The major and the minor number, or zeros.
+pub fn kernel_version() -> [u64; 2] {
+    let mut release = system_name(2);
+    let add_digit = |number: u64, digit: u8| 10 * number + u64::from(digit - b'0');
+    [(); 2].map(|()| release.by_ref().take_while(u8::is_ascii_digit).fold(0, add_digit))
 }

@@ -50,11 +50,12 @@ impl Thread {
         }
     }
 
-    /// A call that the countdown would let pass has to be timed. If that comes soon, it is likely to come often.
-    pub fn time_next_call(&mut self, number: u32) {
+    /// A call that the countdown would let pass has to be timed. If that comes soon, it is likely to come often,
+    /// and so the next ones are timed too if `may_persist`.
+    pub fn time_next_call(&mut self, number: u32, may_persist: bool) {
         let Some(cell) = self.tree.find_function(number) else { return };
         let function = self.tree.function(cell);
-        if u64::from(self.end_skip(function)) < LEAST_SKIP {
+        if u64::from(self.end_skip(function)) < LEAST_SKIP && may_persist {
             self.time_for_a_while(function, 1);
         }
     }

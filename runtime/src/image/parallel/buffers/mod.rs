@@ -4,12 +4,14 @@
 //! then, from the moment that the library is done with one, and each time at other words. In a few rounds a
 //! [`scout`] finds out which word matters.
 
-#[cfg_attr(not(target_arch = "x86_64"), expect(dead_code, reason = "no scout is ever sent"))]
+mod extent;
 mod scout;
 mod scouting;
 mod watches;
 mod watchpoint;
 
+pub use self::extent::{Buffer, Run, Shape};
+pub use self::scout::OpenMp;
 use self::watches::Watches;
 use super::map::Map;
 use crate::image::arch;
@@ -17,18 +19,13 @@ use crate::image::sys::{self, SignalsBlocked};
 use crate::image::thread::Thread;
 use crate::layout::trace::{Record, Watched, buffer};
 
-/// The memory that an operation reads or fills.
-#[derive(Clone, Copy)]
-pub struct Buffer {
-    pub address: usize,
-    /// From its first byte to its last.
-    pub span: usize,
-    /// Of the bytes in the span, only the first and the last are sure to be its own.
-    pub has_holes: bool,
-    /// The library fills it.
-    pub is_incoming: bool,
-    /// That of the call which began the operation.
-    pub site: u32,
+/// Whether scouts are to see what the program does between writing a stream's data and sending it.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+enum Lookout {
+    #[default]
+    Needless,
+    Due,
+    Sent,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -48,6 +45,7 @@ struct Stream {
     next_scouted_round: u32,
     /// The offset that a scout last saw used first.
     first_used: Option<usize>,
+    lookout: Lookout,
 }
 
 /// One thread's state.
@@ -61,52 +59,15 @@ pub struct Buffers {
 }
 
 impl Buffer {
-    /// The part that a message of this size has filled. With holes, it is taken to be the whole.
-    pub fn filled_with(self, bytes: u64) -> Option<Self> {
-        (bytes > 0).then_some(Self { span: if self.has_holes { self.span } else { bytes as usize }, ..self })
-    }
-
     fn stream(&self) -> (usize, u32) {
         (self.site as usize, self.is_incoming.into())
-    }
-
-    fn holds(&self, address: usize) -> bool {
-        let offset = address.wrapping_sub(self.address);
-        if self.has_holes { offset == 0 || offset == self.span - 1 } else { offset < self.span }
-    }
-
-    /// Whether they are sure to share a byte.
-    fn meets(&self, other: &Self) -> bool {
-        let ends = |buffer: &Self| [buffer.address, buffer.address + buffer.span - 1];
-        ends(self).into_iter().any(|end| other.holds(end)) || ends(other).into_iter().any(|end| self.holds(end))
-    }
-
-    fn word_bytes(&self) -> usize {
-        1 << (self.address | self.span | size_of::<u64>()).trailing_zeros()
-    }
-
-    /// The address and size of the word that holds an offset, or of the last.
-    fn word_at(&self, offset: usize) -> (usize, usize) {
-        (self.address + (offset.min(self.span - 1) & !(self.word_bytes() - 1)), self.word_bytes())
-    }
-
-    /// The address and size of the `nth` word to watch. The ends come first, and then ever finer divisions.
-    fn word(&self, nth: u32) -> (usize, usize) {
-        if self.has_holes {
-            return (self.address + if nth.is_multiple_of(2) { 0 } else { self.span - 1 }, 1);
-        }
-        let count = self.span / self.word_bytes();
-        let landmarks = [0, count - 1, count / 2, 1, count.saturating_sub(2), count / 3, 2 * count / 3];
-        let division = || ((u128::from((nth - 5).reverse_bits()) * count as u128) >> 32) as usize;
-        let index = landmarks.get(nth as usize).copied().unwrap_or_else(division);
-        self.word_at(index * self.word_bytes())
     }
 
     /// Tells equal payloads from different ones. `None` for a device's memory.
     fn digest(&self) -> Option<u64> {
         const MIXER: u64 = 0x9e37_79b9_7f4a_7c15;
         let is_readable = |address: usize| sys::is_readable(address & !7);
-        if self.has_holes || !is_readable(self.address) {
+        if self.has_holes() || !is_readable(self.address) {
             return None;
         }
         // SAFETY: The library has just accepted the buffer, and the program may not change it during the call.
@@ -161,7 +122,7 @@ impl Thread {
             let is_on_stack = thread.stack_top(buffer.address).is_some();
             let flags = [
                 (buffer.is_incoming, buffer::INCOMING),
-                (buffer.has_holes, buffer::HOLES),
+                (buffer.has_holes(), buffer::HOLES),
                 (is_on_stack, buffer::STACK),
             ];
             let flags = flags.iter().map(|&(holds, flag)| if holds { flag } else { 0 }).sum();

@@ -2,7 +2,7 @@
 
 use super::scout::{Mission, Side, Target};
 use super::watches::Watches;
-use super::{Buffer, Stream};
+use super::{Buffer, Lookout, Shape, Stream};
 use crate::image::arch;
 use crate::image::counters::Counting;
 use crate::image::sampler::Sampler;
@@ -55,12 +55,12 @@ impl Watches {
         (left_ns >= LEAST_LIMIT_NS.max(2 * self.budget.too_little_ns)).then_some(left_ns.min(LONGEST_LIMIT_NS))
     }
 
-    /// Whether a round that starts now is to have scouts. Nobody knows which bytes of a buffer with holes are its own.
+    /// Whether a round that starts now is to have scouts.
     pub fn deserves_scouts(&self, buffer: &Buffer, stream: &Stream, thread: &Thread) -> bool {
         // A rank that never waits gains nothing, but has to run the changed code too.
         let is_overdue = stream.next_scouted_round == 0 && stream.rounds >= LATEST_FIRST_ROUND;
         let least = thread.process.calibration.ticks_in(LEAST_BLOCKED_NS).max(self.run_ticks() / MOST_PARTS_BLOCKED);
-        !buffer.has_holes
+        !matches!(buffer.shape, Shape::Unknown)
             && !stream.is_used_at_once
             && stream.rounds >= stream.next_scouted_round
             && (stream.blocked_ticks >= least || is_overdue)
@@ -72,14 +72,20 @@ impl Watches {
     }
 
     fn mission(&mut self, thread: &Thread) -> Mission {
+        let (has_company, is_any_at_work) = thread.company();
+        // SAFETY: See `Shared::prepare`.
+        let openmp = unsafe { *thread.process.parallel.openmp.get() };
+        // A scout has only the thread that sent it. It can stand in for libgomp's, while those are between regions.
+        let has_gaps = is_any_at_work || (has_company && openmp.is_none());
         let targets = core::array::from_fn(|index| match self.watch(index).filter(|watch| watch.scouts_left > 0) {
             Some(watch) => {
-                let Buffer { address, span, is_incoming, .. } = watch.buffer;
-                Target { bytes: address..address + span, sees_reads: is_incoming, ..Target::default() }
+                let buffer = (!watch.is_lookout).then_some(watch.buffer);
+                Target { is_wanted: true, buffer, has_gaps, ..Target::default() }
             }
             None => Target::default(),
         });
-        Mission { targets, limit_ns: self.scouting_limit_ns(thread).unwrap_or(0), ..Mission::default() }
+        let (limit_ns, profile) = (self.scouting_limit_ns(thread).unwrap_or(0), thread.cell.addr());
+        Mission { targets, limit_ns, profile, openmp, has_company, ..Mission::default() }
     }
 
     fn hear(&mut self, mission: &Mission, thread: &mut Thread) {
@@ -87,12 +93,18 @@ impl Watches {
         if mission.used_ns >= mission.limit_ns {
             self.budget.too_little_ns = self.budget.too_little_ns.max(mission.limit_ns);
         }
-        for (index, target) in (0..WATCH_SLOTS).zip(&mission.targets).filter(|(_, target)| !target.bytes.is_empty()) {
-            // A scout has only the thread that sent it.
-            let has_gaps = target.has_gaps || self.threads_watched(index) > 1;
+        for (index, target) in (0..WATCH_SLOTS).zip(&mission.targets).filter(|(_, target)| target.is_wanted) {
             let Some(watch) = self.watch(index) else { continue };
-            let (buffer, round) = (watch.buffer, watch.round);
+            let (buffer, round, has_gaps) = (watch.buffer, watch.round, target.has_gaps);
             watch.scouts_left = if mission.has_arrived && target.touched.is_none() { watch.scouts_left - 1 } else { 0 };
+            let is_clear = watch.is_lookout && mission.has_arrived && !has_gaps;
+            if target.has_dealings || is_clear {
+                thread.trace(Record::Dealings, arch::ticks(), &[index as u64, target.has_dealings.into()]);
+            }
+            if watch.is_lookout {
+                thread.parallel.buffers.with_stream(buffer.stream(), |stream| stream.lookout = Lookout::Sent);
+                continue;
+            }
             if mission.used_ns < mission.limit_ns {
                 thread.parallel.buffers.with_stream(buffer.stream(), |stream| {
                     stream.next_scouted_round = if has_gaps { 16 * round + 16 } else { 2 * round + 1 };
@@ -120,6 +132,14 @@ impl Thread {
         }
     }
 
+    /// Whether other threads run measured code, and whether any is in it now.
+    fn company(&self) -> (bool, bool) {
+        let (process, pid) = (self.process.lock(), sys::pid());
+        let others = process.threads.iter().filter(|other| !other.cell.is_null() && other.cell != self.cell);
+        let living = others.filter(|other| sys::thread_exists(pid, other.cell().tid));
+        living.fold((false, false), |(_, is_any_at_work), other| (true, is_any_at_work || other.frames.top != 0))
+    }
+
     #[cold]
     fn send_scout(&mut self) {
         let Some(mut mission) = self.with_watches(|watches, thread| watches.mission(thread)) else { return };
@@ -137,6 +157,8 @@ impl Thread {
     /// Its probes go on as in the parent, on a copy of the file. A child inherits no perf events.
     fn become_scout(&mut self) {
         self.process.pose_as_parent();
+        // A poll ends its way too, so none may bypass its gate.
+        self.parallel.poll.end_series();
         (self.sampler, self.counting) = (Sampler::OFF, Counting::default());
         self.sampler.skip_own_ticks();
         self.parallel.buffers.watches = None;

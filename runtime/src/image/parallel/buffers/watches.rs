@@ -5,7 +5,7 @@
 
 use super::scouting::{Budget, MOST_STRETCHES};
 use super::watchpoint::{MOST_ACCESSES, Trigger, Watchpoint};
-use super::{Buffer, Stream};
+use super::{Buffer, Lookout, Shape, Stream};
 use crate::image::arch;
 use crate::image::sys::{self, Clock};
 use crate::image::thread::Thread;
@@ -20,6 +20,9 @@ const WORK_NS: u64 = 20_000;
 const PATIENCE: [u32; 2] = [8, 512];
 /// After so many it ends.
 const LIFETIME: [u32; 2] = [64, 4096];
+/// A send can be shown to be ready early only if each of its words gets a turn, and is worth it from this lead on.
+const WHOLLY_WATCHED_BYTES: usize = 512;
+const LEAST_LEAD_NS: u64 = 100_000;
 
 /// One word, watched on every thread.
 pub struct Watch {
@@ -31,6 +34,10 @@ pub struct Watch {
     next_word: u32,
     /// After how many more calls a scout is to look at the whole buffer.
     pub scouts_left: u8,
+    /// They are to look at the program's dealings instead, until the buffer is sent.
+    pub is_lookout: bool,
+    /// When the word was last accessed, or 0.
+    last_use: u64,
     /// When the program went on, or 0.
     since: u64,
     /// In stretches of work and in calls.
@@ -107,7 +114,8 @@ impl Watches {
             let trigger = Trigger { address: place as usize, bytes: 1, sees_reads: true, sees_kernel, limit: 1 };
             Watchpoint::set(&trigger, 0).is_ok()
         };
-        let sees_kernel = works(true);
+        // On aarch64 the kernel steps over its own accesses without logging them.
+        let sees_kernel = cfg!(target_arch = "x86_64") && works(true);
         let is_available = sees_kernel || works(false);
         if is_available {
             thread.process.parallel.watch(thread.process, watching::DEPENDENCES);
@@ -135,10 +143,6 @@ impl Watches {
 
     pub fn watch(&mut self, index: usize) -> Option<&mut Watch> {
         self.slots[index].watch.as_mut()
-    }
-
-    pub fn threads_watched(&self, index: usize) -> usize {
-        self.slots[index].threads
     }
 
     /// Since the library started.
@@ -194,7 +198,7 @@ impl Watches {
     fn collect(&mut self, index: usize, thread: &mut Thread) -> Option<Unwatched> {
         let (slot, modules) = (&mut self.slots[index], thread.loaded_modules());
         let (now_ns, now) = (sys::nanoseconds(Clock::Monotonic), arch::ticks());
-        let (mut first_use, mut is_spent) = (None, false);
+        let (mut first_use, mut last_use, mut is_spent) = (None, 0, false);
         for watchpoint in slot.watchpoints() {
             while let Some(mut access) = watchpoint.take() {
                 // A gate copies the top of its caller's frame, in case that holds arguments.
@@ -207,12 +211,14 @@ impl Watches {
                 thread.trace(Record::Access, now, &[index as u64, age, function, address]);
                 places.for_each(|caller| _ = thread.trace(Record::Caller, now, &caller));
                 first_use = first_use.or(Some(now.saturating_sub(age)));
+                last_use = last_use.max(now.saturating_sub(age));
             }
             is_spent |= watchpoint.accesses_left == 0;
         }
         let watch = slot.watch.as_mut()?;
         if let Some(time) = first_use {
-            watch.scouts_left = 0;
+            watch.scouts_left = if watch.is_lookout { watch.scouts_left } else { 0 };
+            watch.last_use = last_use;
             let is_at_once = time < watch.since + thread.process.calibration.ticks_in(WORK_NS);
             if is_at_once && watch.watched != Watched::Upcoming {
                 thread.parallel.buffers.with_stream(watch.buffer.stream(), |stream| stream.is_used_at_once = true);
@@ -225,10 +231,16 @@ impl Watches {
         let Some(watch) = self.slots[index].clear() else { return };
         let now = arch::ticks();
         thread.trace(Record::Unwatch, now, &[index as u64, why as u64]);
+        let lead = self.last_review.saturating_sub(watch.last_use);
+        let was_ready_early = why == Unwatched::Sent
+            && watch.last_use != 0
+            && watch.buffer.span <= WHOLLY_WATCHED_BYTES
+            && lead >= thread.process.calibration.ticks_in(LEAST_LEAD_NS);
         if why != Unwatched::Displaced || watch.is_older_than(PATIENCE) {
             thread.parallel.buffers.with_stream(watch.buffer.stream(), |stream| {
                 stream.rounds = stream.rounds.max(watch.round + 1);
                 stream.next_word = stream.next_word.max(watch.next_word);
+                stream.lookout = stream.lookout.max(if was_ready_early { Lookout::Due } else { Lookout::Needless });
                 // An uneven pause keeps the rounds out of step with the program's loops.
                 stream.pause = (now >> 8) as u32 % 2 + stream.rounds.saturating_mul(stream.rounds) / 64;
             });
@@ -285,9 +297,11 @@ impl Watches {
                 self.end(index, why, thread);
             }
         }
-        let mut wants_scouts = watched != Watched::Upcoming && self.deserves_scouts(buffer, stream, thread);
+        let needs_lookout = watched == Watched::Sent && stream.lookout == Lookout::Due;
+        let mut wants_scouts =
+            needs_lookout || (watched != Watched::Upcoming && self.deserves_scouts(buffer, stream, thread));
         // A scout's word may be any, so its watch leaves the turn of another as it is.
-        let known = stream.first_used.or(wants_scouts.then_some(0)).filter(|_| !buffer.has_holes);
+        let known = stream.first_used.or(wants_scouts.then_some(0)).filter(|_| !matches!(buffer.shape, Shape::Unknown));
         let known = known.map(|offset| (buffer.word_at(offset), stream.next_word));
         let words = known.into_iter().chain((stream.next_word..).map(|nth| (buffer.word(nth), nth + 1)));
         for (word @ (address, _), next_word) in
@@ -308,9 +322,20 @@ impl Watches {
                 break;
             }
             let scouts_left = if core::mem::take(&mut wants_scouts) { MOST_STRETCHES } else { 0 };
-            let (buffer, round, since, age) = (*buffer, stream.rounds, 0, [0; 2]);
-            self.slots[index].watch =
-                Some(Watch { buffer, address, watched, round, next_word, scouts_left, since, age });
+            let is_lookout = needs_lookout && scouts_left > 0;
+            let (buffer, round, since, last_use, age) = (*buffer, stream.rounds, 0, 0, [0; 2]);
+            self.slots[index].watch = Some(Watch {
+                buffer,
+                address,
+                watched,
+                round,
+                next_word,
+                scouts_left,
+                is_lookout,
+                last_use,
+                since,
+                age,
+            });
             thread.trace(Record::Watch, arch::ticks(), &[index as u64, request, watched as u64, address as u64]);
         }
         // With many threads, setting watchpoints is most of their cost.

@@ -3,6 +3,7 @@
 use super::super::buffers::Buffer;
 use super::Observer;
 use super::library::Question;
+use super::shapes::Elements;
 use super::table::{Role, Signature};
 use crate::image::gates::Call;
 use crate::layout::trace::{Operation, call};
@@ -12,11 +13,14 @@ type Arguments = [usize; 2];
 
 impl super::Shared {
     /// The bits of [`call`] that say what a call, which is yet to be made, will tell the program in a status.
-    pub fn status_bits(&self, signature: &Signature, call: &Call) -> u64 {
+    /// `binding` is the Fortran call that it is made for, whose arguments are in the same order.
+    pub fn status_bits(&self, signature: &Signature, call: &Call, binding: Option<&Call>) -> u64 {
         let argument = |role| signature.place(role).map(|index| call.argument(index));
         let (Some(status), Some(library)) = (argument(Role::Status), self.library()) else { return 0 };
         let is_any = |role| argument(role).is_some_and(|wanted| (wanted as i32) < 0);
+        let in_fortran = binding.zip(signature.place(Role::Status)).map(|(call, index)| call.argument(index));
         match () {
+            () if in_fortran.is_some() && library.fortran_status_ignore.contains(&in_fortran) => 0,
             () if status == library.abi.status_ignore => 0,
             () if is_any(Role::Source) || is_any(Role::SourceTag) => call::STATUS | call::WILDCARD,
             () => call::STATUS,
@@ -63,9 +67,11 @@ impl Observer<'_> {
         let size = self.library.bytes(1, datatype) as usize;
         let [_, step] = self.library.bounds(Question::Extent, datatype);
         let [first_byte, length] = self.library.bounds(Question::TrueExtent, datatype);
-        let others = bytes.checked_div(size)?.checked_sub(1)?.checked_mul(usize::try_from(step).ok()?)?;
+        let count = bytes.checked_div(size)?;
+        let others = count.checked_sub(1)?.checked_mul(usize::try_from(step).ok()?)?;
         let span = others.checked_add(usize::try_from(length).ok()?).filter(|&span| span >= bytes)?;
         let (address, site) = (address.wrapping_add_signed(first_byte), self.thread.parallel.calls.open.site);
-        Some(Buffer { address, span, has_holes: span > bytes, is_incoming, site })
+        let shape = self.shared.shapes.of(Elements { datatype, count, bytes, first_byte, span }, site, self.library);
+        Some(Buffer { address, span, shape, is_incoming, site })
     }
 }

@@ -84,6 +84,7 @@ questions! {
     Extent = "PMPI_Type_get_extent_x",
     TrueExtent = "PMPI_Type_get_true_extent_x",
     Elements = "PMPI_Get_elements_x",
+    Unpack = "PMPI_Unpack",
     Cancelled = "PMPI_Test_cancelled",
     Topology = "PMPI_Topo_test",
     Dimensions = "PMPI_Cartdim_get",
@@ -94,6 +95,8 @@ questions! {
 /// Its methods take only handles that the library has just accepted from the program, or has given out.
 pub struct Library {
     pub abi: Abi,
+    /// Open MPI's `MPI_STATUS_IGNORE` and `MPI_STATUSES_IGNORE` in Fortran, which its bindings do not all pass on.
+    pub fortran_status_ignore: [Option<usize>; 2],
     functions: [usize; SYMBOLS.len()],
 }
 
@@ -113,7 +116,8 @@ impl Library {
         for (function, symbol) in functions.iter_mut().zip(SYMBOLS) {
             *function = find(symbol)?;
         }
-        Some(Self { abi, functions })
+        let fortran_status_ignore = ["mpi_fortran_status_ignore_", "mpi_fortran_statuses_ignore_"].map(find);
+        Some(Self { abi, fortran_status_ignore, functions })
     }
 
     fn call<const N: usize>(&self, question: Question, arguments: [usize; N]) {
@@ -172,6 +176,15 @@ impl Library {
         let (mut lower, mut extent) = (0, 0);
         self.call(question, [datatype, &raw mut lower as usize, &raw mut extent as usize]);
         [lower, extent]
+    }
+
+    /// # Safety
+    /// The message must hold that many elements, and there must be room for them at `address`.
+    pub unsafe fn unpack(&self, message: &[u8], address: usize, count: usize, datatype: Handle) {
+        type Unpack = extern "C" fn(*const u8, i32, &mut i32, usize, i32, Handle, Handle);
+        // SAFETY: That is what the standard says that it takes.
+        let unpack: Unpack = unsafe { core::mem::transmute(self.functions[Question::Unpack as usize]) };
+        unpack(message.as_ptr(), message.len() as i32, &mut 0, address, count as i32, datatype, self.abi.world);
     }
 
     /// The group whose ranks a communicator's messages name. It is to be freed.

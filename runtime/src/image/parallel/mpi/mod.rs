@@ -8,6 +8,7 @@ mod communicators;
 mod library;
 mod polls;
 mod requests;
+mod shapes;
 mod table;
 mod tracing;
 
@@ -38,8 +39,9 @@ pub struct Shared {
     has_cancelled: AtomicBool,
     has_polled: AtomicBool,
     polls_may_go_untimed: AtomicBool,
-    /// These two are used only in a traced run.
+    /// These three are used only in a traced run.
     traced: tracing::Requests,
+    shapes: shapes::Shapes,
     communicators: communicators::Communicators,
 }
 

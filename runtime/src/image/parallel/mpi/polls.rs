@@ -2,6 +2,8 @@
 //!
 //! Such a poll is made at once, from the start of its gate. If it turns out to have completed a receive, it goes
 //! through the gate after all, as a timed call whose library call is already over.
+//!
+//! A trace is to show every wait, so there it leaves out only polls that closely follow one that found nothing.
 
 use core::sync::atomic::Ordering;
 
@@ -11,9 +13,15 @@ use super::library::{Handle, Library, Status};
 use super::table::{Role, Signature};
 use super::{Observer, Shared};
 use crate::image::gates::{Call, Gate, OpenCall};
-use crate::image::marker;
 use crate::image::sys::SignalsBlocked;
 use crate::image::thread::Thread;
+use crate::image::{arch, marker};
+use crate::layout::trace::Record;
+
+/// A longer pause between two polls may be work that a transfer could overlap with, so the trace shows it.
+const LONGEST_PAUSE_NS: u64 = 10_000;
+/// So much of a pause is the loop around the poll, and its recording.
+const LOOP_NS: u64 = 100;
 
 /// What a thread keeps of its last untimed poll. An architecture may make those of a single request in assembly.
 #[derive(Default)]
@@ -28,6 +36,17 @@ pub struct Poll {
     pub status_ignore: usize,
     /// The same for any number.
     room: Scratch,
+    series: Series,
+}
+
+/// Polls that a trace leaves out, in ticks.
+#[derive(Default)]
+struct Series {
+    /// When the traced poll before them ended, or 0 if the last call was anything else.
+    began: u64,
+    ended: u64,
+    /// The program's own part of the time between.
+    work: u64,
 }
 
 impl Poll {
@@ -35,6 +54,40 @@ impl Poll {
     pub fn is_pending(&self) -> bool {
         self.handles != 0
     }
+
+    pub(super) fn begin_series(&mut self, now: u64) {
+        self.series = Series { began: now, ended: now, work: 0 };
+    }
+
+    pub fn end_series(&mut self) {
+        self.series = Series::default();
+    }
+}
+
+impl Thread {
+    /// A call is being traced.
+    pub fn record_omitted_polls(&mut self, now: u64) {
+        let Series { began, ended, work } = core::mem::take(&mut self.parallel.poll.series);
+        if ended > began {
+            self.trace_quickly(Record::Polls, now, &[ended - began, work]);
+        }
+    }
+
+    /// Whether a poll that is made now may be left out of the trace.
+    fn extends_series(&mut self) -> bool {
+        let (series, calibration) = (&mut self.parallel.poll.series, &self.process.calibration);
+        let pause = arch::ticks().saturating_sub(series.ended);
+        let extends = pause <= calibration.ticks_in(LONGEST_PAUSE_NS);
+        series.work += if extends { pause.saturating_sub(calibration.ticks_in(LOOP_NS)) } else { 0 };
+        extends
+    }
+}
+
+/// The call must have succeeded.
+fn found_nothing(signature: &Signature, call: &Call) -> bool {
+    let outcome = signature.place(Role::Flag).or(signature.place(Role::Completed));
+    // SAFETY: The library has stored a value there.
+    outcome.is_some_and(|place| unsafe { *(call.registers[place] as *const i32) } == 0)
 }
 
 /// Returns the call's result, or `None` if it is to go through the gate.
@@ -46,8 +99,11 @@ pub fn untimed(signature: &Signature, gate: &Gate, site: usize, call: &mut Call,
         Some(_) => signature.place(Role::Count).map_or(1, |place| (call.registers[place] as i32).max(0) as usize),
         None => 0,
     };
+    let is_traced = thread.process.launch.settings.trace;
     if !thread.parallel.poll.is_pending() {
-        // Another site's first call is timed, so that no path to communication goes unseen.
+        // Another site's first call is timed, so that no path to communication goes unseen. In a trace the gate's word
+        // matches no return address, which keeps polls from any assembly.
+        let site = if is_traced { !site } else { site };
         let is_same_site = gate.site.load(Ordering::Relaxed) == site;
         if !is_same_site && shared.polls_may_go_untimed() {
             gate.site.store(site, Ordering::Relaxed);
@@ -56,24 +112,26 @@ pub fn untimed(signature: &Signature, gate: &Gate, site: usize, call: &mut Call,
             return None;
         }
         let is_plain = is_same_site && !thread.parallel.open_call.encloses(call) && !thread.sampler.has_tick();
+        let is_plain = is_plain && (!is_traced || thread.extends_series());
         let saved = is_plain.then(|| save_handles(signature, library, call, count, &mut thread.parallel.poll.room));
-        let Some(handles) = saved.flatten() else { return time_it(gate, thread) };
+        let Some(handles) = saved.flatten() else { return time_it(gate, thread, !is_traced || !is_same_site) };
         let result = make_call(gate, call, thread);
         (thread.parallel.poll.handles, thread.parallel.poll.result) = (handles, result);
     }
 
     let Poll { handles, result, .. } = thread.parallel.poll;
-    let outcome = signature.place(Role::Flag).or(signature.place(Role::Completed));
-    // SAFETY: The call has succeeded, so it has stored a value there.
-    let found_nothing = || outcome.is_some_and(|place| unsafe { *(call.registers[place] as *const i32) } == 0);
-    let is_over = (result as i32 == 0 && found_nothing()) || !shared.follows_any(library, handles, count);
+    let is_empty = result as i32 == 0 && found_nothing(signature, call);
+    let is_over = is_empty || (!is_traced && !shared.follows_any(library, handles, count));
+    if is_traced && is_empty {
+        thread.parallel.poll.series.ended = arch::ticks();
+    }
     if is_over && !thread.sampler.has_tick() {
         thread.parallel.poll.handles = 0;
         return Some(result);
     }
     // The gate will count it again.
     *thread.countdown(gate.function) += 1;
-    time_it(gate, thread)
+    time_it(gate, thread, !is_traced)
 }
 
 /// Copies what the library overwrites when it completes a request, and has it fill in statuses.
@@ -113,10 +171,11 @@ fn make_call(gate: &Gate, call: &Call, thread: &mut Thread) -> usize {
     result
 }
 
+/// In a trace, every message interrupts the polls. If many were timed after each, they would fill it.
 #[cold]
-fn time_it(gate: &Gate, thread: &mut Thread) -> Option<usize> {
+fn time_it(gate: &Gate, thread: &mut Thread, may_persist: bool) -> Option<usize> {
     let _signals = SignalsBlocked::new();
-    thread.time_next_call(gate.function);
+    thread.time_next_call(gate.function, may_persist);
     None
 }
 
@@ -134,14 +193,17 @@ impl Shared {
 
 impl Observer<'_> {
     /// An untimed poll looks its requests up only afterwards, when another thread's could have got their handles.
-    /// A trace is to show every wait.
     pub(super) fn prepare_untimed_polls(&mut self) {
         self.thread.parallel.poll.status_ignore = self.library.abi.status_ignore;
         if !self.shared.has_polled.load(Ordering::Relaxed) {
             self.shared.has_polled.store(true, Ordering::Relaxed);
-            let may = !self.thread.process.launch.settings.trace && self.library.has_one_caller_at_a_time();
+            let may = self.library.has_one_caller_at_a_time();
             self.shared.polls_may_go_untimed.store(may, Ordering::Relaxed);
         }
+    }
+
+    pub(super) fn found_nothing(&self) -> bool {
+        found_nothing(self.signature, self.call)
     }
 
     /// One of the call's requests, as it was before the library saw it.

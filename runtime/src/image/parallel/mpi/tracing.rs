@@ -111,7 +111,11 @@ impl Observer<'_> {
     fn timed_tally(&mut self) -> Option<()> {
         self.thread.parallel.calls.open.began = arch::ticks();
         let outcome = self.tally();
-        self.thread.parallel.calls.open.ended = Some(arch::ticks());
+        let ended = arch::ticks();
+        self.thread.parallel.calls.open.ended = Some(ended);
+        if outcome.is_some() && self.signature.polls && self.found_nothing() {
+            self.thread.parallel.poll.begin_series(ended);
+        }
         outcome
     }
 
@@ -188,7 +192,7 @@ impl Observer<'_> {
     }
 
     fn take_request(&self, role: Role, index: usize) -> Option<(Handle, Request)> {
-        let handle = self.handle_in(role, index)?;
+        let handle = if let Role::Request = role { self.request_before(index) } else { self.handle_in(role, index) }?;
         Some((handle, self.shared.traced.pop(handle)?))
     }
 

@@ -4,30 +4,33 @@
 //! Only page protection sees a whole buffer. In the program itself it would make system calls fail, and MPI's copies
 //! between processes too. A scout can afford it, since nothing that it does has any effect.
 
-#[cfg(target_arch = "x86_64")]
 mod calls;
-#[cfg(target_arch = "x86_64")]
+mod life;
+#[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
+#[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
+mod machine;
 mod memory;
-#[cfg(target_arch = "x86_64")]
-mod x86_64;
+mod team;
 
-use core::ops::Range;
-
+pub use self::team::OpenMp;
+use super::Buffer;
 use crate::image::sys::{self, Clock};
 use crate::layout::trace::WATCH_SLOTS;
 
-/// A buffer that a scout guards.
-#[derive(Clone, Default)]
+/// What a scout looks at for one watch.
+#[derive(Clone, Copy, Default)]
 pub struct Target {
-    /// Empty where there is none.
-    pub bytes: Range<usize>,
-    pub sees_reads: bool,
-    /// The first of its bytes that was accessed.
+    pub is_wanted: bool,
+    /// What it guards. With none it is a *lookout*, which goes all the way to see whether there are dealings.
+    pub buffer: Option<Buffer>,
+    /// The first of the buffer's bytes that was accessed.
     pub touched: Option<usize>,
     /// It was a system call that did so.
     pub by_kernel: bool,
-    /// A page that it shares with busy data had to be left open, so an earlier access may have been missed.
+    /// An earlier access may have been missed: another thread's, or one in a page that had to be left open.
     pub has_gaps: bool,
+    /// Before that, the program uses a file or memory that other ranks may use too.
+    pub has_dealings: bool,
 }
 
 /// What a scout is to do, and what it has found.
@@ -39,6 +42,11 @@ pub struct Mission {
     pub used_ns: u64,
     /// Those that the program itself blocks.
     pub blocked_signals: u64,
+    /// An address in the process's profile, which is shared memory but no other rank's.
+    pub profile: usize,
+    pub openmp: Option<OpenMp>,
+    /// The process has other threads that run measured code.
+    pub has_company: bool,
     /// It got as far as the next call.
     pub has_arrived: bool,
 }
@@ -55,11 +63,7 @@ impl Mission {
     /// Signals must be blocked. `disguise` prepares the scout's runtime for going on. Fails where there are no scouts.
     pub fn send(&mut self, disguise: impl FnOnce()) -> Option<Side> {
         let began_ns = sys::nanoseconds(Clock::ThreadCpu);
-        #[cfg(target_arch = "x86_64")]
-        let side = x86_64::fork_scout(self, disguise);
-        // Scouts step over single instructions, which no other architecture lets a process do to itself.
-        #[cfg(not(target_arch = "x86_64"))]
-        let side = (drop(disguise), None).1;
+        let side = life::fork_scout(self, disguise);
         if let Some(Side::Home) = side {
             self.used_ns += sys::nanoseconds(Clock::ThreadCpu) - began_ns;
         }
@@ -70,5 +74,18 @@ impl Mission {
         // SAFETY: It is a reference. The write is volatile because only another process reads it.
         unsafe { core::ptr::write_volatile(&raw mut self.has_arrived, true) };
         sys::exit(0)
+    }
+
+    /// The targets that are still being looked at.
+    fn open_targets(&mut self) -> impl Iterator<Item = &mut Target> {
+        self.targets.iter_mut().filter(|target| target.is_wanted && target.touched.is_none())
+    }
+
+    fn note_gaps(&mut self) {
+        self.open_targets().for_each(|target| target.has_gaps = true);
+    }
+
+    fn note_dealings(&mut self) {
+        self.open_targets().for_each(|target| target.has_dealings = true);
     }
 }
