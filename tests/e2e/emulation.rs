@@ -10,6 +10,10 @@ const ON_A_MACHINE: &[&str] = &[
     "emulated_pmu::",
     "events::",
     "kernel::",
+    // Hardware watchpoints, ranks that exchange messages at true speed, and what computing costs in processor time.
+    "advice::",
+    "analyze::balance::rivals_for_a_core",
+    "analyze::counters::",
     // The limit or the filter on system calls would apply to the emulator.
     "faults::crowds::a_thousand_children",
     "faults::crowds::a_thread_that_inherits",
@@ -52,12 +56,6 @@ const ONLY_ON_THE_HOST: &[&str] = &[
     "exports::traces::long_names",
     // `instr events` describes the machine that it runs on.
     "events::the_list_agrees_with_perf",
-    // They need hardware watchpoints, or ranks that exchange messages at true speed. `qemu-user` has neither, and the
-    // machine has no MPI.
-    "advice::",
-    // They rest on what a known amount of computing costs in processor time.
-    "analyze::balance::rivals_for_a_core",
-    "analyze::counters::",
     // The start files have too few notes for the case to arise: with no room, the headers go last.
     "elf_output::sound_with_little_room_for_headers",
     // It would boot the machine seven times, for code that is the same on both.
@@ -68,12 +66,19 @@ const ONLY_ON_THE_HOST: &[&str] = &[
     "unusual_builds::stripped_basic_block_sections",
 ];
 
-/// Exceptions to the lists above.
+/// These boot the machine so often that they run only with `--ignored`.
+const ON_REQUEST: &[&str] = &["advice::", "analyze::balance::rivals_for_a_core", "analyze::counters::each_rule"];
+
+/// Exceptions to that.
+const ALWAYS: &[&str] = &["advice::a_scout_sees_every_word"];
+
+/// Exceptions to all the lists above.
 const EMULATED: &[&str] = &["advice::without_watchpoints"];
 
 pub enum Place {
     Emulator,
     Machine,
+    MachineOnRequest,
     Nowhere,
 }
 
@@ -82,6 +87,7 @@ pub fn place(test: &str) -> Place {
     match (is_in(ONLY_ON_THE_HOST), is_in(ON_A_MACHINE)) {
         _ if is_in(EMULATED) => Place::Emulator,
         (true, _) => Place::Nowhere,
+        (_, true) if is_in(ON_REQUEST) && !is_in(ALWAYS) => Place::MachineOnRequest,
         (_, true) => Place::Machine,
         _ => Place::Emulator,
     }
@@ -89,7 +95,7 @@ pub fn place(test: &str) -> Place {
 
 /// So that an entry does not outlive its tests.
 pub fn assert_all_name_one_of(tests: &[&str]) {
-    for start in ON_A_MACHINE.iter().chain(ONLY_ON_THE_HOST).chain(EMULATED) {
+    for start in ON_A_MACHINE.iter().chain(ONLY_ON_THE_HOST).chain(ON_REQUEST).chain(ALWAYS).chain(EMULATED) {
         assert!(tests.iter().any(|test| test.contains(start)), "no test's name starts with {start}");
     }
 }

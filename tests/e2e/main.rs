@@ -155,20 +155,24 @@ fn module_trials(arch: Arch, modules: &[(&str, Tests)]) -> Vec<Trial> {
 
 fn trial(arch: Arch, name: &str, test: impl FnOnce(&Sandbox) + Send + 'static) -> Option<Trial> {
     static MACHINE: RwLock<()> = RwLock::new(());
-    let is_alone = ALONE.iter().any(|start| name.starts_with(start));
-    let is_machine = match emulation::place(name) {
+    let place = emulation::place(name);
+    let is_on_request = arch != Arch::HOST && matches!(place, Place::MachineOnRequest);
+    let is_machine = match place {
         // These choose the processor and the kernel's settings.
         _ if arch == Arch::HOST => ["emulated_pmu::", "kernel::"].iter().any(|start| name.starts_with(start)),
         Place::Emulator => false,
-        Place::Machine => true,
+        Place::Machine | Place::MachineOnRequest => true,
         Place::Nowhere => return None,
     };
-    Some(Trial::test(format!("{}::{name}", arch.name()), move || {
+    // No load changes what happens on an emulated machine.
+    let is_alone = !is_machine && ALONE.iter().any(|start| name.starts_with(start));
+    let trial = Trial::test(format!("{}::{name}", arch.name()), move || {
         // A test that fails leaves the lock poisoned, and the guard in the error holds it all the same.
         let _turn = (is_alone.then(|| MACHINE.write()), (!is_alone).then(|| MACHINE.read()));
         let mut sandbox = Sandbox::new(env!("CARGO_BIN_EXE_instr"), arch);
         sandbox.is_machine = is_machine;
         test(&sandbox);
         Ok(())
-    }))
+    });
+    Some(trial.with_ignored_flag(is_on_request))
 }
