@@ -12,22 +12,24 @@ pub fn measure(host: &Sandbox) -> Vec<Row> {
     // The emulator has no perf events. A function that is filtered at run time takes the path that one takes which is
     // throttled where there are some.
     sandbox.write("filter", "exclude leaf\n");
-    let original = in_a_round(&sandbox, "app", &[]);
-    let added = |environment| in_a_round(&sandbox, "app.inst", environment) - original;
+    let added = |arguments, environment| {
+        in_a_round(&sandbox, "app.inst", arguments, environment) - in_a_round(&sandbox, "app", arguments, &[])
+    };
     let row = |what: &str, count: f64, limit: f64| {
         Row::new(format!("aarch64: instructions added to {what}"), count.to_string())
             .target(format!("at most {limit}"), count <= limit)
     };
     vec![
-        row("a counted call", added(&[("INSTR_THROTTLE", "off"), ("INSTR_FILTER", "filter")]), 24.0),
-        row("a timed call", added(&[("INSTR_THROTTLE", "off")]), 80.0),
+        row("a counted call", added(&[], &[("INSTR_THROTTLE", "off"), ("INSTR_FILTER", "filter")]), 24.0),
+        row("a timed call", added(&[], &[("INSTR_THROTTLE", "off")]), 80.0),
+        row("a timed call, in turn with another", added(&["in turn"], &[("INSTR_THROTTLE", "off")]) / 2.0, 80.0),
     ]
 }
 
 /// The usual number of instructions from one call of `marker` to the next.
-fn in_a_round(sandbox: &Sandbox, program: &str, environment: &[(&str, &str)]) -> f64 {
+fn in_a_round(sandbox: &Sandbox, program: &str, arguments: &[&str], environment: &[(&str, &str)]) -> f64 {
     let tracing = [("QEMU_LOG", "exec,nochain"), ("QEMU_LOG_FILENAME", "trace")];
-    sandbox.program(program).envs(EACH_INSTRUCTION).envs(&tracing).envs(environment).succeeds();
+    sandbox.program(program).args(arguments).envs(EACH_INSTRUCTION).envs(&tracing).envs(environment).succeeds();
     let trace = String::from_utf8_lossy(&sandbox.read("trace")).into_owned();
     let marks: Vec<usize> =
         (0..).zip(trace.lines()).filter(|(_, line)| line.ends_with(" marker")).map(|(at, _)| at).collect();

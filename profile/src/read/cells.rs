@@ -50,6 +50,8 @@ pub struct MemberCell {
 
 pub struct ThreadCells {
     pub cell: layout::Thread,
+    /// When it last ran a timed probe, in ticks.
+    pub last: u64,
     pub functions: Vec<FunctionCell>,
     /// An owner comes before what it owns.
     pub nodes: Vec<NodeCell>,
@@ -126,7 +128,7 @@ impl ProcessFile {
                     parser.set_events(offset, link.number())
                 }
                 (_, Some(Kind::Count)) => parser.add_count(offset),
-                (_, Some(Kind::Thread)) => parser.add_thread(offset),
+                (_, Some(Kind::Thread)) => parser.add_thread(offset, &header),
                 (_, Some(Kind::Function)) => {
                     length = size_of::<layout::Function>() as u32;
                     parser.add_function(offset)
@@ -200,12 +202,13 @@ impl Parser {
         Some(())
     }
 
-    fn add_thread(&mut self, offset: u32) -> Option<()> {
-        let cell = self.at(offset)?;
+    fn add_thread(&mut self, offset: u32, header: &Header) -> Option<()> {
+        let cell: layout::Thread = self.at(offset)?;
         self.known.insert(offset, (self.threads.len(), Known::Thread));
         let counts = CountCells { events: self.events.clone(), ..CountCells::default() };
         self.threads.push(ThreadCells {
             cell,
+            last: cell.last.ticks(header.count_shift as u32),
             counts,
             functions: Vec::new(),
             nodes: Vec::new(),
@@ -220,7 +223,8 @@ impl Parser {
         let cell: layout::Function = self.at(offset)?;
         let &(thread, Known::Thread) = self.known.get(&cell.link.owner)? else { return None };
         let changing = cell.credit & 1 != 0;
-        let left = if cell.countdown == 0 || changing { 0 } else { self.file.aside(cell.countdown).unwrap_or(0) };
+        let countdown = (cell.countdown != 0 && !changing).then(|| self.file.aside(cell.countdown)).flatten();
+        let left = countdown.map_or(0, layout::Countdown::left);
         let untimed_calls = (cell.credit / 2).saturating_add_signed(-i64::from(left));
         let functions = &mut self.threads[thread].functions;
         self.known.insert(offset, (thread, Known::Function(functions.len())));

@@ -5,7 +5,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use instr_runtime::layout::module::MAX_FUNCTIONS;
 use instr_runtime::layout::parallel::OUTSIDE_WINDOW;
-use instr_runtime::layout::process::{self as layout, Header, gap};
+use instr_runtime::layout::process::{Header, gap};
 use rustc_hash::FxHashSet;
 
 use super::cells::{ProcessFile, ThreadCells};
@@ -29,15 +29,15 @@ pub fn read(file: &ProcessFile, names: &Names, events: &Registry) -> (Extras, Pr
     let (outside, mut threads): (Vec<_>, Vec<_>) =
         file.threads.iter().partition(|thread| thread.cell.link.number() == OUTSIDE_WINDOW);
     let resumed: FxHashSet<_> = outside.iter().map(|thread| (thread.cell.tid, thread.cell.started)).collect();
-    let window_has_closed = |cell: &layout::Thread| resumed.contains(&(cell.tid, cell.last));
-    let end_of = |ThreadCells { cell, .. }: &ThreadCells| match ending {
-        _ if window_has_closed(cell) => cell.last,
-        Ending::Finished if cell.outlived != 0 => cell.last.max(header.ended),
-        Ending::Running if header.snapshot_due != 0 => cell.last,
+    let end_of = |&ThreadCells { cell, last, .. }: &ThreadCells| match ending {
+        // Its window has closed.
+        _ if resumed.contains(&(cell.tid, last)) => last,
+        Ending::Finished if cell.outlived != 0 => last.max(header.ended),
+        Ending::Running if header.snapshot_due != 0 => last,
         Ending::Running if fs::exists(format!("/proc/{}/task/{}", header.pid, cell.tid)).unwrap_or(false) => {
-            cell.last.max(now)
+            last.max(now)
         }
-        _ => cell.last,
+        _ => last,
     };
     let end = file.threads.iter().map(end_of).fold(header.ended, u64::max);
     threads.sort_by_key(|thread| thread.cell.started);

@@ -21,7 +21,7 @@ pub fn read(
     tick_ns: f64,
     end: u64,
 ) -> (Thread, ThreadExtras) {
-    let open_ticks = end.saturating_sub(cells.cell.last) as f64;
+    let open_ticks = end.saturating_sub(cells.last) as f64;
     let times = apportion(cells, open_ticks);
     let doubled = merge_imports_with_definitions(cells, &mut ids, names);
     let reader = Reader { cells, ids, doubled, times, tick_ns };
@@ -188,7 +188,7 @@ impl Reader<'_> {
         for (function, node) in self.cells.nodes.iter().filter_map(|node| Some((node.function?, node))) {
             timed[function] = timed[function].saturating_add(node.cell.calls);
         }
-        let in_runtime = (thread.last.saturating_sub(thread.started) as f64 - thread.clock as f64).max(0.0);
+        let in_runtime = (self.cells.last.saturating_sub(thread.started) as f64 - thread.clock as f64).max(0.0);
         let timed_call_ticks = in_runtime / timed.iter().map(|&calls| calls as f64).sum::<f64>().max(1.0);
         let untimed_call_ticks = CountedCall::of(self.cells, self.tick_ns).ticks();
 

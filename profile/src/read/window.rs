@@ -44,17 +44,17 @@ impl Window {
     }
 
     /// A number from anywhere in the file. The window stays where it is.
-    pub fn aside(&mut self, offset: u32) -> Option<i32> {
-        let (offset, count) = (u64::from(offset), size_of::<i32>());
+    pub fn aside<T: FromBytes>(&mut self, offset: u32) -> Option<T> {
+        let (offset, count) = (u64::from(offset), size_of::<T>());
         if let Some(bytes) = self.held(offset, count) {
-            return i32::read_from_bytes(bytes).ok();
+            return T::read_from_bytes(bytes).ok();
         }
         let page = offset - offset % PAGE_BYTES;
         if !self.pages.contains_key(&page) {
             let bytes = self.read(Vec::new(), page, PAGE_BYTES as usize);
             self.pages.insert(page, bytes);
         }
-        i32::read_from_bytes(self.pages[&page].get((offset - page) as usize..)?.get(..count)?).ok()
+        T::read_from_bytes(self.pages[&page].get((offset - page) as usize..)?.get(..count)?).ok()
     }
 
     fn held(&self, offset: u64, count: usize) -> Option<&[u8]> {

@@ -26,7 +26,7 @@ impl Thread {
         let walk = Walk::new(modules, &mut stack, position);
         let walk = if entering.is_some() { walk.above(entering) } else { walk };
         // Calls that lack a frame are noted in the room above the frames, innermost first.
-        let (notes, mut missing) = (Frames::above(self.frames.top, 1), 0);
+        let (notes, mut missing) = (Frames::above(self.frames.place(), 1), 0);
         let (mut reached, mut met_a_frame) = (position.stack_pointer, false);
         for activation in walk {
             reached = activation.stack_pointer;
@@ -52,14 +52,15 @@ impl Thread {
                 if self.frames.make_room_at(place).is_none() {
                     break;
                 }
-                *self.frames.at(place) = Frame { stack_pointer: reached, node: 0, function };
+                let note = self.frames.at(place);
+                (note.stack_pointer, note.function) = (reached, function);
                 missing += 1;
             }
             if met_a_frame {
                 break;
             }
         }
-        if !met_a_frame && self.frames.top != 0 && (switched || !self.is_under_top_frame(reached)) {
+        if !met_a_frame && self.frames.place() != 0 && (switched || !self.is_under_top_frame(reached)) {
             self.close_below(usize::MAX);
         }
         // Untimed, an import such as `qsort` would vanish from the paths of its callbacks.
@@ -72,7 +73,8 @@ impl Thread {
 
         for index in 0..missing / 2 {
             let [one, other] = [index, missing - 1 - index].map(|index| self.frames.at(Frames::above(notes, index)));
-            core::mem::swap(one, other);
+            core::mem::swap(&mut one.stack_pointer, &mut other.stack_pointer);
+            core::mem::swap(&mut one.function, &mut other.function);
         }
         let callee = entering.and_then(|number| self.tree.find_function(number));
         let tier = callee.and_then(|cell| self.tier_of_callers(cell));
@@ -97,7 +99,7 @@ impl Thread {
 
     /// When a handler's last frame closes, the frames that it interrupted are in charge again.
     pub fn close_bare_separator(&mut self) {
-        if self.frames.signal_stack.as_ref().is_some_and(|&(_, separator)| separator == self.frames.top) {
+        if self.frames.signal_stack.as_ref().is_some_and(|&(_, separator)| separator == self.frames.place()) {
             self.close();
         }
     }
@@ -107,13 +109,13 @@ impl Thread {
         while self.frames.signal_stack.as_ref().is_some_and(|(stack, _)| !stack.contains(&stack_pointer)) {
             self.close();
         }
-        let (top, place) = (*self.frames.top(), Frames::above(self.frames.top, 1));
+        let (top, place) = (*self.frames.top(), Frames::above(self.frames.place(), 1));
         if top.stack_pointer < stack_pointer
             && let Some(stack) = sys::active_signal_stack().filter(|stack| !stack.contains(&top.stack_pointer))
             && self.frames.make_room_at(place).is_some()
         {
-            *self.frames.at(place) = Frame { stack_pointer: stack.end, node: top.node, function: Frame::SPECIAL };
-            (self.frames.top, self.frames.signal_stack) = (place, Some((stack, place)));
+            self.set_top_frame(place, stack.end, top.node, Frame::SPECIAL);
+            self.frames.signal_stack = Some((stack, place));
         }
     }
 

@@ -1,7 +1,7 @@
 //! Joins this module to the process's state.
 
 use alloc::format;
-use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicUsize, Ordering};
+use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64, AtomicUsize, Ordering};
 
 use super::launch::{self, Launch, filter, folder};
 use super::modules::Tables;
@@ -23,6 +23,8 @@ pub struct Attachment {
     watched_bases: [AtomicUsize; 2],
     /// The process-wide number of the module's first function.
     pub first_function: AtomicU32,
+    /// Minus what a timed probe costs. A hook that needs both learns from one load that the module is set up too.
+    pub less_probe_ticks: AtomicU64,
 }
 
 /// The rewriter fills it in.
@@ -76,6 +78,7 @@ pub fn publish(process: &Process) {
     if attachment.countdown_base.load(Ordering::Relaxed) == 0 {
         let first = first_function();
         attachment.first_function.store(first, Ordering::Relaxed);
+        attachment.less_probe_ticks.store(process.costs.probe.wrapping_neg(), Ordering::Relaxed);
         attachment.countdown_base.store(ATTACHED + COUNTDOWNS + 4 * first as usize, Ordering::Release);
     }
     let [for_locks, _] = &attachment.watched_bases;

@@ -58,9 +58,9 @@ impl Calibration {
     }
 }
 
-/// What a timed probe adds to the interval around it: the middle one of a few timings, since any may be interrupted.
-pub fn probe_ticks() -> u64 {
-    let mut timings = [(); 5].map(|()| arch::time_probe());
+/// The middle one of a few timings, since any may be interrupted.
+pub fn typical(time: impl Fn() -> u64) -> u64 {
+    let mut timings = [(); 5].map(|()| time());
     timings.sort_unstable();
     timings[timings.len() / 2]
 }

@@ -84,12 +84,12 @@ fn handle_with_signals_blocked(event: &Event) {
     let entering = (event.hook == Hook::Enter).then(|| unsafe { arch::entered_function(event.here.pc) });
     let entering = entering.map(|function| attach::first_function() + function);
     thread.collect_samples(&modules, event, entering, elapsed);
-    let untimed = entering.filter(|&function| *thread.countdown(function) > 0);
+    let untimed = entering.filter(|&function| thread.countdown(function).left() > 0);
     let is_watched = untimed.is_some_and(|function| thread.is_watched(modules.traits(function)));
     let sees_next_exit = |_: &u32| is_watched || thread.sampler.needs_every_probe();
     thread.entered = untimed.filter(sees_next_exit).map_or(0, |number| &raw const *thread.countdown(number) as usize);
     match (event.hook, entering) {
-        (_, Some(function)) if untimed.is_some() => *thread.countdown(function) -= 1,
+        (_, Some(function)) if untimed.is_some() => thread.countdown(function).add(-1),
         (_, Some(function)) => thread.enter(&modules, function, event).unwrap_or(()),
         (Hook::Leave, _) => thread.leave(&modules, event.caller),
         (Hook::Resume, _) => thread.leave(&modules, event.here),
@@ -179,14 +179,14 @@ impl Thread {
         if self.frames.top().stack_pointer == stack_pointer {
             self.close_below(stack_pointer + 1);
             self.close_bare_separator();
-        } else if stack_pointer >= self.exit_limit {
+        } else if stack_pointer >= self.frames.exit_limit {
             self.align(modules, caller, None);
         }
     }
 
     fn jump_away(&mut self, modules: &Loaded, event: &Event) {
         let stack_pointer = event.here.stack_pointer;
-        if stack_pointer < self.exit_limit {
+        if stack_pointer < self.frames.exit_limit {
             return;
         }
         if self.frames.top().stack_pointer != stack_pointer {

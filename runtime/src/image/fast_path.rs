@@ -7,7 +7,7 @@ use crate::layout::process::{Link, Node};
 
 // The assembly reads or writes each of these pairs at once.
 const _: () = {
-    assert!(offset_of!(Frame, stack_pointer) == 0 && offset_of!(Frame, node) == 8);
+    assert!(offset_of!(Frame, node) == offset_of!(Frame, stack_pointer) + 8);
     assert!(offset_of!(Frame, function) == offset_of!(Frame, node) + 4);
     assert!(offset_of!(Node, function) == offset_of!(Node, target) + 4);
     assert!(offset_of!(Node, distance_spread) == offset_of!(Node, least_distance) + 4);
@@ -41,7 +41,6 @@ macro_rules! assemble_hooks {
                 COUNTDOWNS = const COUNTDOWNS,
                 HASH_SHIFT = const HASH_SHIFT,
                 FRAME_BYTES = const size_of::<Frame>(),
-                SPECIAL = const Frame::SPECIAL,
                 module_base = const offset_of!(Attachment, countdown_base),
                 module_first = const offset_of!(Attachment, first_function),
                 thread_id = const offset_of!(Thread, fast_path_id),
@@ -50,16 +49,14 @@ macro_rules! assemble_hooks {
                 thread_news = const offset_of!(Thread, sampler.news),
                 thread_buckets = const offset_of!(Thread, tree.buckets),
                 thread_overflow = const offset_of!(Thread, tree.overflow),
-                thread_frames = const offset_of!(Thread, frames.base),
+                thread_last_top = const offset_of!(Thread, frames.last_top),
                 thread_top = const offset_of!(Thread, frames.top),
                 thread_entered = const offset_of!(Thread, entered),
-                thread_limit = const offset_of!(Thread, exit_limit),
-                cell_last = const offset_of!(cells::Thread, last),
+                thread_limit = const offset_of!(Thread, frames.exit_limit),
                 cell_clock = const offset_of!(cells::Thread, clock),
                 cell_current = const offset_of!(cells::Thread, current),
                 frame_sp = const offset_of!(Frame, stack_pointer),
                 frame_node = const offset_of!(Frame, node),
-                frame_function = const offset_of!(Frame, function),
                 link_key = const offset_of!(Link, key),
                 link_next = const offset_of!(Link, next),
                 node_target = const offset_of!(Node, target),

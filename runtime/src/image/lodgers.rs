@@ -66,7 +66,7 @@ impl Thread {
         if self.lodging.decoy.is_none() {
             let decoy = self.process.lock().threads.make(self.process)?;
             // The hooks always find news.
-            (decoy.sampler.news, decoy.sampler.seen) = (&decoy.lodging.last_seen, u64::MAX);
+            (decoy.sampler.news, decoy.sampler.seen) = (decoy.lodging.last_seen.as_ptr(), u64::MAX);
             decoy.lodging.decoy = Some(decoy);
             self.lodging.decoy = Some(decoy);
         }

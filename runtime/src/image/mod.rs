@@ -14,6 +14,7 @@ mod arch;
 mod attach;
 mod attribution;
 mod clock;
+mod coarse_clock;
 mod code_cache;
 mod conditions;
 mod counters;

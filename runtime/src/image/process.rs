@@ -3,10 +3,11 @@
 use alloc::format;
 use core::cell::UnsafeCell;
 use core::ops::{Deref, DerefMut};
-use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64, Ordering};
+use core::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
 use super::arch::{self, LARGEST_PAGE};
-use super::clock::{self, Calibration};
+use super::clock::Calibration;
+use super::coarse_clock::ClockPage;
 use super::counters::Pool;
 use super::forbidden::Forbidden;
 use super::gates::Gates;
@@ -39,12 +40,9 @@ struct Volatile {
 pub struct Process {
     pub launch: Launch,
     pub calibration: Calibration,
-    pub probe_ticks: u64,
+    pub costs: arch::Costs,
     pub modules: Modules,
-    /// The kernel's page of clock data, or 0.
-    pub kernel_clock_page: usize,
-    /// The word in it that counts seconds, once that has been looked for.
-    pub seconds_word: AtomicPtr<AtomicU64>,
+    pub clock_page: ClockPage,
     pub sandbox: Sandbox,
     pub forbidden: Forbidden,
     pub succession: Option<Succession>,
@@ -85,7 +83,7 @@ impl Process {
             None => {
                 let forbidden = Forbidden::find()?;
                 let clock_page = maps.named().find(|&(_, name)| name == b"[vvar]").map_or(0, |(start, _)| start);
-                Self::create(&marker, forbidden, clock_page).map_err(|_| "cannot record: out of memory")
+                Self::create(&marker, forbidden, ClockPage::at(clock_page)).map_err(|_| "cannot record: out of memory")
             }
         }
     }
@@ -94,7 +92,7 @@ impl Process {
         (marker + 2 * LARGEST_PAGE) as *mut Self
     }
 
-    fn create(marker: &str, forbidden: Forbidden, kernel_clock_page: usize) -> sys::Result<&'static Self> {
+    fn create(marker: &str, forbidden: Forbidden, clock_page: ClockPage) -> sys::Result<&'static Self> {
         let calibration = Calibration::start();
         let start = sys::allocate(2 * LARGEST_PAGE + size_of::<Self>())?;
         let store = Store::place()?;
@@ -109,10 +107,9 @@ impl Process {
                 succession: Succession::find(launch.program_dynamic),
                 launch,
                 calibration,
-                probe_ticks: clock::probe_ticks(),
+                costs: arch::Costs::time(),
                 modules,
-                kernel_clock_page,
-                seconds_word: AtomicPtr::default(),
+                clock_page,
                 sandbox: Sandbox::default(),
                 forbidden,
                 threads_seen: AtomicU32::new(0),
@@ -150,7 +147,7 @@ impl Process {
         header.started_ns = sys::nanoseconds(Clock::Real);
         header.started = arch::ticks();
         header.tick_scale = self.calibration.refine(header.started);
-        header.probe_ticks = self.probe_ticks;
+        (header.probe_ticks, header.count_shift) = (self.costs.probe, arch::COUNT_SHIFT.into());
         header.host.iter_mut().zip(launch.host).for_each(|(to, from)| *to = *from);
         header.program.iter_mut().zip(launch.program).for_each(|(to, from)| *to = *from);
         self.parallel.begin(self);

@@ -4,7 +4,7 @@
 //! clock, which is one word in memory, and the first to see it tick takes the sample. An emulator has neither, and
 //! there the probes look at the processor's counter.
 
-use core::sync::atomic::{AtomicU64, Ordering};
+use core::sync::atomic::{Ordering, fence};
 
 use super::arch;
 use super::attribution::Path;
@@ -49,7 +49,7 @@ enum Source {
 #[repr(C)]
 pub struct Sampler {
     /// A word that differs from `seen` when there is a sample to take. If it is null, `seen` is a time for that.
-    pub news: *const AtomicU64,
+    pub news: *const u64,
     pub seen: u64,
     /// How many samples ended before the innermost timed call.
     pub cut_short: u32,
@@ -77,7 +77,7 @@ impl Sampler {
 
     /// Whether there can be no news.
     pub fn is_idle(&self) -> bool {
-        core::ptr::eq(self.news.cast(), &raw const self.seen)
+        core::ptr::eq(self.news, &raw const self.seen)
     }
 
     pub fn misses_kernel(&self) -> bool {
@@ -85,8 +85,12 @@ impl Sampler {
     }
 
     fn latest(&self) -> u64 {
+        #[repr(C, packed)]
+        struct Unaligned(u64);
         // SAFETY: A source's word stays mapped for as long as the source is in use.
-        unsafe { &*self.news }.load(Ordering::Acquire)
+        let Unaligned(word) = unsafe { self.news.cast::<Unaligned>().read_volatile() };
+        fence(Ordering::Acquire);
+        word
     }
 
     fn has_news(&self) -> bool {
@@ -107,7 +111,7 @@ impl Sampler {
     pub fn skip_own_ticks(&mut self) {
         match self.source {
             // The hooks read the word in any case; this one never differs.
-            Source::None => self.news = (&raw const self.seen).cast(),
+            Source::None => self.news = &raw const self.seen,
             _ if self.has_tick() => _ = self.take_ticks(),
             _ => {}
         }
@@ -129,18 +133,6 @@ impl Sampler {
     }
 }
 
-/// The layout of the kernel's clock page is not an interface, so the word is found by its value.
-pub fn find_coarse_clock(page: usize) -> Option<*const AtomicU64> {
-    const ATTEMPTS: usize = 3;
-    // SAFETY: The kernel maps the page for the life of the process.
-    let words: &[AtomicU64; 512] = sys::is_readable(page).then(|| unsafe { &*(page as *const _) })?;
-    (0..ATTEMPTS).find_map(|_| {
-        let now = sys::time(Clock::Coarse);
-        let holds_now = |pair: &&[AtomicU64]| [0, 1].map(|half| pair[half].load(Ordering::Relaxed)) == now;
-        words.windows(2).find(holds_now).map(|pair| &raw const pair[1])
-    })
-}
-
 fn open_fast_ring(period: u32, stack_bytes: u32) -> sys::Result<Ring> {
     Ring::open(u64::from(period) * SAMPLE_UNIT_NS, stack_bytes, true)
 }
@@ -155,10 +147,10 @@ impl Thread {
         });
         if let Ok((fast, slow)) = rings {
             (self.sampler.news, self.sampler.source) =
-                (fast.head(), Source::Perf { fast, slow, period: PERIOD, stack_bytes: STACK_BYTES });
+                (fast.head().as_ptr(), Source::Perf { fast, slow, period: PERIOD, stack_bytes: STACK_BYTES });
             self.cell().sampling = sampling::PERF;
-        } else if let Some(word) = find_coarse_clock(self.process.kernel_clock_page) {
-            self.sampler.news = word;
+        } else if let Some(clock) = self.process.clock_page.coarse_clock() {
+            self.sampler.news = clock.tick_word();
             self.sampler.take_ticks();
             self.cell().sampling = sampling::TICK;
         } else if arch::HOOKS_WATCH_COUNTER {
@@ -241,7 +233,7 @@ impl Thread {
             // The limit on locked memory may leave no room for a larger ring.
             self.sampler.cut_short = 0;
             let Ok(new) = open_fast_ring(period, stack_bytes) else { return };
-            (self.sampler.news, self.sampler.seen) = (new.head(), 0);
+            (self.sampler.news, self.sampler.seen) = (new.head().as_ptr(), 0);
             self.sampler.source = Source::Perf { fast: new, slow, period, stack_bytes };
             self.cell().sample_weight = period;
             // This may be a signal handler, and the hook that it interrupted may be about to read the old head.

@@ -2,7 +2,7 @@
 
 #![expect(clippy::mut_from_ref, reason = "a `Thread` is found through the process, but is its owner's alone")]
 
-use core::sync::atomic::{AtomicU64, Ordering};
+use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::arch;
 use super::code_cache::CodeCache;
@@ -17,13 +17,13 @@ use super::throttle::Throttle;
 use super::tree::Tree;
 use super::unwind::LiveStack;
 use crate::layout::module::{MAX_FUNCTIONS, Traits};
-use crate::layout::process::{self as cells, Kind, Link, gap};
+use crate::layout::process::{self as cells, Countdown, Kind, Link, Reading, gap};
 
 /// Set in the thread's word and in a module's base, so that their sum carries.
 pub const ATTACHED: usize = 1 << 63;
-/// How far after the [`Thread`] its countdowns start: an `i32` for each function number.
+/// How far after the [`Thread`] its countdowns start: one for each function number.
 pub const COUNTDOWNS: usize = 1 << 16;
-const COUNTDOWN_BYTES: usize = 4 * MAX_FUNCTIONS as usize;
+const COUNTDOWN_BYTES: usize = size_of::<Countdown>() * MAX_FUNCTIONS as usize;
 /// No thread id is this large.
 const NO_OWNER: u32 = u32::MAX;
 
@@ -31,11 +31,9 @@ const NO_OWNER: u32 = u32::MAX;
 /// So the word that a dead thread leaves in a cached stack stays valid.
 #[repr(C)]
 pub struct Thread {
-    pub frames: Frames,
-    /// An exit with the stack pointer at or above this has work to do.
-    pub exit_limit: usize,
     /// Only [`arch`] and the probes use them.
     pub probe_words: arch::ProbeWords,
+    pub frames: Frames,
     /// What the hooks compare with the running thread's id: `library_id`, unless timed calls need the slow path.
     pub fast_path_id: u32,
     /// If that differs and this does not, they take the fast path all the same, and then tell the trace.
@@ -142,8 +140,7 @@ impl Threads {
                 fast_path_id: NO_OWNER,
                 traced_path_id: NO_OWNER,
                 cell: core::ptr::null_mut(),
-                probe_ticks: process.probe_ticks,
-                exit_limit: 0,
+                probe_ticks: process.costs.probe,
                 frames: Frames::new(&mut (*page).frames),
                 tree: Tree::new(process, &mut (*page).buckets),
                 sampler: Sampler::OFF,
@@ -164,6 +161,10 @@ impl Threads {
             Some(&mut (*page).thread)
         }
     }
+}
+
+fn reading(ticks: u64) -> Reading {
+    Reading(ticks >> arch::COUNT_SHIFT)
 }
 
 impl Thread {
@@ -246,9 +247,11 @@ impl Thread {
         self.tree.thread = self.tree.allocate::<cells::Thread>()?;
         let cell: &mut cells::Thread = self.tree.cells.at(self.tree.thread);
         let now = arch::ticks();
-        (cell.tid, cell.started, cell.last) = (tid, now, now);
+        (cell.tid, cell.started, cell.last) = (tid, now, reading(now));
         cell.link = Link { key: Kind::Thread.key(0), owner: Link::PROCESS, next: 0 };
-        self.frames.reset(self.tree.add_root(Kind::Root)?);
+        let root = self.tree.add_root(Kind::Root)?;
+        self.frames.signal_stack = None;
+        self.set_top_frame(0, usize::MAX, root, Frame::SPECIAL);
         self.cell = cell;
         self.throttle = Throttle::new(self.process);
         self.begin_phase(now);
@@ -275,10 +278,10 @@ impl Thread {
         }
     }
 
-    pub fn countdown(&self, function: u32) -> &'static mut i32 {
+    pub fn countdown(&self, function: u32) -> &'static mut Countdown {
         assert!(function < MAX_FUNCTIONS);
         // SAFETY: The countdowns were mapped with the thread, and are its own.
-        unsafe { &mut *((&raw const *self as usize + COUNTDOWNS) as *mut i32).add(function as usize) }
+        unsafe { &mut *((&raw const *self as usize + COUNTDOWNS) as *mut Countdown).add(function as usize) }
     }
 
     /// Room for a path, just before the countdowns.
@@ -302,7 +305,7 @@ impl Thread {
 
     /// Gives the time up to `now` to the top frame, and returns it. The thread's clock stands until `restart_clock`.
     pub fn stop_clock(&mut self, now: u64) -> i64 {
-        let ticks = now.saturating_sub(self.cell().last) as i64 - self.probe_ticks as i64;
+        let ticks = now.saturating_sub(self.last_probe()) as i64 - self.probe_ticks as i64;
         self.tree.node(self.frames.top().node).ticks += ticks;
         self.cell().clock += ticks;
         ticks
@@ -311,7 +314,7 @@ impl Thread {
     /// Lets signals in again, and leaves the cost of that out of the program's time too.
     pub fn restart_clock(&mut self, signals: sys::SignalsBlocked) {
         let before = arch::ticks();
-        self.last_probe().store(before, Ordering::Relaxed);
+        self.set_last_probe(before);
         drop(signals);
         self.skip_time_since(before);
     }
@@ -322,12 +325,21 @@ impl Thread {
     }
 
     pub fn move_last_probe(&self, from: u64, to: u64) {
-        let _ = self.last_probe().compare_exchange(from, to, Ordering::Relaxed, Ordering::Relaxed);
+        let _ = self.last_reading().compare_exchange(reading(from).0, reading(to).0, Relaxed, Relaxed);
     }
 
-    fn last_probe(&self) -> &AtomicU64 {
+    /// When the thread last ran a timed probe.
+    pub fn last_probe(&self) -> u64 {
+        Reading(self.last_reading().load(Relaxed)).ticks(arch::COUNT_SHIFT)
+    }
+
+    pub fn set_last_probe(&self, ticks: u64) {
+        self.last_reading().store(reading(ticks).0, Relaxed);
+    }
+
+    fn last_reading(&self) -> &AtomicU64 {
         // SAFETY: The field is aligned, and a signal handler's probes are its only other writers.
-        unsafe { AtomicU64::from_ptr(&raw mut (*self.cell).last) }
+        unsafe { AtomicU64::from_ptr(&raw mut (*self.cell).last.0) }
     }
 
     /// Tells the probes and the file where the thread now stands.
@@ -335,7 +347,7 @@ impl Thread {
         let top = self.frames.top();
         self.cell().current = top.node;
         // After a switch of stacks, the next exit may come from anywhere.
-        self.exit_limit = if self.top_traits().has(Traits::SWITCHES_STACK) { 0 } else { top.stack_pointer };
+        self.frames.exit_limit = if self.top_traits().has(Traits::SWITCHES_STACK) { 0 } else { top.stack_pointer };
         let is_traced = self.process.launch.settings.trace && self.is_tracing();
         let id_if = |is_open| if is_open && !self.counts_events() { self.library_id } else { NO_OWNER };
         (self.fast_path_id, self.traced_path_id) = (id_if(!is_traced), id_if(is_traced));
@@ -359,17 +371,16 @@ impl Thread {
         if !is_followed {
             self.tree.node(node).accept_distance(parent.stack_pointer.wrapping_sub(stack_pointer));
         }
-        let place = Frames::above(self.frames.top, 1);
+        let place = Frames::above(self.frames.place(), 1);
         if parent.stack_pointer == stack_pointer && cell.opener != 0 {
             // A cycle of tail calls takes no more frames than it has functions.
-            self.frames.top().node = target;
+            self.set_top_frame(self.frames.place(), stack_pointer, target, parent.function);
         } else if !cell.review.traits.has(Traits::FRAMELESS) && self.frames.make_room_at(place).is_some() {
-            let on_separator = self.frames.signal_stack.as_ref().is_some_and(|&(_, at)| at == self.frames.top);
+            let on_separator = self.frames.signal_stack.as_ref().is_some_and(|&(_, at)| at == self.frames.place());
             let special =
                 on_separator || is_followed || cell.review.traits.has(Traits::SWITCHES_STACK | Traits::ENDS_PROCESS);
             let function = function | if special { Frame::SPECIAL } else { 0 };
-            *self.frames.at(place) = Frame { stack_pointer, node: target, function };
-            self.frames.top = place;
+            self.set_top_frame(place, stack_pointer, target, function);
             self.follow_entry(cell);
             if cell.opener == 0 {
                 (cell.opened_at, cell.opener) = (self.cell().clock, place);
@@ -381,7 +392,7 @@ impl Thread {
 
     /// Ends the top frame's call.
     pub fn close(&mut self) {
-        let place = self.frames.top;
+        let place = self.frames.place();
         if let Some(function) = self.frames.top().function_cell().map(|cell| self.tree.function(cell)) {
             self.follow_exit(function);
             if function.opener == place {

@@ -64,7 +64,16 @@ shared! {
         pub snapshot_due: u64,
         /// How the machine treated it.
         pub conditions: Conditions,
+        /// A count of the processor's clock is 2 to this power ticks.
+        pub count_shift: u64,
     }
+
+    /// A time in whole counts of the processor's clock, as a probe reads it.
+    pub struct Reading(pub u64);
+
+    /// How many more of a function's calls a thread leaves untimed. It holds minus that number, and each call adds one:
+    /// a probe then needs only the sign, and fresh memory times every call.
+    pub struct Countdown(i32);
 
     /// Zeros where the kernel does not say, and in the first four until the process finishes.
     pub struct Conditions {
@@ -106,16 +115,16 @@ shared! {
     pub struct Thread {
         /// The cell's identity.
         pub link: Link,
-        /// The kernel's thread id.
-        pub tid: u32,
+        /// The node that it has been in since its last timed probe. Probes may overwrite [`Link::next`] with it.
+        pub current: u32,
         /// When it first ran a probe.
         pub started: u64,
         /// When it last ran a timed probe.
-        pub last: u64,
+        pub last: Reading,
         /// Its own clock at that moment: the ticks since `started`, less the cost of measuring.
         pub clock: i64,
-        /// The node that it has been in since.
-        pub current: u32,
+        /// The kernel's thread id.
+        pub tid: u32,
         /// One of [`sampling`].
         pub sampling: u32,
         /// Not zero if it was still there when the process finished.
@@ -156,8 +165,12 @@ shared! {
     pub struct Function {
         /// The cell's identity.
         pub link: Link,
+        /// Timed calls left before the throttle looks at the function again.
+        pub until_review: i32,
         /// Not zero while a timed call is open.
         pub opener: u32,
+        /// Probes may overwrite it, to store the fields around it at once.
+        pub padding: u32,
         /// The thread's clock when the outermost open call began.
         pub opened_at: i64,
         /// Time in outermost timed calls that have ended.
@@ -165,14 +178,14 @@ shared! {
         /// Twice the sum of all that was put in the function's countdown, plus one while the countdown changes.
         /// The untimed calls are that sum less what the countdown still holds.
         pub credit: u64,
-        /// Timed calls left before the throttle looks at the function again.
-        pub until_review: i32,
         /// Time sampled in or under its untimed calls, outside timed ones, in [`SAMPLE_UNIT_NS`].
         pub samples: u32,
-        /// The offset of its countdown, an `i32`; 0 until it is first throttled.
+        /// The offset of its [`Countdown`]; 0 until it is first throttled.
         pub countdown: u32,
         /// Not zero if a call left for unmeasured code whose return could not be seen.
         pub cut_short: u32,
+        /// Unused.
+        pub reserved: u32,
         /// The runtime's working state; readers ignore it.
         pub review: Review,
     }
@@ -258,6 +271,25 @@ impl Kind {
     }
 }
 
+impl Reading {
+    /// In ticks, given [`Header::count_shift`].
+    pub const fn ticks(self, count_shift: u32) -> u64 {
+        self.0.wrapping_shl(count_shift)
+    }
+}
+
+impl Countdown {
+    /// It is below zero from the probe of a timed call until the hook gives that call back.
+    pub const fn left(self) -> i32 {
+        self.0.wrapping_neg()
+    }
+
+    /// Lets so many more calls pass, or fewer.
+    pub const fn add(&mut self, calls: i32) {
+        self.0 -= calls;
+    }
+}
+
 impl Link {
     /// The owner of cells that belong to the process.
     pub const PROCESS: u32 = 1;
@@ -317,13 +349,13 @@ mod tests {
     fn version_1_keeps_its_layout() {
         assert_eq!(VERSION, 1);
         let sizes = [size_of::<Header>(), size_of::<Module>(), size_of::<Thread>(), size_of::<Function>()];
-        assert_eq!(sizes, [496, 24, 64, 112]);
+        assert_eq!(sizes, [504, 24, 64, 120]);
         assert_eq!(
             [offset_of!(Header, tick_scale), offset_of!(Header, host), offset_of!(Header, usage)],
             [64, 80, 408]
         );
         assert_eq!([offset_of!(Node, samples), offset_of!(Node, calls), offset_of!(Node, ticks)], [28, 32, 40]);
-        assert_eq!([offset_of!(Function, inclusive), offset_of!(Function, countdown)], [24, 48]);
+        assert_eq!([offset_of!(Function, inclusive), offset_of!(Function, countdown)], [32, 52]);
         assert_eq!([Kind::Sample, Kind::Function, Kind::Page, Kind::Trace].map(|kind| kind as u8), [1, 4, 7, 12]);
     }
 }

@@ -14,10 +14,10 @@ pub enum Condition {
     HigherOrSame,
     /// The same as no carry.
     Lower,
-    LessOrEqual,
     NotZero(Register),
     Negative(Register),
     NotNegative(Register),
+    LowHalfNotNegative(Register),
 }
 
 impl Condition {
@@ -29,10 +29,10 @@ impl Condition {
             Self::NotEqual => B_COND | 0x1,
             Self::HigherOrSame => B_COND | 0x2,
             Self::Lower => B_COND | 0x3,
-            Self::LessOrEqual => B_COND | 0xd,
             Self::NotZero(register) => 0xb500_0000 | register.0,
             Self::Negative(register) => 0xb7f8_0000 | register.0,
             Self::NotNegative(register) => 0xb6f8_0000 | register.0,
+            Self::LowHalfNotNegative(register) => 0x36f8_0000 | register.0,
         })
     }
 }

@@ -46,10 +46,9 @@ impl Assembler<'_> {
     ///         adds  x16, x16, x17          // carries if the thread and the module are set up
     ///         b.cc  timed
     ///         add   x16, x16, 4 * function
-    ///         mov   w17, -1
+    ///         mov   w17, 1
     ///         ldadd w17, w17, [x16]        // one instruction, so that a signal handler's calls are not lost
-    ///         cmp   w17, 0
-    ///         b.le  timed
+    ///         tbz   w17, 31, timed
     /// body:
     /// ```
     pub fn entry_probe(
@@ -85,8 +84,8 @@ impl Assembler<'_> {
         self.operate(Operation::AddAndSetFlags, X16, X16, X17);
         self.jump_back(Condition::Lower, timed);
         self.add_constant(X16, X16, 4 * function);
-        [0x1280_0011, 0xb831_0211, 0x7100_023f].into_iter().for_each(|bits| self.emit(Word(bits)));
-        self.jump_back(Condition::LessOrEqual, timed);
+        [0x5280_0031, 0xb831_0211].into_iter().for_each(|bits| self.emit(Word(bits)));
+        self.jump_back(Condition::LowHalfNotNegative(X17), timed);
         self.land(body);
         if keep_scratch {
             self.restore_scratch();

@@ -40,7 +40,7 @@ pub enum Condition {
     Equal = 0x4,
     NotEqual = 0x5,
     BelowOrEqual = 0x6,
-    Negative = 0x8,
+    Greater = 0xf,
 }
 
 impl Condition {

@@ -40,8 +40,8 @@ impl Assembler<'_> {
     /// entry:  mov  r, fs:[THREAD_WORD]
     ///         add  r, [countdown_base]    ; carries if the thread and the module are set up
     ///         jnc  timed
-    ///         dec  dword [r + 4 * function]
-    ///         js   timed
+    ///         inc  dword [r + 4 * function]
+    ///         jg   timed
     /// body:
     /// ```
     pub fn entry_probe(
@@ -68,9 +68,9 @@ impl Assembler<'_> {
         self.with_target(Operation::Add, register, Target::Runtime(self.image.countdown_base + watch.offset()));
         self.jump_back(Condition::NoCarry, timed);
         self.out.push(&[0x41][..register.high().into()]);
-        self.out.push(&[0xff, 0x88 | register.low(), 0x24][..if register.low() == 4 { 3 } else { 2 }]);
+        self.out.push(&[0xff, 0x80 | register.low(), 0x24][..if register.low() == 4 { 3 } else { 2 }]);
         self.out.push(&(4 * function).to_le_bytes());
-        self.jump_back(Condition::Negative, timed);
+        self.jump_back(Condition::Greater, timed);
         spill(self, Operation::Load);
         self.land(body);
     }

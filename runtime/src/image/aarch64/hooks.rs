@@ -3,68 +3,17 @@
 //! A hook keeps every register but `x16`, `x17` and the flags, which any call may destroy. It takes no lock: a
 //! signal handler may run whole probes between any two instructions here, or never return, and each step is ordered
 //! to allow for that. What a handler may also add to is changed by one atomic instruction.
+//!
+//! `steps.s` has the saving of registers and the checks, and `calls.s` the opening and closing of frames.
 
-use core::mem::offset_of;
-
-use super::control_block::{THREAD_ID, thread_id_place};
-use super::{TICK_SHIFT, return_address};
+use super::control_block::THREAD_ID;
+use super::{COUNT_SHIFT, return_address};
 use crate::image::events::{self, Event, Hook};
 use crate::image::fast_path::assemble_hooks;
-use crate::image::frames::Frame;
 use crate::image::freestanding;
-use crate::image::store::Cells;
-use crate::image::thread::{ATTACHED, Thread};
-use crate::image::tree::HASH_FACTOR;
 use crate::image::unwind::Position;
-use crate::layout::aarch64::{EXIT_LIMIT, NUMBER, PUSHED_BYTES, RESUME_START, RETURN_AFTER_LEAVE, THREAD_WORD};
-use crate::layout::module::Descriptor;
-use crate::layout::process::{self as cells, Node};
-
-/// What saves the hooks instructions. They load the words two at a time, the last with the thread's `fast_path_id`.
-#[derive(Default)]
-#[repr(C)]
-pub struct ProbeWords {
-    /// What the thread's word is marked with, unless an import is being watched.
-    mark: usize,
-    /// The address of `last` in the thread's cell.
-    last: usize,
-    probe_ticks: u64,
-    /// The address of `ticks` in a node at offset 0.
-    ticks: usize,
-    hash_factor: u64,
-    /// The address of the thread's id, or of a word that matches no id if the hooks must also look for news.
-    watched: usize,
-}
-
-const _: () = {
-    assert!(offset_of!(Thread, exit_limit) == EXIT_LIMIT as usize && Frame::SPECIAL == 1);
-    assert!(offset_of!(Thread, frames.top) == 0 && offset_of!(Thread, frames.last_top) == 4);
-    assert!(offset_of!(Thread, frames.base) == 8);
-    assert!(offset_of!(Thread, tree.mask) == offset_of!(Thread, tree.buckets) + 8);
-    assert!(offset_of!(Thread, sampler.seen) == offset_of!(Thread, sampler.news) + 8);
-    assert!(offset_of!(Thread, fast_path_id) == offset_of!(Thread, probe_words.watched) + 8);
-};
-
-impl ProbeWords {
-    pub(super) fn new(cell: *mut cells::Thread, cells: Cells, probe_ticks: u64, watched: usize) -> Self {
-        let (last, ticks) = (cell as usize + offset_of!(cells::Thread, last), cells.0 + offset_of!(Node, ticks));
-        Self { mark: 0, last, probe_ticks, ticks, hash_factor: HASH_FACTOR.into(), watched }
-    }
-}
-
-/// Probes read the exit limit itself, and only if the thread's word has its mark.
-pub fn inform_probes(thread: &mut Thread, is_marked: bool) {
-    // The module may be unloaded, so the word that is no id must be the thread's.
-    let no_id = &raw const thread.probe_words.hash_factor as usize;
-    let watched = if thread.sampler.is_idle() { thread_id_place() } else { no_id };
-    thread.probe_words = ProbeWords::new(thread.cell, thread.tree.cells, thread.probe_ticks, watched);
-    thread.probe_words.mark = if is_marked { ATTACHED } else { 0 };
-}
-
-/// Has the next exit call its hook, timed or not.
-pub fn probe_next_exit() {
-    super::set_thread_word(super::thread_word() & !ATTACHED);
-}
+use crate::layout::aarch64::{NUMBER, PUSHED_BYTES, RESUME_START, RETURN_AFTER_LEAVE, THREAD_WORD};
+use crate::layout::module::{Descriptor, Traits};
 
 /// The top of the stack on the way to the slow path.
 #[repr(C)]
@@ -91,7 +40,13 @@ extern "C" fn slow_path(arrival: &Arrival, hook: Hook) {
 }
 
 assemble_hooks!(
-    concat!(include_str!("steps.s"), include_str!("hooks.s"), include_str!("save_all.s")),
+    concat!(
+        include_str!("steps.s"),
+        include_str!("calls.s"),
+        include_str!("hooks.s"),
+        include_str!("calibration.s"),
+        include_str!("save_all.s"),
+    ),
     slow_path = sym slow_path,
     id_offset = sym THREAD_ID,
     THREAD_WORD = const THREAD_WORD,
@@ -100,10 +55,25 @@ assemble_hooks!(
     PUSHED = const PUSHED_BYTES,
     RESUME_FIRST = const RESUME_START[0],
     RESUME_SECOND = const RESUME_START[1],
-    TICK_SHIFT = const TICK_SHIFT,
-    thread_mark = const offset_of!(Thread, probe_words.mark),
+    COUNT_SHIFT = const COUNT_SHIFT,
+    WAITS = const Traits::WAITS.0.ilog2(),
     first_table = const offset_of!(Descriptor, traits.start),
+    module_cost = const offset_of!(Attachment, less_probe_ticks),
+    function_traits = const offset_of!(Function, review.traits),
+    thread_mark = const offset_of!(Thread, probe_words.mark),
     thread_last = const offset_of!(Thread, probe_words.last),
+    thread_repeating = const offset_of!(Thread, probe_words.repeating),
+    thread_searching = const offset_of!(Thread, probe_words.searching),
+    thread_careful_exit = const offset_of!(Thread, probe_words.less_careful_exit),
     thread_ticks = const offset_of!(Thread, probe_words.ticks),
-    thread_watched = const offset_of!(Thread, probe_words.watched),
+    thread_id_place = const offset_of!(Thread, probe_words.id_place),
+    thread_stand_in = const offset_of!(Thread, probe_words.stand_in),
+    frame_limit = const offset_of!(Frame, operands.limit),
+    frame_key = const offset_of!(Frame, operands.key),
+    frame_witness = const offset_of!(Frame, operands.witness),
+    frame_until_review = const offset_of!(Frame, operands.until_review),
+    frame_calls = const offset_of!(Frame, operands.calls),
+    frame_place = const offset_of!(Frame, operands.place),
+    frame_inclusive = const offset_of!(Frame, operands.inclusive),
+    frame_ticks = const offset_of!(Frame, operands.ticks),
 );

@@ -2,32 +2,52 @@
 
 .section .text.hooks, "ax", %progbits
 
-// The carry flag says whether the probe took one from the function's countdown. If so, x16 points to that.
+// The carry flag says whether the probe took a call from the function's countdown. If so, x16 points to that.
 hook enter
     save_links
     b.cc .Lenter_uncounted
 .Lenter_timed:
-    save_work
+    save_first_pair
     load_thread x0
-    mov w1, 1
-    stadd w1, [x16]
-    compare_watched x0
-    ldp w4, w3, [x0, {thread_top}]
-    ccmp w4, w3, 2, eq
-    b.hs .Lenter_carefully
-.Lenter_checked:
-    open_frame restore_links_and_return
+    ldp x17, x1, [x0, {thread_top} - 8]
+    stadd w17, [x16]
+    ldp x30, x17, [x1, {FRAME_BYTES}]!
+    cmp w16, w17
+    b.ne .Lenter_another
+    push_frame {thread_repeating}
+    restore_first_pair
+    restore_links_and_return
+    .cfi_adjust_cfa_offset WORK
+
+.Lenter_another:
+    other_pairs stp
+    compare_plain_owner x0
+    b.ne .Lenter_carefully
+    open_frame 1, restore_links_and_return
 
 .Lenter_carefully:
-    check_news x0, x1, x2, .Lenter_give_up
-    cmp w4, w3
-    b.hs .Lenter_give_up
+    check_news x0, x2, x3, .Lenter_give_up
     compare_owner x0
-    b.eq .Lenter_checked
+    b.ne .Lenter_traced
+    open_frame 0, restore_links_and_return
+.Lenter_traced:
     begin_traced x0, .Lenter_give_up
-    open_frame restore_links_and go_slow {TRACED}
+    open_frame 0, restore_links_and go_slow {TRACED}
+
+    // A handler has got in, or the throttle is to look at the function. The caller still gets its time.
+.Lenter_take_back:
+    ldp x30, x17, [x1, -{FRAME_BYTES}]!
+    stp x1, x30, [x0, {thread_top}]
+    bic x16, x16, x16, asr 63
+    lsl x16, x16, {COUNT_SHIFT}
+    ldr x17, [x1, {frame_ticks}]
+    stadd x16, [x17]
+    ldr x17, [x0, {thread_repeating}]
+    stadd x16, [x17]
+    b 1f
 .Lenter_give_up:
-    restore_work
+    other_pairs ldp
+1:  restore_first_pair
 .Lenter_slow:
     restore_links_and go_slow {ENTER}
 
@@ -41,10 +61,9 @@ hook enter
     add w16, w16, w30
     add x17, x17, {COUNTDOWNS}
     add x16, x17, x16, lsl 2
-    mov w17, -1
+    mov w17, 1
     ldadd w17, w17, [x16]
-    cmp w17, 0
-    b.le .Lenter_timed
+    tbz w17, 31, .Lenter_timed
     mrs x30, tpidr_el0
     ldr x17, [x30, {THREAD_WORD}]
     and x17, x17, ~(1 << 63)
@@ -87,24 +106,34 @@ end_hook \name
     exit_hook resume, {RESUME}
     exit_hook leave, {LEAVE}
 
-// The same for a probe that jumps here in place of a plain `ret`, with the Thread in x17.
+// The same for a probe that jumps here in place of a plain `ret`, with the Thread in x17. The flags are those of its
+// comparison of the stack pointer with the limit.
 .org instr_leave + {RETURN_AFTER_LEAVE}
 .type instr_return, %function
 instr_return:
     .cfi_startproc
+    ldr x16, instr_attachment + {module_cost}
+    ccmp x16, 0, 4, eq
+    b.eq .Lreturn_carefully
+    save_work
+    ldr x0, [x17, {thread_top}]
+    charge_frame x17
+    pop_frame
+    restore_work
+    ret
+.Lreturn_carefully:
     check_module .Lreturn_by_call
     save_work
-    compare_watched x17
-    b.ne .Lreturn_carefully
+    compare_plain_owner x17
+    b.eq .Lreturn_checked
+    check_news x17, x2, x3, .Lreturn_give_up
+    compare_owner x17
+    b.ne .Lreturn_give_up
 .Lreturn_checked:
     close_frames WORK, .Lreturn_give_up
     restore_work
     ret
     .cfi_adjust_cfa_offset WORK
-.Lreturn_carefully:
-    check_news x17, x1, x2, .Lreturn_give_up
-    compare_owner x17
-    b.eq .Lreturn_checked
 .Lreturn_give_up:
     restore_work
 .Lreturn_by_call:
@@ -119,9 +148,10 @@ hook jump_away, {PUSHED}
     find_thread 2f
     ldr x16, [x17, {thread_limit}]
     add x30, sp, LINKS + {PUSHED}
-    cmp x30, x16
+    subs x30, x30, x16
     b.lo 1f
-    b.ne 2f
+    cmp x30, 1
+    b.hi 2f
     // A jump that is no tail call may have anything in the link register, or a signature that makes it no address.
     // This module's probes lie between its descriptor and its tables.
     ldr x17, [sp, 8]
@@ -149,7 +179,7 @@ end_hook jump_away
 hook enter_keeping_flags, {PUSHED}
     b.cc 1f
     str x0, [sp, {PUSHED} - 8]
-    mov w0, 1
+    mov w0, -1
     stadd w0, [x16]
     ldr x0, [sp, {PUSHED} - 8]
 1:  go_slow_pushed {ENTER}
@@ -170,36 +200,3 @@ end_hook load
 hook unload
     go_slow {UNLOAD}
 end_hook unload
-
-// What calibration.rs times. The probes are those that the rewriter emits.
-.p2align 4
-1:  mov x17, x30
-    bl instr_enter
-    b 2f
-    .word 0
-.globl instr_probed_function
-instr_probed_function:
-    mrs x16, tpidr_el0
-    ldr x16, [x16, {THREAD_WORD}]
-    adrp x17, instr_attachment
-    ldr x17, [x17, {module_base}]
-    adds x16, x16, x17
-    b.cc 1b
-    add x16, x16, 0
-    mov w17, -1
-    ldadd w17, w17, [x16]
-    cmp w17, 0
-    b.le 1b
-2:  mrs x17, tpidr_el0
-    ldr x17, [x17, {THREAD_WORD}]
-    tbz x17, 63, 4f
-    ldr x16, [x17, {thread_limit}]
-    cmp sp, x16
-    b.hs 3f
-.globl instr_empty_function
-instr_empty_function:
-    ret
-3:  b instr_return
-4:  mov x17, x30
-    bl instr_leave
-    ret

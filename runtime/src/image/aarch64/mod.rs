@@ -4,13 +4,14 @@ mod calibration;
 mod control_block;
 pub mod gates;
 mod hooks;
+mod operands;
 mod processor;
 
 use core::arch::asm;
 
-pub use self::calibration::time_probe;
+pub use self::calibration::Costs;
 pub use self::control_block::*;
-pub use self::hooks::{ProbeWords, inform_probes, probe_next_exit};
+pub use self::operands::{Operands, ProbeWords, Top, inform_probes, probe_next_exit};
 pub use self::processor::{check_processor, page_bytes};
 use super::unwind::Position;
 use crate::layout::aarch64::{NUMBER, RESUME_BYTES, RESUME_START};
@@ -27,7 +28,7 @@ pub const SAMPLED_REGISTERS: u64 = 0b1111 << 29;
 /// The hooks can compare the counter with a deadline, for want of any other way to sample.
 pub const HOOKS_WATCH_COUNTER: bool = true;
 /// The counter may run at 25 MHz, and a probe's cost must be told in fractions of that. It has at most 56 bits.
-const TICK_SHIFT: u32 = 6;
+pub const COUNT_SHIFT: u32 = 6;
 
 pub mod call {
     pub const FCNTL: usize = 25;
@@ -123,7 +124,7 @@ pub fn ticks() -> u64 {
     let count: u64;
     // SAFETY: Linux lets every program read the virtual counter.
     unsafe { asm!("mrs {}, cntvct_el0", out(reg) count, options(nostack, preserves_flags)) };
-    count << TICK_SHIFT
+    count << COUNT_SHIFT
 }
 
 /// # Safety

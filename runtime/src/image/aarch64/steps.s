@@ -1,4 +1,4 @@
-// The steps of which hooks.s is made.
+// How hooks save registers, find their thread, and check that they may go on.
 // The processor ignores the top byte of an address, so the thread's word is used with its mark.
 
 .arch_extension lse
@@ -66,19 +66,34 @@ instr_\name:
     links_are_saved
 .endm
 
-// Frees x0 to x5.
+// Frees x0 and x1, and leaves room for x2 to x5.
 .set WORK, 48
-.macro save_work
+.macro save_first_pair
     stp x0, x1, [sp, -WORK]!
     .cfi_adjust_cfa_offset WORK
-    stp x2, x3, [sp, 16]
-    stp x4, x5, [sp, 32]
 .endm
-.macro restore_work
-    ldp x4, x5, [sp, 32]
-    ldp x2, x3, [sp, 16]
+.macro restore_first_pair
     ldp x0, x1, [sp], WORK
     .cfi_adjust_cfa_offset -WORK
+.endm
+
+// For the other pairs, with `stp` or `ldp`.
+.macro second_pair operation
+    \operation x2, x3, [sp, 16]
+.endm
+.macro other_pairs operation
+    second_pair \operation
+    \operation x4, x5, [sp, 32]
+.endm
+
+// An exit needs two pairs.
+.macro save_work
+    save_first_pair
+    second_pair stp
+.endm
+.macro restore_work
+    second_pair ldp
+    restore_first_pair
 .endm
 
 .macro go_slow hook
@@ -99,11 +114,6 @@ instr_\name:
     ldr \thread, [\thread, {THREAD_WORD}]
 .endm
 
-.macro read_clock register
-    mrs \register, cntvct_el0
-    lsl \register, \register, {TICK_SHIFT}
-.endm
-
 // Gives up if the module is new, or the process forked.
 .macro check_module otherwise
     ldr x16, instr_attachment + {module_base}
@@ -115,9 +125,9 @@ instr_\name:
 .macro check_news thread, news, seen, otherwise
     ldp \news, \seen, [\thread, {thread_news}]
     cbnz \news, 8f
-    read_clock \news
-    cmp \news, \seen
-    b.hs \otherwise
+    mrs \news, cntvct_el0
+    cmp \seen, \news, lsl {COUNT_SHIFT}
+    b.ls \otherwise
     b 9f
 8:  ldr \news, [\news]
     cmp \news, \seen
@@ -135,177 +145,27 @@ instr_\name:
 
 // A new thread on a reused stack finds its predecessor's word.
 .macro compare_owner thread
-    mrs x1, tpidr_el0
+    mrs x3, tpidr_el0
     ldr x2, {id_offset}
-    ldr w1, [x1, x2]
+    ldr w3, [x3, x2]
     ldr w2, [\thread, {thread_id}]
-    cmp w1, w2
+    cmp w3, w2
 .endm
 
 // Where the owners differ. A traced thread goes on unless this is a handler; see parallel/trace.rs.
 .macro begin_traced thread, otherwise
     ldr w2, [\thread, {thread_traced_id}]
-    cmp w1, w2
+    cmp w3, w2
     b.ne \otherwise
-    ldr x1, [\thread, {thread_busy}]
-    cbnz x1, \otherwise
-    add x1, sp, LINKS + WORK
-    str x1, [\thread, {thread_busy}]
+    ldr x3, [\thread, {thread_busy}]
+    cbnz x3, \otherwise
+    add x3, sp, LINKS + WORK
+    str x3, [\thread, {thread_busy}]
 .endm
 
 // Equal only if the owners are, and there is no news to look for.
-.macro compare_watched thread
-    ldp x1, x2, [\thread, {thread_watched}]
-    ldr w1, [x1]
-    cmp w1, w2
-.endm
-
-// Moves the thread's last probe up to x2, and turns x2 into the time in between, less the probe's cost. If a handler's
-// probes got in after the clock was read, they took that time. Leaves the thread's clock in `clock`, and its place in x1.
-.macro advance_clock thread, clock, cost
-    ldp x1, \cost, [\thread, {thread_last}]
-    ldumax x2, \clock, [x1]
-    subs x2, x2, \clock
-    csel x2, x2, xzr, hs
-    sub x2, x2, \cost
-    add x1, x1, {cell_clock} - {cell_last}
-    ldadd x2, \clock, [x1]
-    add \clock, \clock, x2
-.endm
-
-// A cell's offset is added to the place of the first cell's `ticks`, since an atomic instruction takes no offset.
-.set CELL, -{node_ticks}
-
-// Puts the frame of x1 and x30 above the one at x4, and leaves the place that was on top in w2.
-// A handler needs a valid frame after it is published. Before, it may have used the place, put in frames for
-// untimed callers, or moved them all.
-.macro push_frame
-    stp x1, x30, [x4, {FRAME_BYTES}]
-    mov w2, {FRAME_BYTES}
-    ldadd w2, w2, [x0]
-    ldr x4, [x0, {thread_frames}]
-    add x4, x4, x2
-    stp x1, x30, [x4, {FRAME_BYTES}]
-    str x1, [x0, {thread_limit}]
-.endm
-
-// Opens a frame in the Thread in x0, whose top is in w4, for the function whose countdown x16 points to.
-.macro open_frame finish:vararg
-    ldr x3, [x0, {thread_frames}]
-    add x4, x3, x4
-
-    // Find the node, in x1, for the function under node w17. The top frame is at x4. w16 is the function's number
-    // times 4, which the hash allows for.
-    ldr w17, [x4, {frame_node}]
-    sub w16, w16, w0
-    sub w16, w16, {COUNTDOWNS}
-.Llook_up\@:
-    ldp x5, x3, [x0, {thread_ticks}]
-    mul x1, x16, x3
-    add x1, x17, x1, lsr {HASH_SHIFT} + 2
-    ldp x3, x2, [x0, {thread_buckets}]
-    and w1, w2, w1, lsr 6
-    ldr w3, [x3, x1, lsl 2]
-    // From here to the exit's reading there is as much to do as from there to here, so one cost serves for both.
-    read_clock x2
-.Lnext\@:
-    // The end of a chain leads to the file's header, which matches nothing.
-    add x1, x5, x3
-    ldp w30, w3, [x1, CELL + {link_key}]
-    cmp w16, w30, lsl 2
-    ccmp w3, w17, 0, eq
-    b.ne .Lother_node\@
-
-    // At an unfamiliar distance from the top frame, there may be untimed callers, stale frames or another stack.
-    ldp x3, x17, [x4]
-    add x16, sp, LINKS + WORK
-    subs x3, x3, x16
-    ldp w16, w30, [x1, CELL + {node_least}]
-    sub w3, w3, w16
-    ccmp w30, w3, 0, hs
-    b.lo .Lenter_give_up
-
-    // The node and the function cell lie in the same order in a Node and in a Frame.
-    ldur x30, [x1, CELL + {node_target}]
-    add x3, x5, x30, lsr 32
-    ldr w16, [x3, CELL + {function_until_review}]
-    subs w16, w16, 1
-    b.mi .Lenter_give_up
-    str w16, [x3, CELL + {function_until_review}]
-    add x1, x1, CELL + {node_calls}
-    mov x16, 1
-    stadd x16, [x1]
-
-    add x17, x5, w17, uxtw
-    advance_clock x0, x5, x16
-    stadd x2, [x17]
-    stur w30, [x1, {cell_current} - {cell_clock}]
-
-    add x1, sp, LINKS + WORK
-    ldur w2, [x3, CELL + {function_opener}]
-    cbnz w2, .Lagain\@
-    push_frame
-    add w2, w2, {FRAME_BYTES}
-    stur x5, [x3, CELL + {function_opened_at}]
-    stur w2, [x3, CELL + {function_opener}]
-.Ldone\@:
-    restore_work
-    \finish
-    .cfi_adjust_cfa_offset WORK
-
-    // The function already has an open call.
-.Lagain\@:
-    ldr x2, [x4, {frame_sp}]
-    cmp x1, x2
-    b.eq 1f
-    push_frame
-    b .Ldone\@
-    // A cycle of tail calls takes no more frames than it has functions.
-1:  str w30, [x4, {frame_node}]
-    b .Ldone\@
-
-.Lother_node\@:
-    ldur w3, [x1, CELL + {link_next}]
-    cmp x1, x5
-    b.ne .Lnext\@
-    ldr w3, [x0, {thread_overflow}]
-    cmp w17, w3
-    mov w17, w3
-    b.ne .Llook_up\@
-    b .Lenter_give_up
-.endm
-
-// Closes the frames of the Thread in x17 that were entered with the stack pointer `saved` bytes up. A call leaves
-// that alone, so this serves both in the callee and back in its caller. The top frame is at x5, and its place in w4.
-.macro close_frames saved, otherwise
-    ldp x4, x5, [x17, {thread_top}]
-    add x5, x5, w4, uxtw
-    ldp x0, x16, [x5]
-    sub x0, x0, \saved
-    cmp sp, x0
-    b.ne \otherwise
-    read_clock x2
-    advance_clock x17, x0, x3
-    ldr x3, [x17, {thread_ticks}]
-    add x16, x3, w16, uxtw
-    stadd x2, [x16]
-1:  ldr w16, [x5, {frame_function}]
-    tbnz w16, {SPECIAL} - 1, \otherwise
-    add x16, x3, x16
-    ldur w2, [x16, CELL + {function_opener}]
-    cmp w4, w2
-    b.ne 2f
-    ldur x2, [x16, CELL + {function_opened_at}]
-    sub x2, x0, x2
-    stur wzr, [x16, CELL + {function_opener}]
-    add x16, x16, CELL + {function_inclusive}
-    stadd x2, [x16]
-2:  sub w4, w4, {FRAME_BYTES}
-    str w4, [x17, {thread_top}]
-    ldp x2, x16, [x5, -{FRAME_BYTES}]!
-    str x2, [x17, {thread_limit}]
-    stur w16, [x1, {cell_current} - {cell_clock}]
-    sub x2, x2, \saved
-    cmp sp, x2
-    b.eq 1b
+.macro compare_plain_owner thread
+    ldp x2, x3, [\thread, {thread_id_place}]
+    ldr w2, [x2]
+    cmp x2, x3
 .endm

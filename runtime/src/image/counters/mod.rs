@@ -75,7 +75,7 @@ impl Thread {
         let preempted = set.accounting.preempted_ticks as i64;
         self.tree.node(self.frames.top().node).settled_ticks += preempted;
         self.cell().clock += preempted;
-        self.counting.interval_start = self.cell().last;
+        self.counting.interval_start = self.last_probe();
         self.charge_counts(|whole| whole, 0);
     }
 
@@ -126,7 +126,7 @@ impl Thread {
     /// it has then taken one from the countdown.
     fn calls_represented(&self) -> i64 {
         let Some(function) = self.frames.top().function_cell().map(|cell| self.tree.function(cell)) else { return 0 };
-        let left = *self.countdown(function.link.number());
+        let left = self.countdown(function.link.number()).left();
         if left as u32 == function.review.skipped { left.into() } else { 0 }
     }
 
@@ -138,7 +138,7 @@ impl Thread {
         }
         if self.counting.stage != Stage::Rehearsing {
             // Nothing announces a thread's end, but leaving its outermost function usually is that.
-            let seems_to_end = event.hook == Hook::Leave && self.frames.top == 0;
+            let seems_to_end = event.hook == Hook::Leave && self.frames.place() == 0;
             if seems_to_end && self.cell().tid != self.process.header().pid && !self.counting.has_returned {
                 self.counting.has_returned = true;
                 return self.give_counters_back();

@@ -5,7 +5,6 @@
 
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use crate::image::sampler::find_coarse_clock;
 use crate::image::sys::{self, Clock};
 use crate::image::thread::Thread;
 
@@ -32,8 +31,7 @@ impl Thread {
     fn read_effort(&mut self, has_worked: bool) {
         let (effort, process) = (&mut self.parallel.effort, self.process);
         if effort.last_ns.is_none() {
-            // SAFETY: The kernel maps the word for the life of the process.
-            effort.coarse_clock = find_coarse_clock(process.kernel_clock_page).map(|word| unsafe { &*word });
+            effort.coarse_clock = process.clock_page.coarse_clock().map(|clock| clock.nanoseconds());
         }
         effort.seen = effort.coarse_clock.map_or(0, |clock| clock.load(Relaxed));
         let now @ [wall_ns, running_ns] = [Clock::Monotonic, Clock::ThreadCpu].map(sys::nanoseconds);

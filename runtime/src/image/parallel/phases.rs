@@ -118,19 +118,20 @@ impl Thread {
     #[cold]
     fn start_afresh(&mut self, modules: &Loaded, edge: u64) -> Option<()> {
         // An exit's fast path has given the top frame its time before it gave up.
-        let past_edge = self.cell().last.saturating_sub(edge) as i64;
+        let past_edge = self.last_probe().saturating_sub(edge) as i64;
         self.tree.node(self.frames.top().node).ticks -= past_edge;
         self.cell().clock -= past_edge;
         self.stop_clock(edge);
-        self.cell().last = edge;
-        let (tid, library_id, top) = (self.cell().tid, self.library_id, self.frames.top);
+        self.set_last_probe(edge);
+        let (tid, library_id, top) = (self.cell().tid, self.library_id, self.frames.place());
         self.sampler.stop();
         self.disown();
         self.begin(tid)?;
         (self.library_id, self.parallel.now) = (library_id, edge);
-        (self.cell().started, self.cell().last) = (edge, edge);
+        self.set_last_probe(edge);
+        self.cell().started = self.last_probe();
         self.begin_phase(edge);
-        for place in (1..).map(|depth| Frames::above(0, depth)).take_while(|&place| place <= top) {
+        for place in Frames::places_up_to(top).skip(1) {
             let frame = *self.frames.at(place);
             let number = frame.function_cell().map(|cell| self.tree.function(cell).link.number());
             if let Some(cell) = number.and_then(|number| self.tree.function_cell(number, modules)) {

@@ -76,7 +76,7 @@ pub fn trace(action: &Action, gate: &Gate, call: &mut Call, thread: &mut Thread)
     let ended = ended.unwrap_or_else(arch::ticks);
     thread.scout_ahead();
 
-    let (last, now) = (thread.cell().last, arch::ticks());
+    let (last, now) = (thread.last_probe(), arch::ticks());
     thread.note_return(now);
     let site = u64::from(site) << call::BITS | status | if is_watched { call::WATCHED } else { 0 };
     let [before, library, after] = [(entered, began), (began, ended), (ended, now)].map(|(a, b)| b.saturating_sub(a));

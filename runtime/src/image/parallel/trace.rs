@@ -96,11 +96,11 @@ impl Thread {
     /// Records the frames that a hook has just opened or closed. Returns `None` if that needs the slow path.
     #[inline]
     pub fn trace_hook(&mut self) -> Option<()> {
-        let now = self.cell().last;
+        let now = self.last_probe();
         self.write_unblocked(|thread, cursor| {
             // A handler that switches fibers may change the frames at any point, so this is read once.
-            // SAFETY: It is a reference.
-            let top = unsafe { core::ptr::read_volatile(&thread.frames.top) };
+            let top = thread.frames.place();
+            compiler_fence(SeqCst);
             while cursor.top != top {
                 thread.follow_one_frame(cursor, top, now)?;
             }
@@ -114,7 +114,7 @@ impl Thread {
     /// Records what a hook has done to the frames and not told: it has given up, or a signal has interrupted it.
     pub fn catch_up_with_hook(&mut self, stack_pointer: usize) {
         if self.parallel.trace.busy_at.load(Relaxed) != 0 {
-            let (now, top) = (self.cell().last, self.frames.top);
+            let (now, top) = (self.last_probe(), self.frames.place());
             while self.parallel.trace.cursor().top != top
                 && self.write_blocked(now, |thread, cursor| thread.follow_one_frame(cursor, top, now)).is_some()
             {
@@ -125,7 +125,7 @@ impl Thread {
 
     /// The slow path has recorded its own changes to the frames.
     pub fn note_frames_traced(&mut self) {
-        self.parallel.trace.cursor().top = self.frames.top;
+        self.parallel.trace.cursor().top = self.frames.place();
     }
 
     /// Unless this is a handler that has interrupted the busy work, that is over, or a `longjmp` has left it.

@@ -7,7 +7,6 @@ use core::sync::atomic::Ordering;
 use super::Store;
 use crate::image::arch;
 use crate::image::process::Process;
-use crate::image::sampler::find_coarse_clock;
 use crate::image::sys::{self, Errno};
 use crate::image::thread::Thread;
 use crate::layout::process::{FIRST_CELL, gap};
@@ -111,16 +110,11 @@ impl Thread {
             process.lock().store.snapshot_if_due(process, (arch::ticks() >> 8) as u32);
         }
         // A thread that samples has news often enough.
-        if self.sampler.is_idle() {
-            let known = core::ptr::NonNull::new(process.seconds_word.load(Ordering::Relaxed));
-            // The seconds come just before the nanoseconds.
-            let found = || find_coarse_clock(process.kernel_clock_page).map(|word| word.wrapping_sub(1).cast_mut());
-            if let Some(seconds) = known.map(|word| word.as_ptr()).or_else(found) {
-                process.seconds_word.store(seconds, Ordering::Relaxed);
-                // SAFETY: The kernel maps the page for the life of the process.
-                (self.sampler.news, self.sampler.seen) = (seconds, unsafe { &*seconds }.load(Ordering::Relaxed));
-                self.publish();
-            }
+        if self.sampler.is_idle()
+            && let Some(seconds) = process.clock_page.coarse_clock().map(|clock| clock.seconds())
+        {
+            (self.sampler.news, self.sampler.seen) = (seconds.as_ptr(), seconds.load(Ordering::Relaxed));
+            self.publish();
         }
     }
 }

@@ -116,8 +116,8 @@ impl Throttle {
 
 impl Thread {
     pub(super) fn follow_budget(&mut self) {
+        let elapsed = self.last_probe().saturating_sub(self.cell().started);
         let (cell, throttle) = (self.cell(), &mut self.throttle);
-        let elapsed = cell.last.saturating_sub(cell.started);
         let overhead = (elapsed as i64 - cell.clock).max(0) as u64;
         match throttle.state {
             State::Waiting if overhead > throttle.allowance + elapsed / throttle.budget_parts => {

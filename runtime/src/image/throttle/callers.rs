@@ -43,7 +43,7 @@ impl Thread {
     /// caller. Where that is frequent, timing the function for a while is cheaper.
     pub fn note_timed_callee(&mut self, cell: u32, tier: u32) {
         let function = self.tree.function(cell);
-        let left = (*self.countdown(function.link.number())).max(0) as u32;
+        let left = self.countdown(function.link.number()).left().max(0) as u32;
         let calls = function.review.skipped.saturating_sub(left);
         if left > 0 && note_slow_call(&mut function.review, calls) {
             self.time_for_a_while(function, tier);

@@ -44,7 +44,7 @@ impl Thread {
     }
 
     fn empty_countdown(&mut self, function: &mut Function) {
-        let left = *self.countdown(function.link.number());
+        let left = self.countdown(function.link.number()).left();
         if function.review.skipped > 0 && left > 0 {
             self.add_to_countdown(function, -left);
             function.review.skipped -= left as u32;
@@ -53,21 +53,21 @@ impl Thread {
 
     /// Keeps a function that `INSTR_FILTER` excludes away from the runtime.
     pub fn ignore(&mut self, function: u32) {
-        *self.countdown(function) += 1 << 30;
+        self.countdown(function).add(1 << 30);
         self.throttle.has_countdowns = true;
     }
 
     /// The flag in `credit` keeps the count exact for a reader that comes between the two changes.
     pub(super) fn add_to_countdown(&mut self, function: &mut Function, calls: i32) {
         let (credit, countdown) = (function.credit, self.countdown(function.link.number()));
-        let left = i64::from(*countdown).max(0);
+        let left = i64::from(countdown.left()).max(0);
         let write = |to: &mut u64, value| {
             compiler_fence(Ordering::SeqCst);
             *to = value;
             compiler_fence(Ordering::SeqCst);
         };
         write(&mut function.credit, credit.wrapping_add_signed(-2 * left) | 1);
-        *countdown += calls;
+        countdown.add(calls);
         write(&mut function.credit, credit.wrapping_add_signed(2 * i64::from(calls)));
     }
 

@@ -76,7 +76,7 @@ impl Thread {
     fn may_be_first_call_of_successor(&self, node: u32) -> bool {
         const YOUNG_NS: u64 = 50_000_000;
         self.tree.node(node).link.owner == self.frames.at(0).node
-            && self.cell().last.saturating_sub(self.cell().started) < self.throttle.ticks(YOUNG_NS)
+            && self.last_probe().saturating_sub(self.cell().started) < self.throttle.ticks(YOUNG_NS)
             && self.cell().tid != self.process.header().pid
     }
 }

@@ -10,6 +10,7 @@ use crate::image::modules::Loaded;
 use crate::image::thread::Thread;
 use crate::image::unwind::Activation;
 use crate::layout::module::{Traits, Watch};
+use crate::layout::process::Countdown;
 
 /// Until then, a function's bytes and times are exact, whatever else is throttled.
 const FIRST_UNTIMED_CALL: u64 = 16_000;
@@ -47,7 +48,7 @@ impl Thread {
     /// The untimed import whose return this probe is the first to see, if the hook saw it begin.
     pub fn ended_import(&self, modules: &Loaded, event: &Event) -> Option<Activation> {
         let offset = self.entered.checked_sub(&raw const *self.countdown(0) as usize)?;
-        let function = (offset / size_of::<i32>()) as u32;
+        let function = (offset / size_of::<Countdown>()) as u32;
         let (traits, stack_pointer) = (modules.traits(function), event.here.stack_pointer - CALL_PUSH);
         (matches!(event.hook, Hook::Resume | Hook::Leave) && traits.has(Traits::IMPORT)).then_some(Activation {
             function: Some(function),

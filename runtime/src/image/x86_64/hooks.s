@@ -130,7 +130,7 @@ hook enter
     btr rcx, 63
     add edx, [rip + instr_attachment + {module_first}]
 .Lenter_timed:
-    inc dword ptr [rcx + 4 * rdx + {COUNTDOWNS}]
+    dec dword ptr [rcx + 4 * rdx + {COUNTDOWNS}]
     check_owner .Lenter_traced
 .Lenter_owned:
     check_news .Lenter_slow
@@ -231,8 +231,8 @@ hook enter
     find_thread .Lenter_slow
     check_news .Lenter_slow
     add edx, [rip + instr_attachment + {module_first}]
-    dec dword ptr [rcx + 4 * rdx + {COUNTDOWNS}]
-    js .Lenter_timed
+    inc dword ptr [rcx + 4 * rdx + {COUNTDOWNS}]
+    jg .Lenter_timed
     lea rax, [rcx + 4 * rdx + {COUNTDOWNS}]
     mov [rcx + {thread_entered}], rax
     mov qword ptr fs:[{EXIT_LIMIT}], 0

@@ -2,12 +2,13 @@
 
 pub mod gates;
 mod hooks;
+mod operands;
 
 use core::arch::asm;
 
-use super::thread::Thread;
+pub use self::operands::{Operands, ProbeWords, Top, inform_probes, probe_next_exit};
 use super::unwind::Position;
-use crate::layout::x86_64::{EXIT_CHECK, EXIT_LIMIT, NUMBER_CARRIER, THREAD_WORD};
+use crate::layout::x86_64::{EXIT_CHECK, NUMBER_CARRIER, THREAD_WORD};
 
 pub const LARGEST_PAGE: usize = 4096;
 pub const O_DIRECTORY: usize = 0o200_000;
@@ -20,15 +21,11 @@ pub const NEXT_SAVED_ARGUMENTS: isize = 1;
 pub const SAMPLED_REGISTERS: u64 = 0b111 << 6;
 /// Every kernel offers a better way to sample than to have the hooks compare the counter with a deadline.
 pub const HOOKS_WATCH_COUNTER: bool = false;
+/// A tick is a whole count of the clock.
+pub const COUNT_SHIFT: u32 = 0;
 /// The offset from `fs` of the thread id in glibc's `struct pthread`.
 const THREAD_ID: u32 = 0x2d0;
 const ENDBR64: [u8; 4] = [0xf3, 0x0f, 0x1e, 0xfa];
-
-#[derive(Default)]
-pub struct ProbeWords {
-    /// Zero if every exit is to call the runtime anyway.
-    exit_limit_mask: usize,
-}
 
 pub mod call {
     pub const READ: usize = 0;
@@ -130,8 +127,19 @@ pub fn ticks() -> u64 {
     unsafe { core::arch::x86_64::_rdtsc() }
 }
 
-/// What one timed probe adds to the interval around it. The rest of its work hides behind its one clock read.
-pub fn time_probe() -> u64 {
+/// In ticks.
+pub struct Costs {
+    /// What a timed probe adds to the interval around it. The rest of its work hides behind its one clock read.
+    pub probe: u64,
+}
+
+impl Costs {
+    pub fn time() -> Self {
+        Self { probe: super::clock::typical(time_reading) }
+    }
+}
+
+fn time_reading() -> u64 {
     const READS: u64 = 32;
     let start = ticks();
     (0..READS).fold(start, |_, _| ticks()).saturating_sub(start) / READS
@@ -168,17 +176,6 @@ pub fn thread_word() -> usize {
 
 pub fn set_thread_word(word: usize) {
     write_control_block(THREAD_WORD, word);
-}
-
-/// Probes read the exit limit from the control block. Unless the thread's word has its mark, none is to pass.
-pub fn inform_probes(thread: &mut Thread, is_marked: bool) {
-    thread.probe_words.exit_limit_mask = if is_marked { usize::MAX } else { 0 };
-    write_control_block(EXIT_LIMIT, thread.exit_limit & thread.probe_words.exit_limit_mask);
-}
-
-/// Has the next exit call its hook, timed or not.
-pub fn probe_next_exit() {
-    write_control_block(EXIT_LIMIT, 0);
 }
 
 /// Gives a static program a control block for the probes that run before it sets up its own.

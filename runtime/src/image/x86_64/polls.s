@@ -24,8 +24,8 @@ gate_function \name
     mov r10, [r10]
     mov [rax + {poll_word}], r10
     mov r10d, [r11 + {gate_function}]
-    dec dword ptr [rax + 4 * r10 + {COUNTDOWNS}]
-    js 3f
+    inc dword ptr [rax + 4 * r10 + {COUNTDOWNS}]
+    jg 3f
     cmp \status, [rax + {poll_status_ignore}]
     jne 1f
     lea \status, [rax + {poll_status}]
@@ -81,7 +81,7 @@ gate_function \name
     lea rax, [r10 + rax + {poll_word}]
     mov [r10 + {poll_handles}], rax
     jmp instr_gate_route
-3:  inc dword ptr [rax + 4 * r10 + {COUNTDOWNS}]
+3:  dec dword ptr [rax + 4 * r10 + {COUNTDOWNS}]
     jmp instr_gate_route
 end_gate_function \name
 .endm

@@ -137,7 +137,7 @@ impl Thread {
         let (process, pid) = (self.process.lock(), sys::pid());
         let others = process.threads.iter().filter(|other| !other.cell.is_null() && other.cell != self.cell);
         let living = others.filter(|other| sys::thread_exists(pid, other.cell().tid));
-        living.fold((false, false), |(_, is_any_at_work), other| (true, is_any_at_work || other.frames.top != 0))
+        living.fold((false, false), |(_, is_any_at_work), other| (true, is_any_at_work || other.frames.place() != 0))
     }
 
     #[cold]

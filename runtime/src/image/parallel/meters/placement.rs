@@ -49,7 +49,7 @@ impl Thread {
         let is_import = traits.has(Traits::IMPORT);
         // Whether a short import is timed is chance, so its bytes are its caller's either way.
         let node = if is_import && !traits.has(Traits::WAITS) {
-            self.frames.at(self.frames.top - Frames::above(0, 1)).node
+            self.frames.at(Frames::below(self.frames.place())).node
         } else {
             top.node
         };
@@ -59,7 +59,7 @@ impl Thread {
         let Some(sum) = self.amount(node, quantity, certainty) else { return };
         *sum += bytes;
         if certainty == Certainty::Waiting {
-            let (now, pace) = (self.cell().last, self.pace(quantity));
+            let (now, pace) = (self.last_probe(), self.pace(quantity));
             if bytes >= pace.until_walk || now > pace.period_end {
                 return self.place_bytes(node, sum, quantity, bytes, call.caller());
             }
@@ -74,7 +74,7 @@ impl Thread {
     /// `waiting` is at `node`, and ends with the `bytes` of the call from `caller`.
     #[cold]
     fn place_bytes(&mut self, node: u32, waiting: &mut u64, quantity: Quantity, bytes: u64, caller: Position) {
-        let (now, period) = (self.cell().last, self.process.calibration.ticks_in(PERIOD_NS).max(1));
+        let (now, period) = (self.last_probe(), self.process.calibration.ticks_in(PERIOD_NS).max(1));
         let (random, pace) = ([(); 2].map(|()| self.throttle.random()), self.pace(quantity));
         let draw = |random: u32, large: u32| 1 + ((u128::from(random) << large) >> u32::BITS) as u64;
         if now > pace.period_end {

@@ -108,7 +108,7 @@ pub fn untimed(signature: &Signature, gate: &Gate, site: usize, call: &mut Call,
         if !is_same_site && shared.polls_may_go_untimed() {
             gate.site.store(site, Ordering::Relaxed);
         }
-        if *thread.countdown(gate.function) <= 0 {
+        if thread.countdown(gate.function).left() <= 0 {
             return None;
         }
         let is_plain = is_same_site && !thread.parallel.open_call.encloses(call) && !thread.sampler.has_tick();
@@ -130,7 +130,7 @@ pub fn untimed(signature: &Signature, gate: &Gate, site: usize, call: &mut Call,
         return Some(result);
     }
     // The gate will count it again.
-    *thread.countdown(gate.function) += 1;
+    thread.countdown(gate.function).add(1);
     time_it(gate, thread, !is_traced)
 }
 
@@ -160,7 +160,7 @@ fn save_handles(
 
 #[inline]
 fn make_call(gate: &Gate, call: &Call, thread: &mut Thread) -> usize {
-    *thread.countdown(gate.function) -= 1;
+    thread.countdown(gate.function).add(-1);
     let outer = core::mem::replace(&mut thread.parallel.open_call, OpenCall::of(call, false));
     // Probes under the call change the thread, as the compiler must be told.
     let thread = core::hint::black_box(thread);

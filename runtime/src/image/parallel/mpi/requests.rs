@@ -30,7 +30,7 @@ type Awaited = Option<(Handle, Request)>;
 impl Observer<'_> {
     /// Notes what the handle that the call has just stored stands for.
     pub(super) fn remember(&mut self, role: Role, pending: Pending) -> Option<()> {
-        let (handle, made) = (self.handle_in(role, 0)?, self.thread.cell().last);
+        let (handle, made) = (self.handle_in(role, 0)?, self.thread.last_probe());
         let inserted = self.shared.requests.with(|requests| requests.insert((handle, 0), Request { pending, made }));
         inserted.or_else(|| self.out_of_memory())
     }
