@@ -2,14 +2,11 @@
 //!
 //! A process cannot read its own filter. So a child, which has the same, tries each call that the runtime may make and
 //! that is not needed to get this far. Those that kill it fail from then on, without being made.
-//!
-//! Making that child is a risk too, so it takes a sign that the filter allows children. Without one, nothing is recorded.
 
 use alloc::vec::Vec;
 use core::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use super::arch::{self, call};
-use super::procfs::{Auxiliary, Environment, Properties};
 use super::sys;
 
 /// With every argument at its largest, none of these does anything.
@@ -29,8 +26,6 @@ const NEEDED: [usize; 8] = {
     [GETPID, GETTID, CLOCK_GETTIME, MKDIRAT, READLINKAT, GETDENTS, FSTAT, PWRITE]
 };
 
-const FILTER_MODE: u64 = 2;
-
 /// A bit for each call in [`TRIED`].
 #[derive(Clone, Copy)]
 pub struct Forbidden(u64);
@@ -48,14 +43,8 @@ pub fn contains(number: usize) -> bool {
 impl Forbidden {
     /// Finds them and obeys. Fails with the line to print if recording is impossible.
     pub fn find() -> Result<Self, &'static str> {
-        let own = Properties::of("self");
-        let has_filter = own.get("Seccomp") == Some(FILTER_MODE);
-        let is_asked_to = || Environment::read(&Auxiliary::read()).get("INSTR_SECCOMP") == Some(b"try");
-        if has_filter && !allows_children(&own) && !is_asked_to() {
-            return Err(
-                "cannot record: a seccomp filter might kill the program; if it allows fork, set INSTR_SECCOMP=try",
-            );
-        }
+        let status = sys::read_file(b"/proc/self/status").unwrap_or_default();
+        let has_filter = status.split(|&byte| byte == b'\n').any(|line| line == b"Seccomp:\t2");
         let (found, children) = has_filter.then(try_all).flatten().unwrap_or((Self(0), Vec::new()));
         found.obey();
         children.into_iter().for_each(reap);
@@ -69,17 +58,6 @@ impl Forbidden {
 
     pub fn obey(self) {
         FORBIDDEN.store(self.0, Relaxed);
-    }
-}
-
-/// Whether the parent made this process under the same filters, or a container's privileged runtime installed them.
-fn allows_children(own: &Properties) -> bool {
-    // Kernels before 5.9 do not give the number.
-    let filters = |process: &Properties| ["Seccomp", "Seccomp_filters"].map(|name| process.get(name));
-    match own.get("PPid") {
-        // The parent is outside the container. Sandboxes, which are made to measure, forbid new privileges.
-        Some(0) => own.get("NoNewPrivs") == Some(0),
-        parent => parent.is_some_and(|parent| filters(&Properties::of(parent)) == filters(own)),
     }
 }
 

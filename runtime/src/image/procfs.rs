@@ -29,20 +29,6 @@ impl Status {
     }
 }
 
-/// The named numbers in `status`; none if they cannot be read.
-pub struct Properties(Vec<u8>);
-
-impl Properties {
-    pub fn of(process: impl core::fmt::Display) -> Self {
-        Self(sys::read_file(format!("/proc/{process}/status").as_bytes()).unwrap_or_default())
-    }
-
-    pub fn get(&self, name: &str) -> Option<u64> {
-        let mut lines = self.0.split(|&byte| byte == b'\n');
-        number(lines.find_map(|line| line.strip_prefix(name.as_bytes())?.strip_prefix(b":\t"))?, 10)
-    }
-}
-
 /// A process's mappings; empty if they cannot be read.
 pub struct Maps(Vec<u8>);
 

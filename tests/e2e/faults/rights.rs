@@ -13,7 +13,6 @@ tests![
     a_filter_that_unmeasured_code_installs,
     the_strict_mode_ends_recording,
     an_inherited_filter_that_kills,
-    a_filter_that_was_made_for_the_program,
 ];
 
 fn recording_goes_on_after_chroot(sandbox: &Sandbox) {
@@ -83,7 +82,7 @@ fn the_strict_mode_ends_recording(sandbox: &Sandbox) {
 fn an_inherited_filter_that_kills(sandbox: &Sandbox) {
     let original = build_trials(sandbox);
     sandbox.compile("faults/deadly_filter.c", "filter", &[]);
-    let without = |calls: &[&str]| sandbox.program("filter").args(calls).args(["--child", "./app.inst"]);
+    let without = |calls: &[&str]| sandbox.program("filter").args(calls).args(["--", "./app.inst"]);
     let optional = ["perf_event_open", "memfd_create", "getrusage", "fstatfs", "wait4"];
     without(&optional).arg("thread").run().expect_same_as(&original);
     assert_whole(&sandbox.report("."), 2);
@@ -98,13 +97,4 @@ fn an_inherited_filter_that_kills(sandbox: &Sandbox) {
     without(&["!madvise"]).args(["work", "fork"]).run().expect_same_as(&original);
     let report = sandbox.report(".");
     assert_eq!([report.calls("hot"), report.calls("early"), report.processes.len() as u64], [6_000_000, 3, 3]);
-}
-
-fn a_filter_that_was_made_for_the_program(sandbox: &Sandbox) {
-    let original = build_trials(sandbox);
-    sandbox.compile("faults/deadly_filter.c", "filter", &[]);
-    let without = |calls: &[&str]| sandbox.program("filter").args(calls).args(["--", "./app.inst"]);
-    without(&["clone", "wait4", "prctl", "madvise", "getpid"]).run().expect_one_complaint_more_than(&original);
-    without(&["perf_event_open"]).env("INSTR_SECCOMP", "try").run().expect_same_as(&original);
-    assert_whole(&sandbox.report("."), 1);
 }
