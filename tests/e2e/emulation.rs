@@ -25,6 +25,7 @@ const ON_A_MACHINE: &[&str] = &[
     "faults::rights::a_filter_that",
     "faults::rights::a_killing_seccomp",
     "faults::rights::a_sandboxed",
+    "faults::rights::an_inherited",
     "faults::rights::the_strict_mode",
     "input_limits::a_filter_that_the_program",
     "run_folders::a_file_size_limit",
@@ -58,9 +59,6 @@ const ONLY_ON_THE_HOST: &[&str] = &[
     "events::the_list_agrees_with_perf",
     // The start files have too few notes for the case to arise: with no room, the headers go last.
     "elf_output::sound_with_little_room_for_headers",
-    // It would boot the machine seven times, for code that is the same on both.
-    "faults::rights::an_inherited",
-    "faults::rights::a_filter_that_was_made",
     // The compilers refuse the option for aarch64.
     "unusual_builds::split_stacks",
     "unusual_builds::stripped_basic_block_sections",
