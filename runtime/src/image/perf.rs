@@ -59,8 +59,6 @@ pub struct Ring {
 
 impl Ring {
     pub fn open(period_ns: u64, stack_bytes: u32, context_switches: bool) -> sys::Result<Self> {
-        // A child does not inherit the ring, and its hooks must not get as far as looking for news there.
-        sys::check_wiping_on_fork()?;
         let open = |flags| {
             let attributes = Attributes {
                 kind: attribute::SOFTWARE,

@@ -57,6 +57,8 @@ pub struct Process {
     pub parallel: parallel::Shared,
     warned: AtomicBool,
     is_emulated: bool,
+    /// Whether the kernel agrees to wipe pages in a child.
+    pub wipes_on_fork: bool,
     volatile: &'static Volatile,
     guarded: UnsafeCell<Guarded>,
 }
@@ -120,6 +122,7 @@ impl Process {
                 parallel: parallel::Shared::default(),
                 warned: AtomicBool::new(false),
                 is_emulated: sys::ignores_advice(),
+                wipes_on_fork: sys::can_wipe_on_fork(),
                 volatile: &*((start + LARGEST_PAGE) as *const Volatile),
                 guarded: UnsafeCell::new(Guarded { store, threads, counters: Pool::EMPTY }),
             });

@@ -137,15 +137,18 @@ fn open_fast_ring(period: u32, stack_bytes: u32) -> sys::Result<Ring> {
     Ring::open(u64::from(period) * SAMPLE_UNIT_NS, stack_bytes, true)
 }
 
+fn open_rings() -> sys::Result<(Ring, Ring)> {
+    let fast = open_fast_ring(PERIOD, STACK_BYTES)?;
+    let slow = Ring::open(u64::from(SLOW_PERIOD) * SAMPLE_UNIT_NS, SLOW_STACK_BYTES, false);
+    slow.map(|slow| (fast, slow)).inspect_err(|_| fast.close())
+}
+
 impl Thread {
     /// Returns whether there is a way to sample.
     #[cold]
     pub fn start_sampling(&mut self) -> bool {
-        let rings = open_fast_ring(PERIOD, STACK_BYTES).and_then(|fast| {
-            let slow = Ring::open(u64::from(SLOW_PERIOD) * SAMPLE_UNIT_NS, SLOW_STACK_BYTES, false);
-            slow.map(|slow| (fast, slow)).inspect_err(|_| fast.close())
-        });
-        if let Ok((fast, slow)) = rings {
+        // A child does not inherit the rings, and its hooks must not get as far as looking for news there.
+        if let Some(Ok((fast, slow))) = self.process.wipes_on_fork.then(open_rings) {
             (self.sampler.news, self.sampler.source) =
                 (fast.head().as_ptr(), Source::Perf { fast, slow, period: PERIOD, stack_bytes: STACK_BYTES });
             self.cell().sampling = sampling::PERF;

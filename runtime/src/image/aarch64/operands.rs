@@ -5,7 +5,8 @@
 //!
 //! A frame is *plain* if its exit has nothing to check either. Only such a frame's call can be repeated. One is not
 //! plain if the slow path opened it, if a signal, a tail call or the start of a thread may have led to it, if its
-//! function makes system calls, since one may be `fork`, or if the thread has samples to look for or a trace to write.
+//! function makes system calls, since one may be `fork`, or if the thread has samples to look for, a trace to write,
+//! or only its id to tell it of a `fork`.
 
 use core::mem::offset_of;
 
@@ -143,7 +144,8 @@ impl ProbeWords {
 
 /// Probes read the exit limit themselves, and only if the thread's word has its mark.
 pub fn inform_probes(thread: &mut Thread, is_marked: bool) {
-    let plain_id = Some(thread.fast_path_id).filter(|&id| id == thread.library_id && thread.sampler.is_idle());
+    let has_no_checks = thread.process.wipes_on_fork && thread.sampler.is_idle();
+    let plain_id = Some(thread.fast_path_id).filter(|&id| id == thread.library_id && has_no_checks);
     thread.probe_words.set(thread.cell, thread.tree.cells, thread.process.costs, plain_id);
     thread.probe_words.mark = if is_marked { ATTACHED } else { 0 };
     if core::mem::replace(&mut thread.probe_words.has_plain_frames, plain_id.is_some()) && plain_id.is_none() {

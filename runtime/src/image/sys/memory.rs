@@ -44,9 +44,9 @@ pub unsafe fn replace_with_zeros(start: usize, bytes: usize) -> Result<()> {
 
 const WIPE_ON_FORK: usize = 18;
 
-/// Fails where [`wipe_on_fork`] does not do its second part, and says so.
-pub fn check_wiping_on_fork() -> Result<()> {
-    plain(call::MADVISE, [0, 0, WIPE_ON_FORK]).map(drop)
+/// Whether the kernel accepts the second part of [`wipe_on_fork`].
+pub fn can_wipe_on_fork() -> bool {
+    plain(call::MADVISE, [0, 0, WIPE_ON_FORK]).is_ok()
 }
 
 /// Zeroes the pages now, and again in every forked child. Emulators and kernels before 4.14 ignore the second part.
