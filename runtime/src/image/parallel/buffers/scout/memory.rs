@@ -107,6 +107,10 @@ fn make_private(pages: Range<usize>) -> Option<()> {
     }
 }
 
+fn guard_of(buffer: &Buffer) -> usize {
+    if buffer.is_incoming { NO_ACCESS } else { READ }
+}
+
 impl Target {
     fn guarded(&self) -> Option<&Buffer> {
         self.buffer.as_ref().filter(|_| self.touched.is_none())
@@ -153,14 +157,13 @@ impl Memory {
         self.mission.targets.iter().filter_map(Target::guarded)
     }
 
-    /// Protects the targets' pages, as far as they lie in a range. Fails once there is nothing left to look at.
-    fn guard(&mut self, within: &Range<usize>) -> Option<()> {
-        for (is_incoming, protection) in [(false, READ), (true, NO_ACCESS)] {
-            let buffers = self.guarded().filter(|buffer| buffer.is_incoming == is_incoming);
-            let mut ranges = buffers.filter_map(|buffer| overlap(&pages_of(&buffer.bounds()), within));
-            ranges.try_for_each(|pages| protect(pages, protection))?;
+    /// Protects the targets' pages. Fails once there is nothing left to look at.
+    fn guard(&mut self) -> Option<()> {
+        for protection in [READ, NO_ACCESS] {
+            let mut buffers = self.guarded().filter(|buffer| guard_of(buffer) == protection);
+            buffers.try_for_each(|buffer| protect(pages_of(&buffer.bounds()), protection))?;
         }
-        let mut busy = self.neighbours.iter().filter(|(page, left)| *left == 0 && within.contains(page));
+        let mut busy = self.neighbours.iter().filter(|(_, left)| *left == 0);
         busy.try_for_each(|&(page, _)| protect(page_at(page), sys::READ_WRITE))?;
         self.mission.open_targets().next().map(drop)
     }
@@ -169,7 +172,7 @@ impl Memory {
     pub fn unguarded<R>(&mut self, work: impl FnOnce(&mut Mission) -> R) -> Option<R> {
         self.guarded().try_for_each(|buffer| protect(pages_of(&buffer.bounds()), sys::READ_WRITE))?;
         let result = work(self.mission);
-        self.guard(&(0..usize::MAX)).map(|()| result)
+        self.guard().map(|()| result)
     }
 
     pub fn touch(&mut self, start: usize, length: usize, access: Access) -> Option<()> {
@@ -231,7 +234,10 @@ impl Memory {
 
     pub fn close(&mut self) -> Option<()> {
         while let Some(page) = self.opened.pop() {
-            self.guard(&page_at(page))?;
+            let targets = self.mission.targets.iter().filter(|target| target.has_guard_in(&page_at(page)));
+            if let Some(protection) = targets.filter_map(Target::guarded).map(guard_of).min() {
+                protect(page_at(page), protection)?;
+            }
         }
         Some(())
     }
