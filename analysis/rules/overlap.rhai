@@ -52,7 +52,9 @@ fn advice(step, name) {
     if step.keeps_others {
         text += " The call's other transfers are needed sooner, or were not watched: finish those where it is now.";
     }
-    if step.access != () && step.access.calls == () {
+    if step.earlier_regions > 0 {
+        text += ` That is parallel region ${step.earlier_regions + 1}, counted from the last call of MPI before it.`;
+    } else if step.access != () && step.access.calls == () {
         text += " If that line is in the loop that does the work, split off the iterations that need the buffer.";
     }
     if step.gives_status {

@@ -178,7 +178,7 @@ fn a_message_may_announce_other_data(sandbox: &Sandbox) {
 
 fn other_threads_use_buffers_too(sandbox: &Sandbox) {
     let cases = Cases::new(sandbox, Mpi::OPEN_MPI, "hidden.c", 2);
-    cases.found("a_team_works", &format!("just before {}.", cases.next_to("a_team_works")));
+    cases.found("a_team_works", &format!("just before {}. That is parallel region 2,", cases.next_to("a_team_works")));
     cases.not_found("overlap", &["odd_word_by_a_team", "odd_word_by_a_helper"]);
     let shown = sandbox.instr(&["analyze", "odd_word_by_a_helper"]).succeeds();
     assert!(format!("{shown}").contains("There is no advice to overlap"), "{shown}");

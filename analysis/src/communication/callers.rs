@@ -60,7 +60,8 @@ struct Region {
 impl Region {
     fn touch(&self, time_ns: u64, code: Option<FunctionId>) -> Touch {
         let Range { start: earliest_ns, end: latest_ns } = self.span_ns;
-        let spot = code.map_or(self.opener, |_| Spot { site: Site { function: code, address: None }, callee: None });
+        let in_code = Spot { site: Site { function: code, address: None }, callee: None, ..self.opener };
+        let spot = if code.is_some() { in_code } else { self.opener };
         Touch { time_ns, earliest_ns, latest_ns, before: spot, after: spot }
     }
 }
@@ -72,7 +73,8 @@ impl Callers {
 
     pub fn enter(&mut self, function: FunctionId, kind: Code, time_ns: u64) {
         let (depth, caller) = (self.open.len(), self.open.last().map(|&(caller, _)| caller));
-        let opener = Spot { site: Site { function: caller, address: None }, callee: Some(function) };
+        let (site, earlier_regions) = (Site { function: caller, address: None }, self.regions.len() as u32);
+        let opener = Spot { site, callee: Some(function), earlier_regions };
         match self.open_region() {
             Some(region) if depth == region.depth + 1 && region.code.is_none() && kind == Code::Own => {
                 region.code = Some(function);
@@ -104,7 +106,7 @@ impl Callers {
 
     /// An access by any thread since then.
     pub fn touch(&self, site: Site, time_ns: u64) -> Touch {
-        let spot = Spot { site, callee: None };
+        let spot = Spot::new(site, None);
         let touch = Touch { time_ns, earliest_ns: time_ns, latest_ns: time_ns, before: spot, after: spot };
         let by_time =
             || self.regions.iter().find(|it| it.span_ns.contains(&time_ns)).map(|it| it.touch(time_ns, it.code));
@@ -136,7 +138,7 @@ impl Callers {
             call.start < stretch.start || time_ns - call.start >= least_ns(time_ns.saturating_sub(stretch.start))
         };
         let works_after = |call: Range<u64>| call.end - time_ns >= least_ns(stretch.end.saturating_sub(time_ns));
-        let outer = |inner: Spot| Spot { site: caller, callee: inner.site.function };
+        let outer = |inner: Spot| Spot::new(caller, inner.site.function);
         if !calls_of(touch.before.site.function).any(works_before) {
             touch.before = outer(touch.before);
         }

@@ -108,6 +108,14 @@ pub struct Touch {
 pub struct Spot {
     pub site: Site,
     pub callee: Option<FunctionId>,
+    /// If it stands for an OpenMP region: how many others have run since the last call of MPI. A line may open many.
+    pub earlier_regions: u32,
+}
+
+impl Spot {
+    pub fn new(site: Site, callee: Option<FunctionId>) -> Self {
+        Self { site, callee, earlier_regions: 0 }
+    }
 }
 
 /// What copies of the process that ran ahead saw of a whole buffer.
@@ -248,7 +256,7 @@ impl History {
 
     pub fn spot_of(&self, call: &Call) -> Spot {
         let Place { site, callee } = self.places[call.place as usize];
-        Spot { site, callee: Some(callee) }
+        Spot::new(site, Some(callee))
     }
 
     /// A value for each transfer of each lane.

@@ -129,7 +129,7 @@ impl Study<'_> {
     }
 }
 
-fn instruction(Spot { site, callee }: Spot) -> Option<rules::Place> {
+fn instruction(Spot { site, callee, .. }: Spot) -> Option<rules::Place> {
     let calls = callee.map(|callee| callee.0);
     Some(rules::Place { function: site.function?.0, calls, address: site.address, ..rules::Place::default() })
 }

@@ -39,6 +39,8 @@ pub struct Step {
     /// The least work between the call and the access that limits the move, and where that access is.
     pub window_ns: u64,
     pub access: Option<Place>,
+    /// If that is an OpenMP region, how many others come between the last call of MPI and it.
+    pub earlier_regions: u32,
     pub words_watched: usize,
     /// The least number of transfers of one call site that were watched as a whole.
     pub surveys: usize,
@@ -207,6 +209,7 @@ impl Search<'_> {
                 && lanes.into_iter().any(|number| self.keeps_some(number, candidate)),
             window_ns: tightest.window_ns,
             access: tightest.access,
+            earlier_regions: tightest.earlier_regions,
             ..*busiest
         })
     }
@@ -271,6 +274,7 @@ impl Search<'_> {
             waiting_ns: calls().map(|(index, _)| study.model.waits_ns[number][index as usize]).sum(),
             window_ns,
             access: limit.and_then(|limit| instruction(limit.site?)),
+            earlier_regions: limit.and_then(|limit| limit.site).map_or(0, |spot| spot.earlier_regions),
             surveys: contexts.clone().map(|it| it.surveys).min().unwrap_or(0),
             words_watched: contexts.filter(|&it| counted.insert(std::ptr::from_ref(it))).map(|it| it.words.len()).sum(),
             bytes: moved().map(|(transfer, _)| transfer.bytes).max()?,

@@ -132,7 +132,7 @@ impl Thread {
         }
     }
 
-    /// Whether other threads run measured code, and whether any is in it now.
+    /// Whether other threads run measured code, and whether any is in it now. Signals must be blocked.
     fn company(&self) -> (bool, bool) {
         let (process, pid) = (self.process.lock(), sys::pid());
         let others = process.threads.iter().filter(|other| !other.cell.is_null() && other.cell != self.cell);
@@ -142,9 +142,9 @@ impl Thread {
 
     #[cold]
     fn send_scout(&mut self) {
+        let (blocked_signals, _signals) = (blocked_signals(), SignalsBlocked::new());
         let Some(mut mission) = self.with_watches(|watches, thread| watches.mission(thread)) else { return };
-        mission.blocked_signals = blocked_signals();
-        let _signals = SignalsBlocked::new();
+        mission.blocked_signals = blocked_signals;
         // A fiber's stack may be memory that the scout would share.
         let can_go = mission.limit_ns > 0 && self.stack_top(&raw const mission as usize).is_some();
         let side = if can_go { mission.send(|| self.become_scout()) } else { None };
