@@ -124,17 +124,17 @@ impl Team {
         team
     }
 
-    /// Whether most of a member's communication is in calls that receive, and that do not send too.
+    /// Whether most of a member's communication is messages, other than exchanges that all members make alike.
     fn waits_for_replies(&self, tree: &Tree, member: usize) -> bool {
-        let (mut all_ns, mut receiving_ns) = (0.0, 0.0);
-        for node in tree.nodes.iter().filter(|node| matches!(node.role, Role::Communication(_))) {
-            let share = node.share(self.members[member].thread);
-            all_ns += share.self_ns as f64;
-            if node.role == Role::Communication(Exchange::Receive) && share.messages_sent == 0 {
-                receiving_ns += share.self_ns as f64;
-            }
+        let (mut all_ns, mut waiting_ns) = (0.0, 0.0);
+        for node in &tree.nodes {
+            let Role::Communication(exchange) = node.role else { continue };
+            let sends = |member: &Member| node.share(member.thread).messages_sent > 0;
+            let is_own_part = matches!(exchange, Exchange::Receive | Exchange::Send) && !self.members.iter().all(sends);
+            let time_ns = node.share(self.members[member].thread).self_ns as f64;
+            (all_ns, waiting_ns) = (all_ns + time_ns, waiting_ns + if is_own_part { time_ns } else { 0.0 });
         }
-        receiving_ns > 0.5 * all_ns
+        waiting_ns > 0.5 * all_ns
     }
 
     /// A team for each call path on which the busiest rank opens OpenMP regions. No other's can hold up the run.
