@@ -197,14 +197,20 @@ impl Team {
         // Only a process's first thread says how long it waited for a processor, so threads need a wider margin.
         let margin = if self.over == Over::Threads { 0.5 } else { 0.2 + 0.3 * contention.powi(2) };
         unevenness(times) >= LEAST_UNEVENNESS + margin * contention
-            && unevenness(&running) >= LEAST_UNEVENNESS
+            && unevenness(&running) >= self.least_unevenness_of_efforts()
+            && gain(&running) >= LEAST_SAMPLED_NS * contention
+            && slowest(&running) == slowest(times)
             && gain(times) >= self.preempted_ns()
+    }
+
+    fn least_unevenness_of_efforts(&self) -> f64 {
+        LEAST_UNEVENNESS + CROWDING * self.contention()
     }
 
     /// Whether the ranks' processor times differ clearly, and in the way that these wall times do.
     fn efforts_confirm(&self, times: &[f64], running: &[f64]) -> bool {
         let efforts: Vec<f64> = self.members.iter().map(|member| member.effort_ns[1]).collect();
-        let least = LEAST_UNEVENNESS + CROWDING * self.contention();
+        let least = self.least_unevenness_of_efforts();
         gain(&efforts) >= LEAST_SAMPLED_NS
             && gain(running) >= 0.5 * gain(&efforts)
             && [times, running, &efforts].iter().all(|it| unevenness(it) >= least && slowest(it) == slowest(times))
