@@ -7,6 +7,7 @@ if !run.traced && communication >= 0.1 {
 }
 
 if run.contention >= 0.2 && (run.ranks > 1 || run.threads > 1) {
-    note(`The run waited for a processor for ${percent(run.contention)} of its time, so only large differences ` +
+    let bound = if run.contention >= 0.75 { "at least " } else { "" };
+    note(`The run waited for a processor for ${bound}${percent(run.contention)} of its time, so only large differences ` +
         "count as findings. Give each rank and thread a core of its own.");
 }

@@ -74,6 +74,9 @@ for it in run.communication.overlaps {
             steps += if steps == "" { text } else { ` Also: ${text}` };
         }
     }
+    if is_watched {
+        steps += " Not every iteration was checked: make sure that no rare one, such as a step with output, needs the order as it is.";
+    }
     // A guess must not rank above a known cause of the same wait.
     let saving = it.saving_ns;
     for delay in run.delays {

@@ -254,7 +254,8 @@ fn messages_are_aggregated(sandbox: &Sandbox) {
     let dependent = ["each_needs_the_last_reply", "each_item_needs_the_last_reply", "each_reply_is_passed_on"];
     cases.not_found(
         "aggregate-messages",
-        &[&dependent[..], &["a_server_looks_up_each_answer", "each_needs_the_last_tag"]].concat(),
+        &[&dependent[..], &["a_server_looks_up_each_answer", "search_stops_at_a_reply", "each_needs_the_last_tag"]]
+            .concat(),
     );
     cases.assert_same_results("requests_are_ready");
 }
@@ -306,13 +307,13 @@ fn without_watchpoints_it_says_so(sandbox: &Sandbox) {
 
 fn without_debug_information_the_call_has_an_address(sandbox: &Sandbox) {
     let cases = Cases::new(sandbox, Mpi::OPEN_MPI, "overlap.c", 2);
-    sandbox.tool("objcopy").args(["--strip-debug", "app", "bare"]).succeeds();
+    sandbox.tool(sandbox.arch.tool("objcopy")).args(["--strip-debug", "app", "bare"]).succeeds();
     sandbox.rewrite("bare", "bare.inst", &[]);
     let run = || cases.launch("bare.inst", "blocking").env("INSTR_TRACE", "deps").succeeds();
     let [finding] = persistently(run, |_| crate::analyze::all_of(cases.findings("blocking", "overlap")));
     assert_eq!((&*finding.function, &finding.location), ("blocking", &None));
     let start = format!("--start-address={:#x}", finding.address.unwrap());
-    let code = sandbox.tool("objdump").args(["-d", "--no-show-raw-insn", &start, "bare"]).succeeds();
+    let code = sandbox.tool(sandbox.arch.tool("objdump")).args(["-d", "--no-show-raw-insn", &start, "bare"]).succeeds();
     let first = code.stdout.lines().find(|line| line.starts_with(' ')).unwrap();
     assert!(first.contains("<MPI_Sendrecv@plt>"), "{first}");
 }

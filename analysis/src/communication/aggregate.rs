@@ -4,6 +4,7 @@ use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 use super::history::{Id, Kind, Lane, Manner, Transfer};
+use super::loops::Loops;
 use super::model::{Change, Work};
 use super::pace::LEAST_WORK_NS;
 use super::uses::{Stream, Uses};
@@ -63,6 +64,7 @@ struct Evidence {
     unread: FxHashMap<(Likeness, u32), Votes>,
     /// For each place, the thread's first call there.
     first_calls: FxHashMap<u32, usize>,
+    loops: Loops,
 }
 
 impl Votes {
@@ -177,7 +179,10 @@ impl Evidence {
         // A server's data may be ready too, but the request that it has just read says which is wanted.
         let first_call = |transfer: &Transfer| self.first_calls.get(&lane.start_of(transfer).place);
         let asks = link.replies(lane).all(|(_, reply)| first_call(lane.transfer(link.earlier)) <= first_call(reply));
-        let is_ready = asks && earlier.address != later.address && Votes::holds(self.ready.get(&likeness));
+        // A reply that is read may also decide whether there is a next message, or which.
+        let is_certain = self.loops.always_follows(lane, link.ends(lane));
+        let is_ready =
+            asks && is_certain && earlier.address != later.address && Votes::holds(self.ready.get(&likeness));
         let is_whole = |(_, reply): (u32, &Transfer)| {
             reply.bytes == 0 || uses.stream(lane, reply, true).is_some_and(|it| it.is_wholly_watched(0))
         };
@@ -218,6 +223,9 @@ fn add_batches(study: &Study, number: usize, tallies: &mut FxHashMap<u32, Tally>
     let (lane, uses, work) = (&model.history.lanes[number], &model.uses[number], &model.paces[number].actual);
     let (links, mut evidence) = (links(lane, work), Evidence::default());
     evidence.first_calls = lane.calls.iter().enumerate().rev().map(|(index, call)| (call.place, index)).collect();
+    if links.iter().any(|&(_, has_replies)| has_replies) {
+        evidence.loops = Loops::of(lane, model.history.untraced_ns > 0);
+    }
     links.iter().filter(|(_, has_replies)| *has_replies).for_each(|&(link, _)| _ = evidence.add(lane, uses, link));
 
     let address = |transfer: &Transfer| lane.buffer(transfer, false).map(|buffer| buffer.address);

@@ -8,6 +8,7 @@ mod callers;
 mod choice;
 mod collective;
 mod history;
+mod loops;
 mod model;
 mod overlap;
 mod pace;
