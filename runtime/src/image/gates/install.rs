@@ -1,13 +1,12 @@
 //! Makes the gates for the libraries that have none yet, as a module is loaded.
 
-use alloc::string::String;
 use alloc::vec::Vec;
 use core::ops::Range;
 use core::sync::atomic::{AtomicBool, Ordering};
 
 use super::loader::{self, Symbol, Symbols};
 use super::patch::{self, AddressSpace, Redirection};
-use super::{Gate, Gates, Handlers, arrivals, code, gzip};
+use super::{Gate, Gates, Handlers, arrivals, code, names};
 use crate::image::arch::page_bytes;
 use crate::image::modules::Tables;
 use crate::image::parallel::{Action, Family};
@@ -175,19 +174,10 @@ impl Room {
     }
 }
 
-fn names(wanted: &[Wanted]) -> String {
-    let line = |wanted: &Wanted| {
-        let file = &String::from_utf8_lossy(wanted.library.object.file_name());
-        Entry { file, names: alloc::vec![(wanted.name, wanted.name)], ..Entry::default() }.to_line()
-    };
-    catalog::Heading { module: "(gates)", ..Default::default() }.to_line()
-        + &wanted.iter().map(line).collect::<String>()
-}
-
 /// Builds the gates, and registers them as a module.
 fn build(process: &Process, wanted: &[Wanted]) -> Option<&'static Set> {
-    let (names, count) = (names(wanted), wanted.len());
-    let packed = gzip::stored(names.as_bytes());
+    let names = names::catalog(wanted.iter().map(|wanted| (wanted.name, wanted.library.object.file_name())));
+    let (packed, count) = (names::packed(names.as_bytes()), wanted.len());
     let code_bytes = (count * code::CODE_BYTES).next_multiple_of(page_bytes());
     let each = size_of::<Gate>() + size_of::<Region>() + size_of::<Traits>();
     let start = sys::allocate(code_bytes + count * each + names.len() + packed.len() + page_bytes()).ok()?;

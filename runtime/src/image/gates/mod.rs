@@ -6,9 +6,9 @@
 
 mod arrivals;
 pub mod code;
-mod gzip;
 mod install;
 pub mod loader;
+mod names;
 pub mod patch;
 
 use core::cell::UnsafeCell;
