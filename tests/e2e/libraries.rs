@@ -12,6 +12,7 @@ tests![
     a_library_needed_by_its_path_loads_once,
     versioned_symbols_bind_to_the_copy,
     a_full_dynamic_section_grows_and_survives_strip,
+    a_program_still_reads_a_dynamic_section_that_grew,
     a_glob_matches_the_file_behind_a_link,
     origin_keeps_its_meaning_in_another_folder,
     origin_keeps_its_meaning_in_a_copy_when_the_tree_moves,
@@ -135,6 +136,17 @@ fn a_full_dynamic_section_grows_and_survives_strip(sandbox: &Sandbox) {
         .succeeds();
     sandbox.program("app.inst").run().expect_same_as(&original);
     assert_leaf_was_measured(sandbox);
+}
+
+fn a_program_still_reads_a_dynamic_section_that_grew(sandbox: &Sandbox) {
+    library(sandbox, "leaf", &[]);
+    sandbox.compile(
+        "libraries/own_dynamic.c",
+        "app",
+        &["-fuse-ld=lld", "-Llib", "-Wl,--no-as-needed", "-lleaf", IN_LIB],
+    );
+    sandbox.rewrite("app", "app.inst", &["--lib", "libleaf*"]);
+    sandbox.program("app.inst").run().expect_same_as(&sandbox.program("app").succeeds());
 }
 
 fn a_glob_matches_the_file_behind_a_link(sandbox: &Sandbox) {

@@ -5,6 +5,7 @@
 use instr_runtime::MARK;
 use instr_runtime::layout::module::{Descriptor, Table};
 use instr_trampolines::OutOfReach;
+use object::elf::PT_DYNAMIC;
 use twox_hash::XxHash3_64;
 use zerocopy::{Immutable, IntoBytes};
 
@@ -76,6 +77,11 @@ fn build_at(
         catalog: tables.add(catalog.names.as_bytes()),
         packed_catalog: tables.add(&catalog.packed_names),
         former_folder: tables.add(options.former_folder.map_or(&[][..], |path| path.as_os_str().as_encoded_bytes())),
+        original_dynamic: plan
+            .module
+            .binary
+            .segment_address(PT_DYNAMIC)
+            .map_or(0, |at| at.wrapping_sub(descriptor) as i64),
     };
     let mut data = image.data.to_vec();
     data[image.descriptor as usize..][..size_of::<Descriptor>()].copy_from_slice(description.as_bytes());

@@ -46,6 +46,11 @@ impl Tables {
         self.slice(self.descriptor().former_folder)
     }
 
+    pub fn original_dynamic(self) -> Option<usize> {
+        let offset = self.descriptor().original_dynamic;
+        (offset != 0).then(|| self.0.wrapping_add(offset as usize))
+    }
+
     /// The address after the last copy.
     pub fn end_of_code(self) -> usize {
         let last = self.slice::<Region>(self.descriptor().regions).last();

@@ -28,6 +28,8 @@ shared! {
         pub packed_catalog: Table,
         /// The path of the original's folder, if the module was written to another; else empty.
         pub former_folder: Table,
+        /// The dynamic section that the module's code knows as `_DYNAMIC`, or 0. The loader's may be a longer copy.
+        pub original_dynamic: i64,
     }
 
     /// An array in the module.

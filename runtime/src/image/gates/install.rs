@@ -146,6 +146,8 @@ fn redirect(process: &Process, libraries: &[(Symbols, Family)], is_new_module: b
             replacement,
         }));
         let mut words = patch::words(redirections, objects.clone());
+        let own = objects.clone().map(|library| library.object).find(|object| is_new_module && is_own(object));
+        words.extend(own.zip(attach::tables().original_dynamic()).into_iter().flat_map(|(own, at)| own.updates_of(at)));
         words.extend(arrivals::watch(objects));
         // SAFETY: Each replacement does what its function does.
         unsafe { space.write(&words, page_bytes()) }.ok()

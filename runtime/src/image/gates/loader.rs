@@ -2,6 +2,7 @@
 
 use core::ffi::{CStr, c_char};
 
+const DT_NEEDED: usize = 1;
 const DT_PLTRELSZ: usize = 2;
 const DT_HASH: usize = 4;
 const DT_STRTAB: usize = 5;
@@ -64,10 +65,15 @@ pub unsafe fn dynamic_section(headers: usize, count: usize) -> usize {
         .map_or(0, |(dynamic, own)| headers.wrapping_sub(own).wrapping_add(dynamic))
 }
 
-fn entry(dynamic: *const [usize; 2], tag: usize) -> Option<usize> {
+/// Each is a tag and a value.
+fn entries(dynamic: *const [usize; 2]) -> impl Iterator<Item = &'static [usize; 2]> {
     // SAFETY: A dynamic section ends with the tag 0.
-    let entries = (0..).map_while(|index| unsafe { dynamic.as_ref().map(|_| *dynamic.add(index)) });
-    entries.take_while(|entry| entry[0] != 0).find(|entry| entry[0] == tag).map(|entry| entry[1])
+    let entries = (0..).map_while(move |index| unsafe { dynamic.as_ref().map(|_| &*dynamic.add(index)) });
+    entries.take_while(|entry| entry[0] != 0)
+}
+
+fn entry(dynamic: *const [usize; 2], tag: usize) -> Option<usize> {
+    entries(dynamic).find(|entry| entry[0] == tag).map(|entry| entry[1])
 }
 
 /// The loader's `r_debug`.
@@ -127,6 +133,15 @@ impl Object {
         // SAFETY: The loader gives every object a path, if only an empty one.
         let path = unsafe { CStr::from_ptr(self.path) }.to_bytes();
         path.rsplit(|&byte| byte == b'/').next().unwrap_or_default()
+    }
+
+    /// The words to write so that the dynamic section at `original` says what the loader's does, if that is another.
+    /// Garbage collectors and unwinders look there for the list of objects.
+    pub fn updates_of(&self, original: usize) -> impl Iterator<Item = (usize, usize)> {
+        let stale = if original == self.dynamic as usize { core::ptr::null() } else { original as _ };
+        entries(stale).filter(|&&[tag, _]| tag != DT_NEEDED).filter_map(|[tag, old]| {
+            Some((core::ptr::from_ref(old) as usize, entry(self.dynamic, *tag).filter(|new| new != old)?))
+        })
     }
 
     /// The loader adds the bias to these entries, unless the section is read-only.
