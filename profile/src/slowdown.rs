@@ -3,13 +3,18 @@
 //! The runtime clocks its own work, and the reader adds the cost of counting. The constants here are for what neither
 //! sees. They are fitted to eight programs with four filters each; `bench/run score` checks them.
 
-use instr_runtime::layout::process::{ALLOWANCE_NS, BUDGET_PARTS, THROTTLED_BUDGET_PARTS};
+use instr_runtime::layout::process::{
+    ALLOWANCE_NS, BUDGET_PARTS, FIRST_PERIOD, LATER_PERIODS, SAMPLE_UNIT_NS, THROTTLED_BUDGET_PARTS,
+};
 
 use crate::{FunctionCost, FunctionId, Part, Placement, Thread, Totals};
 
-/// The interrupts of sampling, as a fraction of a thread's time: up to the point at which its rate falls, and after.
+/// The interrupts of sampling, as a fraction of a thread's time: up to the point at which its rate last falls, and after.
 const SAMPLING: [f64; 2] = [0.015, 0.004];
-const SAMPLING_SLOWS_NS: u64 = 15_000_000_000;
+const SAMPLING_SLOWS_NS: u64 = {
+    let [(first_samples, second_period), (all_samples, _)] = LATER_PERIODS;
+    (first_samples * FIRST_PERIOD + (all_samples - first_samples) * second_period) as u64 * SAMPLE_UNIT_NS
+};
 const TIMED_CALL_NS: f64 = 20.0;
 /// What each function spends in the slow path while its paths are new.
 const FIRST_CALLS_NS: f64 = 4_000.0;

@@ -56,7 +56,7 @@ pub struct Process {
     pub gates: Gates,
     pub parallel: parallel::Shared,
     warned: AtomicBool,
-    is_emulated: bool,
+    pub is_emulated: bool,
     /// Whether the kernel agrees to wipe pages in a child.
     pub wipes_on_fork: bool,
     volatile: &'static Volatile,

@@ -13,12 +13,8 @@ use super::modules::Loaded;
 use super::perf::{Record, Ring};
 use super::sys::{self, Clock};
 use super::thread::Thread;
-use crate::layout::process::{SAMPLE_UNIT_NS, sampling};
+use crate::layout::process::{FIRST_PERIOD, LATER_PERIODS, SAMPLE_UNIT_NS, sampling};
 
-/// The period of perf samples, in [`SAMPLE_UNIT_NS`].
-const PERIOD: u32 = 4;
-/// A sample's interrupt costs 20 µs in a virtual machine, so a thread that has so many goes on at these periods.
-const LATER_PERIODS: [(u32, u32); 2] = [(400, 16), (4000, 64)];
 /// The kernel's tick is most often this long.
 const TICK_PERIOD: u32 = 16;
 const STACK_BYTES: u32 = 1024;
@@ -122,7 +118,7 @@ impl Sampler {
         if let Source::Counter { period } = self.source {
             let periods = arch::ticks().saturating_sub(self.seen) / period + 1;
             self.seen += periods * period;
-            return (periods as u32).saturating_mul(PERIOD);
+            return (periods as u32).saturating_mul(FIRST_PERIOD);
         }
         self.seen = self.latest();
         let now = sys::nanoseconds(Clock::Coarse);
@@ -138,7 +134,7 @@ fn open_fast_ring(period: u32, stack_bytes: u32) -> sys::Result<Ring> {
 }
 
 fn open_rings() -> sys::Result<(Ring, Ring)> {
-    let fast = open_fast_ring(PERIOD, STACK_BYTES)?;
+    let fast = open_fast_ring(FIRST_PERIOD, STACK_BYTES)?;
     let slow = Ring::open(u64::from(SLOW_PERIOD) * SAMPLE_UNIT_NS, SLOW_STACK_BYTES, false);
     slow.map(|slow| (fast, slow)).inspect_err(|_| fast.close())
 }
@@ -150,14 +146,14 @@ impl Thread {
         // A child does not inherit the rings, and its hooks must not get as far as looking for news there.
         if let Some(Ok((fast, slow))) = self.process.wipes_on_fork.then(open_rings) {
             (self.sampler.news, self.sampler.source) =
-                (fast.head().as_ptr(), Source::Perf { fast, slow, period: PERIOD, stack_bytes: STACK_BYTES });
+                (fast.head().as_ptr(), Source::Perf { fast, slow, period: FIRST_PERIOD, stack_bytes: STACK_BYTES });
             self.cell().sampling = sampling::PERF;
         } else if let Some(clock) = self.process.clock_page.coarse_clock() {
             self.sampler.news = clock.tick_word();
             self.sampler.take_ticks();
             self.cell().sampling = sampling::TICK;
         } else if arch::HOOKS_WATCH_COUNTER {
-            let period = self.process.calibration.ticks_in(u64::from(PERIOD) * SAMPLE_UNIT_NS).max(1);
+            let period = self.process.calibration.ticks_in(u64::from(FIRST_PERIOD) * SAMPLE_UNIT_NS).max(1);
             (self.sampler.news, self.sampler.seen) = (core::ptr::null(), arch::ticks() + period);
             self.sampler.source = Source::Counter { period };
             self.cell().sampling = sampling::TICK;
@@ -165,7 +161,7 @@ impl Thread {
             return false;
         }
         self.cell().sample_weight =
-            if matches!(self.sampler.source, Source::Tick { .. }) { TICK_PERIOD } else { PERIOD };
+            if matches!(self.sampler.source, Source::Tick { .. }) { TICK_PERIOD } else { FIRST_PERIOD };
         self.tree.settle();
         true
     }

@@ -369,7 +369,8 @@ impl Thread {
         let target = self.tree.node(node).target;
         let is_followed = self.follows(cell.review.traits);
         if !is_followed {
-            self.tree.node(node).accept_distance(parent.stack_pointer.wrapping_sub(stack_pointer));
+            let (node, distance) = (self.tree.node(node), parent.stack_pointer.wrapping_sub(stack_pointer));
+            node.accept_distance(distance, arch::needs_checks(self, node, distance));
         }
         let place = Frames::above(self.frames.place(), 1);
         if parent.stack_pointer == stack_pointer && cell.opener != 0 {

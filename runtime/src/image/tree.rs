@@ -236,14 +236,17 @@ impl Tree {
 impl Node {
     /// No real distance is odd.
     const NO_DISTANCE: u32 = 1;
+    /// Added to the spread, for good, once a call has [needed them](super::arch::needs_checks).
+    pub const NEEDS_CHECKS: u32 = 1;
 
     /// Lets the fast path take calls at this distance on the stack from the owner's frame.
-    pub fn accept_distance(&mut self, distance: usize) {
-        let distance = distance as u32;
+    pub fn accept_distance(&mut self, distance: usize, needs_checks: bool) {
+        let (distance, spread) = (distance as u32, self.distance_spread & !Self::NEEDS_CHECKS);
+        let checks = if needs_checks { Self::NEEDS_CHECKS } else { self.distance_spread & Self::NEEDS_CHECKS };
         let (least, most) = match self.least_distance {
             Self::NO_DISTANCE => (distance, distance),
-            least => (least.min(distance), (least + self.distance_spread).max(distance)),
+            least => (least.min(distance), (least + spread).max(distance)),
         };
-        (self.least_distance, self.distance_spread) = (least, most - least);
+        (self.least_distance, self.distance_spread) = (least, (most - least) | checks);
     }
 }

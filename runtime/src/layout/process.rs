@@ -22,6 +22,10 @@ pub const BUDGET_PARTS: u64 = 100;
 pub const ALLOWANCE_NS: u64 = 3_000_000;
 /// The budget once the throttle is on, which leaves the rest for sampling.
 pub const THROTTLED_BUDGET_PARTS: u64 = 200;
+/// The first period of perf samples, in [`SAMPLE_UNIT_NS`].
+pub const FIRST_PERIOD: u32 = 4;
+/// A sample's interrupt costs 20 µs in a virtual machine, so a thread that has so many goes on at these periods.
+pub const LATER_PERIODS: [(u32, u32); 2] = [(400, 16), (4000, 64)];
 /// The unit of [`Thread::metered`].
 pub const METERED_UNIT: u32 = 1024;
 
@@ -147,7 +151,7 @@ shared! {
         pub function: u32,
         /// The least distance on the stack at which the runtime has seen the owner make this call itself.
         pub least_distance: u32,
-        /// How much greater that distance has been.
+        /// How much greater that distance has been. The lowest bit is the runtime's.
         pub distance_spread: u32,
         /// Time sampled here, in [`SAMPLE_UNIT_NS`].
         pub samples: u32,

@@ -4,6 +4,7 @@ use core::hint::black_box;
 use core::mem::{MaybeUninit, offset_of};
 use core::sync::atomic::Ordering::Relaxed;
 
+use super::operands::NO_KEY;
 use super::{Operands, address_of, library_thread_id, set_thread_word, thread_word, ticks};
 use crate::image::attach::Attachment;
 use crate::image::clock::typical;
@@ -54,7 +55,8 @@ impl Stage {
         (callers.stack_pointer, callers.node) = (cells.0 + 1, caller);
         callers.operands = Operands::without_function(cells, callers, 0);
         (self.bucket, self.callee.link.owner) = (callee, caller);
-        (self.callee.target, self.callee.function, self.callee.distance_spread) = (callee, function, u32::MAX);
+        (self.callee.target, self.callee.function, self.callee.distance_spread) =
+            (callee, function, !Node::NEEDS_CHECKS);
         // The hook tells the function from where its countdown is.
         self.callee.link.key = offset_of!(Self, countdown).wrapping_sub(COUNTDOWNS) as u32 / 4;
         self.function.until_review = i32::MAX;
@@ -86,7 +88,7 @@ fn time_call(way: Way) -> u64 {
     let key = &raw mut stage.frames[if way == Way::Repeating { 3 } else { 2 }].operands.key;
     // SAFETY: The hooks find all that they look for on the stage, so they change nothing else.
     let call = |function: unsafe extern "C" fn()| unsafe {
-        key.write_volatile(0);
+        key.write_volatile(NO_KEY);
         black_box(function)();
     };
     let [plain, probed] = [instr_empty_function, instr_probed_function].map(|function| {

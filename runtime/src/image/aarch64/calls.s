@@ -6,8 +6,6 @@
 .set OPENER, {function_opener} - {function_inclusive}
 .set OPENED_AT, {function_opened_at} - {function_inclusive}
 .set WORD_WITH_CURRENT, {cell_current} - 4 - {cell_clock}
-// A signal's frame takes more room on the stack than this.
-.set FARTHEST_PLAIN_CALL, 4096
 
 // Gives the time since the last probe, plus x16, to the frame at x0. If a handler's probes got in after the counter was
 // read, they took that time. Leaves the thread's clock in x1, its address in x3, and the frame's `inclusive` in x16.
@@ -128,12 +126,12 @@
     find_node
 
     // At an unfamiliar distance from the top frame, there may be untimed callers, stale frames or another stack.
-    ldur x3, [x1, {frame_sp} - {FRAME_BYTES}]
+    ldur x17, [x1, {frame_sp} - {FRAME_BYTES}]
     add x30, sp, LINKS + WORK
-    subs x3, x3, x30
-    ldp w4, w17, [x2, CELL + {node_least}]
-    sub w4, w3, w4
-    ccmp w17, w4, 0, hs
+    subs x17, x17, x30
+    ldp w4, w3, [x2, CELL + {node_least}]
+    sub w4, w17, w4
+    ccmp w3, w4, 0, hs
     b.lo .Lenter_give_up
 
     // The node and the function cell lie in the same order in a Node and in a Frame.
@@ -155,16 +153,12 @@
     cbnz w5, .Lrecursion\@
 .Lfilled\@:
 .if \may_be_plain
-    ldr w4, [x2, {function_traits} - {function_until_review}]
-    tbnz w4, {WAITS}, .Lcareful\@
-    sub x3, x3, 1
-    cmp x3, FARTHEST_PLAIN_CALL
-    b.hs .Lcareful\@
+    tbnz w3, {NEEDS_CHECKS}, .Lcareful\@
 .else
     not_plain
 .endif
 .Lready\@:
-    str wzr, [x1, {FRAME_BYTES} + {frame_key}]
+    stp xzr, xzr, [x1, {FRAME_BYTES} + {frame_key}]
     bfi x16, x17, 32, 32
     stp x30, x16, [x1, {frame_limit}]
     other_pairs ldp
@@ -183,7 +177,9 @@
 .Lrecursion\@:
     add x4, x0, {thread_stand_in} - OPENER
     str x4, [x1, {frame_inclusive}]
-    cbnz x3, .Lfilled\@
+    ldur x4, [x1, {frame_sp} - {FRAME_BYTES}]
+    cmp x4, x30
+    b.ne .Lfilled\@
     // A cycle of tail calls takes no more frames than it has functions: the top one gets the new node.
     ldr x4, [x1, {frame_calls}]
     ldr x5, [x1, {frame_ticks}]
@@ -202,7 +198,8 @@
     str w17, [x0, {frame_place} + 4]
     str x5, [x0, {frame_ticks}]
     lsl x17, x17, 32
-    str x17, [x0, {frame_key}]
+    stp x17, xzr, [x0, {frame_key}]
+    str xzr, [x0, {FRAME_BYTES} + {frame_witness}]
     stur x17, [x3, WORD_WITH_CURRENT]
     other_pairs ldp
     b .Ldone\@
@@ -210,5 +207,5 @@
 
 .macro not_plain
     sub x30, x30, 1
-    mov w16, 0
+    mov w16, {NO_KEY}
 .endm

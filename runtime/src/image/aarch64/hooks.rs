@@ -7,13 +7,14 @@
 //! `steps.s` has the saving of registers and the checks, and `calls.s` the opening and closing of frames.
 
 use super::control_block::THREAD_ID;
+use super::operands::NO_KEY;
 use super::{COUNT_SHIFT, return_address};
 use crate::image::events::{self, Event, Hook};
 use crate::image::fast_path::assemble_hooks;
 use crate::image::freestanding;
 use crate::image::unwind::Position;
 use crate::layout::aarch64::{NUMBER, PUSHED_BYTES, RESUME_START, RETURN_AFTER_LEAVE, THREAD_WORD};
-use crate::layout::module::{Descriptor, Traits};
+use crate::layout::module::Descriptor;
 
 /// The top of the stack on the way to the slow path.
 #[repr(C)]
@@ -56,10 +57,10 @@ assemble_hooks!(
     RESUME_FIRST = const RESUME_START[0],
     RESUME_SECOND = const RESUME_START[1],
     COUNT_SHIFT = const COUNT_SHIFT,
-    WAITS = const Traits::WAITS.0.ilog2(),
+    NO_KEY = const NO_KEY,
+    NEEDS_CHECKS = const Node::NEEDS_CHECKS.ilog2(),
     first_table = const offset_of!(Descriptor, traits.start),
     module_cost = const offset_of!(Attachment, less_probe_ticks),
-    function_traits = const offset_of!(Function, review.traits),
     thread_mark = const offset_of!(Thread, probe_words.mark),
     thread_last = const offset_of!(Thread, probe_words.last),
     thread_repeating = const offset_of!(Thread, probe_words.repeating),

@@ -2,6 +2,16 @@
 
 .section .text.hooks, "ax", %progbits
 
+// Points x16 to the countdown of the function that is being entered. The links lie so many bytes up the stack.
+.macro find_countdown thread, links
+    ldr x30, [sp, \links]
+    ldr w16, [x30, {NUMBER}]
+    ldr w30, instr_attachment + {module_first}
+    add w16, w16, w30
+    add x30, \thread, {COUNTDOWNS}
+    add x16, x30, x16, lsl 2
+.endm
+
 // The carry flag says whether the probe took a call from the function's countdown. If so, x16 points to that.
 hook enter
     save_links
@@ -34,20 +44,24 @@ hook enter
     begin_traced x0, .Lenter_give_up
     open_frame 0, restore_links_and go_slow {TRACED}
 
-    // A handler has got in, or the throttle is to look at the function. The caller still gets its time.
+    // A handler has got in, the stack pointer is not the last call's, or the throttle is to look at the function.
+    // The caller still gets its time, and the search sorts out the rest.
 .Lenter_take_back:
-    ldp x30, x17, [x1, -{FRAME_BYTES}]!
-    stp x1, x30, [x0, {thread_top}]
+    sub x17, x1, {FRAME_BYTES}
+    ldr x30, [x17, {frame_limit}]
+    stp x17, x30, [x0, {thread_top}]
+    ldr x17, [x17, {frame_ticks}]
     bic x16, x16, x16, asr 63
-    lsl x16, x16, {COUNT_SHIFT}
-    ldr x17, [x1, {frame_ticks}]
+    ldr x30, [x0, {thread_repeating} + 8]
+    add x16, x30, x16, lsl {COUNT_SHIFT}
     stadd x16, [x17]
     ldr x17, [x0, {thread_repeating}]
     stadd x16, [x17]
-    b 1f
+    find_countdown x0, WORK
+    b .Lenter_another
 .Lenter_give_up:
     other_pairs ldp
-1:  restore_first_pair
+    restore_first_pair
 .Lenter_slow:
     restore_links_and go_slow {ENTER}
 
@@ -55,12 +69,7 @@ hook enter
     // does so anyway; see throttle/watched.rs. Either way the next exit is to look again: the mark goes.
 .Lenter_uncounted:
     find_thread .Lenter_slow
-    ldr x30, [sp]
-    ldr w16, [x30, {NUMBER}]
-    ldr w30, instr_attachment + {module_first}
-    add w16, w16, w30
-    add x17, x17, {COUNTDOWNS}
-    add x16, x17, x16, lsl 2
+    find_countdown x17, 0
     mov w17, 1
     ldadd w17, w17, [x16]
     tbz w17, 31, .Lenter_timed

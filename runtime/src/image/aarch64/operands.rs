@@ -4,9 +4,8 @@
 //! call tree, and none of the checks that the first one passed.
 //!
 //! A frame is *plain* if its exit has nothing to check either. Only such a frame's call can be repeated. One is not
-//! plain if the slow path opened it, if a signal, a tail call or the start of a thread may have led to it, if its
-//! function makes system calls, since one may be `fork`, or if the thread has samples to look for, a trace to write,
-//! or only its id to tell it of a `fork`.
+//! plain if the slow path opened it, if its node [needs checks](needs_checks), or if the thread has samples to look for
+//! or a trace to write.
 
 use core::mem::offset_of;
 
@@ -17,7 +16,11 @@ use crate::image::store::Cells;
 use crate::image::thread::{ATTACHED, Thread};
 use crate::image::tree::HASH_FACTOR;
 use crate::layout::aarch64::EXIT_LIMIT;
+use crate::layout::module::Traits;
 use crate::layout::process::{self as cells, Function, Node};
+
+/// No countdown's address is odd.
+pub(super) const NO_KEY: u32 = 1;
 
 /// A frame's own.
 #[derive(Clone, Copy, Default)]
@@ -25,10 +28,11 @@ use crate::layout::process::{self as cells, Function, Node};
 pub struct Operands {
     /// The exit limit while the frame is on top: its stack pointer, less one unless it is plain.
     pub(super) limit: usize,
-    /// The low half of the address of the function's countdown, or 0 if the call cannot be repeated.
+    /// The low half of the address of the function's countdown, or [`NO_KEY`].
     pub(super) key: u32,
     node: u32,
-    /// The entry hook's stack pointer. Whatever a signal handler does to the frames changes it.
+    /// The entry hook's stack pointer, or 0 if the call cannot be repeated. Whatever a signal handler does to the
+    /// frames changes it.
     pub(super) witness: usize,
     /// The addresses of fields in the function's cell, the call's node and the caller's node.
     pub(super) until_review: usize,
@@ -78,7 +82,7 @@ impl Top {
     fn forget_last_call(&mut self) {
         // SAFETY: The same, and each has a frame past its last.
         let above = unsafe { &mut (*self.0.add(1)).operands };
-        (above.key, above.witness) = (0, 0);
+        (above.key, above.witness) = (NO_KEY, 0);
     }
 }
 
@@ -142,16 +146,31 @@ impl ProbeWords {
     }
 }
 
+/// Whether calls at the node, at this distance on the stack from their caller, must always pass the hooks' checks.
+pub fn needs_checks(thread: &Thread, node: &Node, distance: usize) -> bool {
+    /// A signal's frame takes more room on the stack than this. A tail call takes none.
+    const FARTHEST_PLAIN_CALL: usize = 4096;
+    let (process, caller) = (thread.process, thread.tree.node(node.link.owner));
+    if !(1..=FARTHEST_PLAIN_CALL).contains(&distance) || caller.function == 0 {
+        return true;
+    }
+    // Unseen code may end the thread, whose state then passes to another, or may fork where no page is wiped. Only the
+    // thread's id tells of either.
+    let needs_id = thread.cell().tid != process.header().pid || !process.wipes_on_fork || process.is_emulated;
+    let unseen = Traits::CALLS_UNMEASURED | Traits::TAIL_CALLS | Traits::IMPORT | Traits::WAITS;
+    let runs_unseen_code = |node: &Node| thread.tree.function(node.function).review.traits.has(unseen);
+    needs_id && (runs_unseen_code(node) || runs_unseen_code(caller) || process.launch.filter.is_some())
+}
+
 /// Probes read the exit limit themselves, and only if the thread's word has its mark.
 pub fn inform_probes(thread: &mut Thread, is_marked: bool) {
-    let has_no_checks = thread.process.wipes_on_fork && thread.sampler.is_idle();
-    let plain_id = Some(thread.fast_path_id).filter(|&id| id == thread.library_id && has_no_checks);
+    let plain_id = Some(thread.fast_path_id).filter(|&id| id == thread.library_id && thread.sampler.is_idle());
     thread.probe_words.set(thread.cell, thread.tree.cells, thread.process.costs, plain_id);
     thread.probe_words.mark = if is_marked { ATTACHED } else { 0 };
     if core::mem::replace(&mut thread.probe_words.has_plain_frames, plain_id.is_some()) && plain_id.is_none() {
         for place in Frames::places_up_to(thread.frames.place()) {
             let frame = thread.frames.at(place);
-            (frame.operands.limit, frame.operands.key) = (frame.stack_pointer - 1, 0);
+            (frame.operands.limit, frame.operands.key) = (frame.stack_pointer - 1, NO_KEY);
         }
     }
     thread.frames.exit_limit = thread.frames.exit_limit.saturating_sub(1);

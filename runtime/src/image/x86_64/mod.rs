@@ -6,7 +6,7 @@ mod operands;
 
 use core::arch::asm;
 
-pub use self::operands::{Operands, ProbeWords, Top, inform_probes, probe_next_exit};
+pub use self::operands::{Operands, ProbeWords, Top, inform_probes, needs_checks, probe_next_exit};
 use super::unwind::Position;
 use crate::layout::x86_64::{EXIT_CHECK, NUMBER_CARRIER, THREAD_WORD};
 

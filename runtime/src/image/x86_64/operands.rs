@@ -3,6 +3,7 @@
 use super::write_control_block;
 use crate::image::frames::Frame;
 use crate::image::thread::Thread;
+use crate::layout::process::Node;
 use crate::layout::x86_64::EXIT_LIMIT;
 
 #[derive(Default)]
@@ -37,6 +38,11 @@ impl Top {
     pub fn place(&self) -> u32 {
         self.0
     }
+}
+
+/// The hooks make all their checks at every call.
+pub fn needs_checks(_: &Thread, _: &Node, _distance: usize) -> bool {
+    false
 }
 
 /// Probes read the exit limit from the control block. Unless the thread's word has its mark, none is to pass.
