@@ -17,7 +17,7 @@ fn spot(place) {
     if caller == () { location(place) } else { `${location(place)} (inlined at ${caller})` }
 }
 
-fn evidence(step, name, is_watched) {
+fn evidence(step, name, is_watched, is_proven) {
     let buffer = if !step.moves_outgoing { "what arrives" } else if step.moves_incoming { "its buffers" } else { "what is sent" };
     let access = if step.access == () { "" } else { ` (${location(step.access)})` };
     if step.starts_earlier {
@@ -29,7 +29,12 @@ fn evidence(step, name, is_watched) {
         "that works in the background can hide. ";
     blocked + if is_watched {
         `Then it works for ${duration(step.window_ns)} before it needs ${buffer}${access}. ` +
-            `Every byte was watched, after ${count(step.surveys)} of those calls.`
+            if is_proven {
+                `Every byte was watched, after ${count(step.surveys)} of those calls.`
+            } else {
+                "Unproven: some bytes share a page with busy data, or the work is very long, so they were watched only " +
+                    `as it began. ${count(step.words_watched)} words were watched throughout.`
+            }
     } else {
         `Then it works for ${duration(step.window_ns)}. Unproven: that work may need ${buffer}; INSTR_TRACE=deps tells.`
     }
@@ -87,9 +92,9 @@ for it in run.communication.overlaps {
     report(first.place + #{
         rule: "overlap",
         saving_ns: saving,
-        evidence: evidence(first, run.functions[first.place.calls].name, is_watched),
+        evidence: evidence(first, run.functions[first.place.calls].name, is_watched, it.is_proven),
         advice: steps,
-        proven: is_watched,
+        proven: it.is_proven,
     });
 }
 

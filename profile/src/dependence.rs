@@ -72,3 +72,16 @@ impl Buffer {
         address.wrapping_sub(self.address) < self.span
     }
 }
+
+/// Which accesses to a buffer a copy of the process that ran ahead was sure to see, the best first.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Sight {
+    /// All.
+    Whole,
+    /// All but later ones in a page that the buffer shares with busy data.
+    QuietPages,
+    /// Those before it ran out of time.
+    Beginning,
+    /// Those of system calls.
+    SystemCalls,
+}

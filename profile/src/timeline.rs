@@ -5,7 +5,7 @@ use std::sync::Arc;
 pub use instr_runtime::layout::trace::Operation;
 
 use crate::trace::{self, Events, Recording, Replay};
-use crate::{Buffer, Call, FunctionId, MetricId, OneSided, Profile, Site, Unwatched, Watched};
+use crate::{Buffer, Call, FunctionId, MetricId, OneSided, Profile, Sight, Site, Unwatched, Watched};
 
 /// One thread's part of a trace.
 #[derive(Debug, Clone)]
@@ -112,8 +112,8 @@ pub enum EventKind {
         slot: usize,
         /// The buffer is going to be accessed, and the watch has moved to the first word of that.
         is_touched: bool,
-        /// Only system calls are sure to have been seen.
-        has_gaps: bool,
+        /// What it could not have missed.
+        sight: Sight,
     },
     /// Such a copy has seen whether the program uses a file or memory that other ranks may use too.
     Dealings {

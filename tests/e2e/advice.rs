@@ -7,6 +7,7 @@ use instr_testkit::{Finding, Mpi, Run, Sandbox, assert_undisturbed, fixture, mar
 tests![
     a_scout_sees_every_word,
     overlap_is_found,
+    a_busy_page_leaves_overlap_unproven,
     the_wait_goes_next_to_the_work,
     overlap_is_not_advised_where_it_would_fail,
     any_word_that_is_used_at_once_is_seen,
@@ -134,6 +135,12 @@ fn overlap_is_found(sandbox: &Sandbox) {
     cases.found("status_is_unread", "Any status is filled in only then");
     cases.found("reduction", "MPI_Iallreduce");
     cases.assert_same_results("two_columns");
+}
+
+fn a_busy_page_leaves_overlap_unproven(sandbox: &Sandbox) {
+    let cases = Cases::new(sandbox, Mpi::OPEN_MPI, "overlap.c", 2);
+    cases.check("beside_a_busy_variable", "deps", |it| !it.proven && it.evidence.contains("busy data"));
+    cases.not_found("overlap", &["at_once_beside_a_busy_variable"]);
 }
 
 fn the_wait_goes_next_to_the_work(sandbox: &Sandbox) {

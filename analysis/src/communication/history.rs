@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use instr_profile::{Buffer, Communicator, FunctionId, Operation, Site, Unwatched, Watched};
+use instr_profile::{Buffer, Communicator, FunctionId, Operation, Sight, Site, Unwatched, Watched};
 
 /// A call of MPI or OpenSHMEM in the program's code.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -125,8 +125,7 @@ pub struct Survey {
     pub until: u32,
     /// The buffer is touched in the stretch before that call, first at the sample's word.
     pub is_touched: bool,
-    /// Only system calls are sure to have been seen.
-    pub has_gaps: bool,
+    pub sight: Sight,
 }
 
 /// What one watchpoint saw, from the end of the call that finished a transfer.

@@ -55,6 +55,7 @@ pub struct Step {
 pub struct Overlap {
     pub steps: Vec<Step>,
     pub saving_ns: u64,
+    pub is_proven: bool,
 }
 
 /// A place, and whether the transfers that it starts are moved, or those that it finishes.
@@ -76,10 +77,14 @@ pub fn find(study: &Study) -> [Vec<Overlap>; 2] {
     if !study.has_dependences {
         return [find_by(study, Standard::Assumed), Vec::new()];
     }
-    let [proven, mut doubtful] = [Standard::Proven, Standard::Sampled].map(|standard| find_by(study, standard));
-    let is_advised = |step: &Step| proven.iter().flat_map(|it| &it.steps).any(|other| other.place == step.place);
-    doubtful.retain(|overlap| !overlap.steps.iter().any(is_advised));
-    [proven, doubtful]
+    let mut advised = find_by(study, Standard::Proven);
+    let others_by = |standard, advised: &[Overlap]| -> Vec<Overlap> {
+        let is_advised = |step: &Step| advised.iter().flat_map(|it| &it.steps).any(|other| other.place == step.place);
+        find_by(study, standard).into_iter().filter(|overlap| !overlap.steps.iter().any(is_advised)).collect()
+    };
+    advised.extend(others_by(Standard::Scouted, &advised));
+    let doubtful = others_by(Standard::Sampled, &advised);
+    [advised, doubtful]
 }
 
 fn find_by(study: &Study, standard: Standard) -> Vec<Overlap> {
@@ -113,7 +118,11 @@ fn find_by(study: &Study, standard: Standard) -> Vec<Overlap> {
         let is_narrow = steps.iter().all(|(_, step)| step.window_ns < NARROW_WINDOW_NS);
         let least_ns = study.worth_ns(Work::Actual).max(if is_narrow { LEAST_GAIN_OF_NARROW_WINDOWS_NS } else { 0 });
         let saving_ns = study.saving_ns(steps.first()?.0, gain_ns).filter(|_| gain_ns >= least_ns)?;
-        Some(Overlap { steps: steps.into_iter().map(|(_, step)| step).collect(), saving_ns })
+        Some(Overlap {
+            steps: steps.into_iter().map(|(_, step)| step).collect(),
+            saving_ns,
+            is_proven: standard == Standard::Proven,
+        })
     };
     choice::bundles(candidates.len(), study.worth_ns(Work::Actual), of_chosen).into_iter().filter_map(overlap).collect()
 }

@@ -1,7 +1,7 @@
 //! Makes a [`History`] in one pass over a trace.
 
 use instr_profile::{
-    self as trace, Category, Communicator, Event, EventKind, Function, FunctionId, Message, Operation, Profile,
+    self as trace, Category, Communicator, Event, EventKind, Function, FunctionId, Message, Operation, Profile, Sight,
     WATCH_SLOTS, Watched,
 };
 use rustc_hash::FxHashMap;
@@ -190,10 +190,13 @@ impl Reader {
             EventKind::Caller(site) => {
                 thread.callers.offer(lane.samples[thread.touched?].touches.last_mut()?, site, time_ns)
             }
-            EventKind::Scouted { slot, is_touched, has_gaps } => {
+            EventKind::Scouted { slot, is_touched, sight } => {
                 let survey = &mut lane.samples[thread.slots[slot]?].survey;
-                let has_gaps = has_gaps || survey.is_some_and(|earlier| earlier.has_gaps);
-                *survey = Some(Survey { until: lane.calls.len() as u32 + 1, is_touched, has_gaps });
+                // One that did not finish must not spoil what earlier ones have proven.
+                if survey.is_none() || sight != Sight::Beginning {
+                    let sight = survey.map_or(sight, |earlier| earlier.sight.max(sight));
+                    *survey = Some(Survey { until: lane.calls.len() as u32 + 1, is_touched, sight });
+                }
             }
             EventKind::Dealings { slot, has_any } => {
                 let (sample, next) = (&mut lane.samples[thread.slots[slot]?], lane.calls.len() as u32 + 1);

@@ -8,12 +8,14 @@ use super::pace::{LEAST_WORK_NS, stretch};
 use super::uses::{Distance, Stream};
 
 /// What it takes to believe that work does not depend on a transfer.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Standard {
     /// Nothing, as the trace has no dependences.
     Assumed,
     /// That no watched word says otherwise.
     Sampled,
+    /// That a scout has seen none either, though it had to leave a busy page open or ran out of time.
+    Scouted,
     /// That no dependence could have gone unseen.
     Proven,
 }
@@ -58,7 +60,7 @@ impl<'a> Judge<'a> {
         });
         let lane = &history.lanes[number];
         let mut judge = Self { study, number, lane, standard, has_windows, early_sends: FxHashSet::default() };
-        if standard == Standard::Proven {
+        if standard >= Standard::Scouted {
             judge.early_sends = judge.find_early_sends();
         }
         judge
@@ -78,8 +80,9 @@ impl<'a> Judge<'a> {
         let windows = streams(self.study, self.number, transfer).map(|(is_incoming, stream)| {
             let window = stream?.window(is_incoming)?;
             match self.standard {
-                Standard::Proven if is_incoming && self.has_windows => None,
-                Standard::Proven if !stream?.vouches_for(window.work_ns) => stream?.surveyed_part(),
+                Standard::Scouted | Standard::Proven if is_incoming && self.has_windows => None,
+                Standard::Scouted if stream?.speaks_for(window.work_ns) => Some(window),
+                Standard::Scouted | Standard::Proven if !stream?.vouches_for(window.work_ns) => stream?.surveyed_part(),
                 _ => Some(window),
             }
         });
@@ -88,7 +91,7 @@ impl<'a> Judge<'a> {
 
     pub fn lead(&self, transfer: &Transfer) -> Option<Distance> {
         let is_believed =
-            self.standard != Standard::Proven || self.early_sends.contains(&self.lane.start_of(transfer).context);
+            self.standard < Standard::Scouted || self.early_sends.contains(&self.lane.start_of(transfer).context);
         self.stream_of_send(transfer).filter(|_| is_believed)?.lead()
     }
 

@@ -1,6 +1,6 @@
 //! What the watched words say about each call site's buffers. The word that is used soonest speaks for them all.
 
-use instr_profile::{Buffer, Unwatched, Watched};
+use instr_profile::{Buffer, Sight, Unwatched, Watched};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::history::{History, Lane, Manner, Sample, Spot, Transfer};
@@ -36,6 +36,8 @@ pub struct Stream {
     most_words: u64,
     /// How far after the call no access to any byte went unseen; and no system call's.
     surveyed_ns: [Option<u64>; 2],
+    /// How far a scout has met nothing, with no reason for doubt but a busy page or its limit on time.
+    scouted_ns: Option<u64>,
     /// Up to the first call that may use memory which the trace does not name.
     first_opaque_call: Option<Distance>,
     /// For how many transfers a scout has looked.
@@ -124,6 +126,11 @@ impl Stream {
         self.surveyed_ns[usize::from(self.is_wholly_watched(work_ns))].is_some_and(|surveyed_ns| surveyed_ns >= work_ns)
     }
 
+    /// Whether at least an early access would have been seen, and any in most of the buffer or at a watched word.
+    pub fn speaks_for(&self, work_ns: u64) -> bool {
+        self.scouted_ns.is_some_and(|scouted_ns| scouted_ns >= work_ns)
+    }
+
     /// How far before its call the data is ready.
     pub fn lead(&self) -> Option<Distance> {
         self.last_write.filter(|lead| lead.work_ns >= LEAST_WORK_NS)
@@ -185,8 +192,11 @@ impl Uses {
                 shorten(&mut stream.first_opaque_call, Distance { work_ns: reach_ns, site });
             }
             stream.surveys += 1;
-            let known = &mut stream.surveyed_ns[usize::from(survey.has_gaps)..];
-            known.iter_mut().for_each(|known| *known = Some(reach_ns).max(*known));
+            let [of_all, of_system_calls] = &mut stream.surveyed_ns;
+            let extend = |known: &mut Option<u64>, holds: bool| *known = holds.then_some(reach_ns).max(*known);
+            extend(of_all, survey.sight == Sight::Whole);
+            extend(of_system_calls, survey.sight != Sight::Beginning);
+            extend(&mut stream.scouted_ns, survey.sight != Sight::SystemCalls);
         }
         let is_passed_on = is_incoming && why == Some(Unwatched::Sent);
         let by_library = (is_passed_on || why == Some(Unwatched::Refilled)).then_some(ended);

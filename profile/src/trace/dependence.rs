@@ -4,7 +4,7 @@ use instr_runtime::layout::trace::{Record, buffer, call, one_sided, scouted};
 
 use super::Recording;
 use super::records::Numbers;
-use crate::{Buffer, Call, EventKind, OneSided, Site, Unwatched, WATCH_SLOTS, Watched};
+use crate::{Buffer, Call, EventKind, OneSided, Sight, Site, Unwatched, WATCH_SLOTS, Watched};
 
 impl Recording {
     pub(super) fn dependence(&self, record: Record, numbers: Numbers) -> Option<EventKind> {
@@ -49,7 +49,12 @@ impl Recording {
             Record::Scouted => EventKind::Scouted {
                 slot: slot()?,
                 is_touched: second & scouted::TOUCHED != 0,
-                has_gaps: second & scouted::GAPS != 0,
+                sight: match second {
+                    _ if second & scouted::GAPS != 0 => Sight::SystemCalls,
+                    _ if second & scouted::UNFINISHED != 0 => Sight::Beginning,
+                    _ if second & scouted::BUSY_PAGES != 0 => Sight::QuietPages,
+                    _ => Sight::Whole,
+                },
             },
             Record::Dealings => EventKind::Dealings { slot: slot()?, has_any: second != 0 },
             Record::Polls => {

@@ -147,8 +147,12 @@ pub mod call {
 pub mod scouted {
     /// The program or a system call is going to touch the buffer, and the slot now watches the first word of that.
     pub const TOUCHED: u64 = 1;
-    /// Only system calls are sure to have been seen: other threads were at work, or the buffer has busy neighbours.
+    /// Only system calls are sure to have been seen, as when other threads were at work.
     pub const GAPS: u64 = 1 << 1;
+    /// A page that the buffer shares with busy data had to be left open.
+    pub const BUSY_PAGES: u64 = 1 << 2;
+    /// The scout ran out of time.
+    pub const UNFINISHED: u64 = 1 << 3;
 }
 
 /// The bits in a [`Record::OneSided`].

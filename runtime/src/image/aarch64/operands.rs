@@ -4,8 +4,8 @@
 //! call tree, and none of the checks that the first one passed.
 //!
 //! A frame is *plain* if its exit has nothing to check either. Only such a frame's call can be repeated. One is not
-//! plain if the slow path opened it, if its node [needs checks](needs_checks), or if the thread has samples to look for
-//! or a trace to write.
+//! plain if the slow path opened it, if its node [needs checks](needs_checks), or if the thread has samples to look for,
+//! a trace to write or lodgers.
 
 use core::mem::offset_of;
 
@@ -164,7 +164,8 @@ pub fn needs_checks(thread: &Thread, node: &Node, distance: usize) -> bool {
 
 /// Probes read the exit limit themselves, and only if the thread's word has its mark.
 pub fn inform_probes(thread: &mut Thread, is_marked: bool) {
-    let plain_id = Some(thread.fast_path_id).filter(|&id| id == thread.library_id && thread.sampler.is_idle());
+    let is_undisturbed = thread.sampler.is_idle() && !thread.lodging.is_shared();
+    let plain_id = Some(thread.fast_path_id).filter(|&id| id == thread.library_id && is_undisturbed);
     thread.probe_words.set(thread.cell, thread.tree.cells, thread.process.costs, plain_id);
     thread.probe_words.mark = if is_marked { ATTACHED } else { 0 };
     if core::mem::replace(&mut thread.probe_words.has_plain_frames, plain_id.is_some()) && plain_id.is_none() {

@@ -90,7 +90,8 @@ impl Watches {
 
     fn hear(&mut self, mission: &Mission, thread: &mut Thread) {
         self.budget.used_ns += if mission.used_ns > 0 { mission.used_ns + aftermath_ns(thread) } else { 0 };
-        if mission.used_ns >= mission.limit_ns {
+        let is_late = mission.used_ns >= mission.limit_ns;
+        if is_late {
             self.budget.too_little_ns = self.budget.too_little_ns.max(mission.limit_ns);
         }
         for (index, target) in (0..WATCH_SLOTS).zip(&mission.targets).filter(|(_, target)| target.is_wanted) {
@@ -105,14 +106,21 @@ impl Watches {
                 thread.parallel.buffers.with_stream(buffer.stream(), |stream| stream.lookout = Lookout::Sent);
                 continue;
             }
-            if mission.used_ns < mission.limit_ns {
+            if !is_late {
+                let is_flawed = has_gaps || target.has_busy_pages;
                 thread.parallel.buffers.with_stream(buffer.stream(), |stream| {
-                    stream.next_scouted_round = if has_gaps { 16 * round + 16 } else { 2 * round + 1 };
+                    stream.next_scouted_round = if is_flawed { 16 * round + 16 } else { 2 * round + 1 };
                     stream.first_used = target.touched.map(|address| address - buffer.address).or(stream.first_used);
                 });
             }
-            if mission.has_arrived || target.touched.is_some() {
-                let flags = [(target.touched.is_some(), scouted::TOUCHED), (has_gaps, scouted::GAPS)];
+            let is_finished = mission.has_arrived || target.touched.is_some();
+            if is_finished || (is_late && mission.used_ns > 0 && !has_gaps) {
+                let flags = [
+                    (target.touched.is_some(), scouted::TOUCHED),
+                    (has_gaps, scouted::GAPS),
+                    (target.has_busy_pages, scouted::BUSY_PAGES),
+                    (!is_finished, scouted::UNFINISHED),
+                ];
                 let flags = flags.iter().map(|&(holds, flag)| if holds { flag } else { 0 }).sum();
                 thread.trace(Record::Scouted, arch::ticks(), &[index as u64, flags]);
             }

@@ -228,7 +228,7 @@ impl Memory {
         while let Some(page) = self.opened.pop() {
             self.accesses_left(page).into_iter().for_each(|left| *left = 0);
             let targets = self.mission.targets.iter_mut().filter(|target| target.has_guard_in(&page_at(page)));
-            targets.for_each(|target| target.has_gaps = true);
+            targets.for_each(|target| target.has_busy_pages = true);
         }
     }
 

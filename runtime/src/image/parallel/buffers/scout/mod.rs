@@ -27,8 +27,10 @@ pub struct Target {
     pub touched: Option<usize>,
     /// It was a system call that did so.
     pub by_kernel: bool,
-    /// An earlier access may have been missed: another thread's, or one in a page that had to be left open.
+    /// An earlier access may have been missed, such as another thread's.
     pub has_gaps: bool,
+    /// So may one in a page that was left open, since other data in it is used too often.
+    pub has_busy_pages: bool,
     /// Before that, the program uses a file or memory that other ranks may use too.
     pub has_dealings: bool,
 }
