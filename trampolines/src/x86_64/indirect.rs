@@ -7,7 +7,7 @@ use super::decode::decoder;
 use super::encode::{Assembler, Condition, Operation, Register};
 use super::liveness::only_sets_flags;
 use crate::draft::{Link, Origin};
-use crate::{Body, Code, Site, Target, Translation};
+use crate::{Body, Code, Kind, Site, Target, Translation};
 
 pub const RED_ZONE: i32 = 128;
 /// Three saved registers and the translated target.
@@ -40,12 +40,14 @@ impl<'a> Jump<'a> {
         let target = instruction.op0_register();
         let writes_target = |earlier: &&Instruction| earlier.op0_register().full_register() == target;
         let sum = block.iter().find(writes_target).filter(|last| last.mnemonic() == Mnemonic::Add);
-        let sum = sum.filter(|_| instruction.op0_kind() == OpKind::Register && block.iter().any(loads_offset));
+        let is_switch = |sum: &&Instruction| block.iter().any(|load| is_switch_sum(load, sum)) && !takes_labels(body);
+        let sum = sum.filter(|_| instruction.op0_kind() == OpKind::Register).filter(is_switch);
         let flags_from = block.iter().find(|earlier| earlier.rflags_modified() != 0);
         let flags_are_junk = sum.is_some() && flags_from == sum;
         let crowded = body.red_zone > RED_ZONE as u32 - SLOT_BYTES;
         // With a full red zone and a shadow stack there is no other way to jump, so it is worth a search.
-        let is_hoisted = || crowded && body.shadow_stack && is_computed_from_table(body.code, target);
+        let is_hoisted =
+            || crowded && body.shadow_stack && !takes_labels(body) && is_computed_from_table(body.code, target);
         Self {
             bytes: &body.code.bytes[site.offset as usize..site.end() as usize],
             instruction,
@@ -65,22 +67,30 @@ impl<'a> Jump<'a> {
     }
 }
 
-fn loads_offset(instruction: &Instruction) -> bool {
-    match instruction.mnemonic() {
-        Mnemonic::Movsxd => instruction.memory_index_scale() == 4,
-        other => other == Mnemonic::Cdqe,
-    }
+/// Whether the two load an offset from a table and add the table's own address, as for a `switch`.
+fn is_switch_sum(load: &Instruction, sum: &Instruction) -> bool {
+    let adds_table = || [sum.op0_register(), sum.op1_register()].contains(&load.memory_base());
+    (sum.mnemonic(), sum.op1_kind()) == (Mnemonic::Add, OpKind::Register)
+        && match load.mnemonic() {
+            Mnemonic::Movsxd => load.memory_index_scale() == 4 && adds_table(),
+            other => other == Mnemonic::Cdqe,
+        }
+}
+
+/// A computed `goto` can look like a `switch`, but its target is a value of the program's, which must stay as it is.
+fn takes_labels(body: &Body) -> bool {
+    let others = body.translations.iter().map(|part| (part.address, part.length));
+    let parts = others.chain([(body.code.address, body.scan.length)]);
+    let mut taken = body.scan.sites.iter().filter(|site| site.kind == Kind::Reference);
+    taken.any(|site| parts.clone().any(|(start, length)| site.target.wrapping_sub(start) < length.into()))
 }
 
 /// Whether the code anywhere loads the register from a table of offsets and adds to it. Intel's compiler does that
 /// ahead of the loop that jumps. Should the register then hold a copy's address, the next jump takes it as it is.
 fn is_computed_from_table(code: Code, target: iced_x86::Register) -> bool {
-    let mut has_offset = false;
-    target.is_gpr64()
-        && decoder(code)
-            .into_iter()
-            .filter(|next| next.op0_register().full_register() == target)
-            .any(|next| std::mem::replace(&mut has_offset, loads_offset(&next)) && next.mnemonic() == Mnemonic::Add)
+    let mut previous = Instruction::default();
+    let mut writers = decoder(code).into_iter().filter(|next| next.op0_register().full_register() == target);
+    target.is_gpr64() && writers.any(|next| is_switch_sum(&std::mem::replace(&mut previous, next), &next))
 }
 
 pub fn objection(body: &Body, site: &Site) -> Option<&'static str> {
