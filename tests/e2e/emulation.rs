@@ -59,6 +59,8 @@ const ONLY_ON_THE_HOST: &[&str] = &[
     "events::the_list_agrees_with_perf",
     // The start files have too few notes for the case to arise: with no room, the headers go last.
     "elf_output::sound_with_little_room_for_headers",
+    // It is about x86-64's instructions.
+    "unusual_builds::data_after_a_call",
     // The compilers refuse the option for aarch64.
     "unusual_builds::split_stacks",
     "unusual_builds::stripped_basic_block_sections",

@@ -11,6 +11,7 @@ tests![
     code_that_is_known_by_its_address_stays_there,
     leaves_that_only_pointers_lead_to_are_found,
     stripped_v8_keeps_what_may_be_its_builtins,
+    data_after_a_call_stays_as_it_is,
     large_exported_functions_pass_the_checker,
     gprof_still_gets_its_profile,
     origin_keeps_its_meaning_in_dlopen,
@@ -68,11 +69,19 @@ fn leaves_that_only_pointers_lead_to_are_found(sandbox: &Sandbox) {
 }
 
 fn stripped_v8_keeps_what_may_be_its_builtins(sandbox: &Sandbox) {
-    sandbox.write("names.c", r#"const char *builtins[] = {"InterpreterEntryTrampoline", "JSRunMicrotasksEntry"};"#);
-    let flags = ["-O2", "-s", "-fno-asynchronous-unwind-tables", "-fno-unwind-tables", "names.c"];
-    sandbox.compile("unusual_builds/pointers_only.c", "app", &flags);
-    let skipped = sandbox.rewrite("app", "app.inst", &[]).swap_remove(0).skipped;
-    assert!(skipped.iter().any(|function| function.name == "main" && function.reason.contains("V8")), "{skipped:?}");
+    for (bytes, has_builtins) in [("-DBYTES=600000", true), ("-DBYTES=16", false)] {
+        sandbox.compile("unusual_builds/like_v8.c", "app", &["-O2", "-s", "-fno-toplevel-reorder", bytes]);
+        let skipped = sandbox.rewrite("app", "app.inst", &[]).swap_remove(0).skipped;
+        assert_eq!(skipped.iter().any(|function| function.reason.contains("V8")), has_builtins, "{skipped:?}");
+        assert!(skipped.iter().all(|function| function.name != "main"), "{skipped:?}");
+    }
+}
+
+fn data_after_a_call_stays_as_it_is(sandbox: &Sandbox) {
+    for flags in [&[][..], &["-s"]] {
+        sandbox.compile_and_rewrite("unusual_builds/data_after_call.c", flags);
+        sandbox.program("app.inst").run().expect_same_as(&sandbox.program("app").succeeds());
+    }
 }
 
 fn large_exported_functions_pass_the_checker(sandbox: &Sandbox) {

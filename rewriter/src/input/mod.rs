@@ -66,7 +66,7 @@ pub enum Kind {
 pub enum Builtins {
     /// Symbols give its addresses.
     At(Range<u64>),
-    /// It is somewhere among the code that has neither symbols nor unwind entries.
+    /// The file has the functions' names as strings, but no symbols for them.
     Unnamed,
 }
 

@@ -27,9 +27,7 @@ impl Module<'_> {
         let is_unnamed = builtins == Some(Builtins::Unnamed);
         let blocks = match builtins {
             Some(Builtins::At(block)) => vec![block],
-            Some(Builtins::Unnamed) => {
-                Some(self.islands()).filter(|all| !all.is_empty()).unwrap_or_else(|| self.binary.code.clone())
-            }
+            Some(Builtins::Unnamed) => self.islands(),
             None => Vec::new(),
         };
         self.functions.list.iter().map(|function| function.head).filter(move |&head| {

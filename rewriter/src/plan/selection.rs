@@ -5,6 +5,7 @@ use instr_trampolines::{Body, Kind, Site};
 use rayon::prelude::*;
 
 use super::functions::Function;
+use super::pieces::{Edge, EdgeKind};
 use super::{Module, Options};
 use crate::input::{Source, names};
 
@@ -126,6 +127,14 @@ fn obstacle(module: &Module, function: &Function) -> Option<&'static str> {
         let calls_next = |site: &Site| {
             site.kind == Kind::Call && site.end() < scan.length && site.target == piece.start() + u64::from(site.end())
         };
+        let passes_own_address = |edge: &Edge| {
+            let callee = &module.pieces.list[edge.to.piece].scan.facts;
+            // `vfork` only keeps it safe from the child.
+            edge.kind == EdgeKind::Call && edge.to.offset == 0 && callee.takes_return_address && !callee.system_call
+        };
+        if piece.edges.iter().any(passes_own_address) {
+            return Some("calls a function that reads what follows the call");
+        }
         // A table among the code may hold what looks like such a call.
         let may_lead_there = |site: &Site| calls_next(site) || site.kind == Kind::JumpIndirect;
         if scan.sites.iter().any(calls_next) && (index != function.head || scan.reaches(piece.start(), may_lead_there))

@@ -24,6 +24,10 @@ pub fn scan(code: Code, done: &dyn Fn(&Scan) -> bool) -> Scan {
         scan.add_instruction(length);
         note_facts(&instruction, &mut scan.facts);
         scan.facts.immovable = scan.facts.immovable.or_else(|| dependence_on_place(&instruction, since_call));
+        scan.facts.takes_return_address |= offset == 0 && instruction.mnemonic() == Mnemonic::Pop;
+        if kind == Some(Kind::Call) && pops_at(code, target) {
+            scan.facts.immovable = Some("reads its own address with a call");
+        }
         since_call = if instruction.mnemonic() == Mnemonic::Call { 0 } else { since_call.saturating_add(1) };
         if let Some((call, unset)) = after_call {
             scan.sites[call].flags_needed_after |= instruction.rflags_read() & unset != 0;
@@ -58,6 +62,12 @@ pub fn scan(code: Code, done: &dyn Fn(&Scan) -> bool) -> Scan {
         }
     }
     scan
+}
+
+/// What follows a call of a `pop` is often data, which a copy would take for code.
+fn pops_at(code: Code, address: u64) -> bool {
+    let bytes = code.bytes.get(address.wrapping_sub(code.address) as usize..);
+    bytes.is_some_and(|bytes| decoder(Code { address, bytes }).decode().mnemonic() == Mnemonic::Pop)
 }
 
 fn classify(instruction: &Instruction) -> (Option<Kind>, u64) {
