@@ -63,7 +63,7 @@ const RARE: &[Rare] = &[
         is_x86_only: true,
         is_clang: true,
         flags: &["-O2", "-fbasic-block-sections=all"],
-        rejects: &["jump_tables.c"],
+        rejects: &["jump_tables.c", "relative_labels.c"],
     },
 ];
 
