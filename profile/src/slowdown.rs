@@ -9,7 +9,8 @@ use instr_runtime::layout::process::{
 
 use crate::{FunctionCost, FunctionId, Part, Placement, Thread, Totals};
 
-/// The interrupts of sampling, as a fraction of a thread's time: up to the point at which its rate last falls, and after.
+/// The interrupts of sampling, as a fraction of a thread's time: up to the point at which its rate last falls, and
+/// after.
 const SAMPLING: [f64; 2] = [0.015, 0.004];
 const SAMPLING_SLOWS_NS: u64 = {
     let [(first_samples, second_period), (all_samples, _)] = LATER_PERIODS;

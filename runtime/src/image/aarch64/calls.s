@@ -56,8 +56,8 @@
 2:
 .endm
 
-// Makes the frame at x1, whose limit is in x30, the top one of the Thread in x0. Until then a handler may use its place,
-// so only afterwards can the witness vouch for the frame, and for the time in x16.
+// Makes the frame at x1, whose limit is in x30, the top one of the Thread in x0. Until then a handler may use its
+// place, so only afterwards can the witness vouch for the frame, and for the time in x16.
 .macro push_frame charge
     ldr x17, [x0, {thread_last}]
     mrs x16, cntvct_el0

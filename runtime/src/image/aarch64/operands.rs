@@ -4,8 +4,8 @@
 //! call tree, and none of the checks that the first one passed.
 //!
 //! A frame is *plain* if its exit has nothing to check either. Only such a frame's call can be repeated. One is not
-//! plain if the slow path opened it, if its node [needs checks](needs_checks), or if the thread has samples to look for,
-//! a trace to write or lodgers.
+//! plain if the slow path opened it, if its node [needs checks](needs_checks), or if the thread has samples to look
+//! for, a trace to write or lodgers.
 
 use core::mem::offset_of;
 
