@@ -1,6 +1,6 @@
 //! Each limit in docs/limits.md, reached and passed under a cap on memory and CPU time.
 
-use instr_testkit::{Arch, Listed, Run, Sandbox};
+use instr_testkit::{Arch, Listed, Report, Run, Sandbox};
 
 tests![
     the_size_of_a_filter,
@@ -12,6 +12,7 @@ tests![
     the_number_of_functions,
     a_long_chain_of_pointers_in_stripped_code,
     the_depth_of_a_call_path,
+    the_number_of_call_paths,
     the_size_nesting_and_run_time_of_rules,
     rules_as_editors_save_them,
 ];
@@ -163,6 +164,16 @@ fn the_depth_of_a_call_path(sandbox: &Sandbox) {
     for format in ["html", "cube", "callgrind", "otf2", "perfetto"] {
         capped(sandbox, &["export", "--to", format, "-o", format]).succeeds();
     }
+}
+
+fn the_number_of_call_paths(sandbox: &Sandbox) {
+    sandbox.compile_and_rewrite("call_tree/many_paths.c", &[]);
+    sandbox.program("app.inst").env("INSTR_THROTTLE", "off").succeeds();
+    let report: Report = capped(sandbox, &["report"]).json();
+    for (level, letter) in (0..).zip('a'..='f') {
+        assert_eq!([0, 8].map(|last| report.calls(&format!("{letter}{last}"))), [9u64.pow(level); 2]);
+    }
+    assert!(capped(sandbox, &["report", "--tree"]).succeeds().stdout.contains("(other paths)"));
 }
 
 fn record(sandbox: &Sandbox) {

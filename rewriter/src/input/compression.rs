@@ -31,3 +31,15 @@ fn append(decoder: impl Read, compressed: &[u8], bytes: &mut Vec<u8>) -> Option<
     bounded.read_to_end(bytes).ok()?;
     (bounded.limit() > 0).then_some(())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn endless_output_ends_at_the_limit() {
+        let mut bytes = Vec::new();
+        assert_eq!(append(std::io::repeat(0), &[0; 100], &mut bytes), None);
+        assert_eq!(bytes.len() as u64, 100 * LARGEST_EXPANSION);
+    }
+}
