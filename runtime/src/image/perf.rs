@@ -10,7 +10,7 @@ use super::unwind::{Position, Stack};
 
 const LEAST_DATA_BYTES: usize = 64 << 10;
 /// A ring holds about this many samples, or more.
-const LEAST_SAMPLES: usize = 16;
+const LEAST_SAMPLES: usize = 32;
 /// Offsets in `perf_event_mmap_page`.
 pub const HEAD: usize = 1024;
 const TAIL: usize = 1032;

@@ -225,8 +225,10 @@ impl Thread {
             return;
         };
         let reached = LATER_PERIODS.into_iter().rfind(|&(count, _)| self.sampler.samples > count);
-        let period = reached.map_or(old_period, |(_, period)| period);
         let needs_more = self.sampler.cut_short >= CUT_SHORT_SAMPLES;
+        // At the first period, large samples would fill the ring between two timed probes.
+        let due = reached.or(needs_more.then_some(LATER_PERIODS[0]));
+        let period = due.map_or(old_period, |(_, period)| period);
         let stack_bytes = if needs_more { LARGE_STACK_BYTES } else { old_bytes };
         if (period, stack_bytes) != (old_period, old_bytes) {
             // The limit on locked memory may leave no room for a larger ring.
