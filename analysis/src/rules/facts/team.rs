@@ -15,6 +15,8 @@ const TIME_SLICE_NS: f64 = 8e6;
 /// share of equal work for which members wait in each step. The margins for a busy one come from trials under load.
 const LEAST_UNEVENNESS: f64 = 0.05;
 const LEAST_JITTER: f64 = 0.15;
+/// Traps, and the page faults that follow a scout, slow one rank in one step and another in the next.
+const LEAST_JITTER_UNDER_WATCHES: f64 = 0.4;
 
 /// Times the contention, the unevenness that rivals for a core's caches and units add to processor times.
 const CROWDING: f64 = 0.15;
@@ -62,6 +64,7 @@ pub struct Team {
     pub root: usize,
     /// The longest time that any rank spent between the start and the end of MPI.
     pub span_ns: f64,
+    least_jitter: f64,
 }
 
 /// A call in which members wait, and how long each does.
@@ -92,7 +95,8 @@ impl Team {
             let effort_ns = [conditions.work_ns, conditions.undisturbed_work_ns()].map(|time| time as f64);
             Member { thread, number: process(thread).rank.unwrap_or(0), contention, effort_ns }
         };
-        Self { over: Over::Ranks, members: leads.iter().map(member).collect(), root: ROOT, span_ns }
+        let least_jitter = if tree.profile.has_dependences { LEAST_JITTER_UNDER_WATCHES } else { LEAST_JITTER };
+        Self { over: Over::Ranks, members: leads.iter().map(member).collect(), root: ROOT, span_ns, least_jitter }
     }
 
     /// Leaves out the one rank, if there is one, that only hands out work and collects results. It waits by design.
@@ -150,7 +154,7 @@ impl Team {
             let threads = threads.filter(|&thread| tree.threads[thread].0 == process);
             let member = |thread| Member { thread, number: (thread - first) as u32, effort_ns: [0.0; 2], ..lead };
             let members = threads.map(member).collect();
-            Self { over: Over::Threads, members, root, span_ns: self.span_ns }
+            Self { over: Over::Threads, members, root, ..*self }
         };
         outermost.map(team).filter(|team| team.members.len() > 1).collect()
     }
@@ -224,7 +228,7 @@ impl Team {
     /// The most waiting that chance differences from step to step cause, for this much work on each member.
     pub fn jitter_ns(&self, work_ns: f64, is_paced: bool) -> f64 {
         let margin = if is_paced { 0.5 } else { 2.0 };
-        (work_ns * (LEAST_JITTER + margin * self.contention())).max(self.preempted_ns())
+        (work_ns * (self.least_jitter + margin * self.contention())).max(self.preempted_ns())
     }
 
     /// Estimates the waiting in each call from the profile alone.
