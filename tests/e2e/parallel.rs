@@ -179,15 +179,17 @@ fn signals_leave_a_trace_whole(sandbox: &Sandbox) {
     }
     assert!(ticks > 10 && entered["on_tick"] == ticks, "{ticks} signals: {entered:?}");
     // An escape can come between a call's count and its frame.
-    assert!((0..=ticks / 5).contains(&(report.calls("inner") - entered["inner"])), "{ticks} signals: {entered:?}");
+    assert!(report.calls("inner").abs_diff(entered["inner"]) <= ticks / 5, "{ticks} signals: {entered:?}");
 }
 
 fn a_trace_survives_handlers_that_switch_fibers(sandbox: &Sandbox) {
     sandbox.compile_and_rewrite("parallel/preempted.c", &[]);
-    let run = sandbox.program("app.inst").envs(&[("INSTR_TRACE", "1"), ("INSTR_THROTTLE", "off")]).succeeds();
+    for trace in ["", "1"] {
+        let run = sandbox.program("app.inst").envs(&[("INSTR_TRACE", trace), ("INSTR_THROTTLE", "off")]).succeeds();
+        // The second fiber is left in the middle of a step.
+        assert!((0..=1).contains(&(sandbox.report(".").calls("inner") - run.json::<u64>())), "{run}");
+    }
     read_trace(sandbox);
-    // The second fiber is left in the middle of a step.
-    assert!((0..=1).contains(&(sandbox.report(".").calls("inner") - run.json::<u64>())), "{run}");
 }
 
 fn only_under_a_function(sandbox: &Sandbox) {

@@ -67,17 +67,21 @@
     ldp x17, x30, [x1, {frame_witness}]
     cmp sp, x17
     b.ne .Lenter_take_back
-    mov w17, -1
-    ldadd w17, w17, [x30]
-    tbnz w17, 31, .Lenter_take_back
+    mov x17, 1
+    stadd x17, [x30]
 
+    // A handler that switches fibers may yet refill the frame, so the count is made first.
     ldp x0, x17, [x0, \charge]
     add x16, x17, x16, lsl {COUNT_SHIFT}
-    ldp x17, x30, [x1, {frame_calls}]
+    ldp x17, x30, [x1, {frame_until_review}]
     stadd x16, [x30]
-    mov x30, 1
-    stadd x30, [x17]
-    ldadd x16, x17, [x0]
+    mov w30, -1
+    ldadd w30, w30, [x17]
+    tbz w30, 31, 1f
+    // The throttle is to look at the function, which the next call finds out in its search.
+    mov w30, {NO_KEY}
+    str w30, [x1, {frame_key}]
+1:  ldadd x16, x17, [x0]
     add x16, x16, x17
     ldp x17, x30, [x1, {frame_place}]
     stur x17, [x0, WORD_WITH_CURRENT]
@@ -139,14 +143,14 @@
     stp x30, x17, [x1, {frame_sp}]
     str w17, [x1, {frame_place} + 4]
     add x2, x2, CELL + {node_calls}
-    ldur x4, [x1, {frame_ticks} - {FRAME_BYTES}]
-    stp x2, x4, [x1, {frame_calls}]
+    str x2, [x1, {frame_calls}]
     add x2, x5, x17, lsr 32
     add x4, x2, CELL + {function_inclusive}
     add x5, x5, w17, uxtw
     stp x4, x5, [x1, {frame_inclusive}]
     add x2, x2, CELL + {function_until_review}
-    str x2, [x1, {frame_until_review}]
+    ldur x4, [x1, {frame_ticks} - {FRAME_BYTES}]
+    stp x2, x4, [x1, {frame_until_review}]
     ldp w4, w5, [x2]
     cmp w4, 0
     b.le .Lenter_give_up

@@ -44,8 +44,7 @@ hook enter
     begin_traced x0, .Lenter_give_up
     open_frame 0, restore_links_and go_slow {TRACED}
 
-    // A handler has got in, the stack pointer is not the last call's, or the throttle is to look at the function.
-    // The caller still gets its time, and the search sorts out the rest.
+    // A handler has got in, or the stack pointer is not the last call's. The caller still gets its time.
 .Lenter_take_back:
     sub x17, x1, {FRAME_BYTES}
     ldr x30, [x17, {frame_limit}]

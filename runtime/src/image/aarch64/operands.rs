@@ -34,9 +34,9 @@ pub struct Operands {
     /// The entry hook's stack pointer, or 0 if the call cannot be repeated. Whatever a signal handler does to the
     /// frames changes it.
     pub(super) witness: usize,
-    /// The addresses of fields in the function's cell, the call's node and the caller's node.
-    pub(super) until_review: usize,
+    /// The addresses of fields in the call's node, the function's cell and the caller's node.
     pub(super) calls: usize,
+    pub(super) until_review: usize,
     pub(super) callers_ticks: usize,
     pub(super) place: u32,
     node_again: u32,
@@ -51,7 +51,9 @@ impl Operands {
         let opened = function.filter(|function| function.opener == 0 || function.opener == place);
         let stand_in = &raw const thread.probe_words.stand_in[2] as usize;
         let inclusive = opened.map_or(stand_in, |function| &raw const function.inclusive as usize);
-        Self { inclusive, ..Self::without_function(thread.tree.cells, frame, place) }
+        let operands = Self::without_function(thread.tree.cells, frame, place);
+        // A hook that was filling this place when its fiber was switched out will still use them all.
+        Self { inclusive, until_review: stand_in, callers_ticks: operands.ticks, ..operands }
     }
 
     pub(super) fn without_function(cells: Cells, &Frame { stack_pointer, node, .. }: &Frame, place: u32) -> Self {
