@@ -66,28 +66,47 @@ const ONLY_ON_THE_HOST: &[&str] = &[
     "unusual_builds::stripped_basic_block_sections",
 ];
 
-/// These boot the machine so often that they run only with `--ignored`.
-const ON_REQUEST: &[&str] = &["advice::", "analyze::balance::rivals_for_a_core", "analyze::counters::each_rule"];
+/// Emulating these takes so long that they run only with `--ignored`. What they test is shared by the architectures.
+const ON_REQUEST: &[&str] = &[
+    "accuracy::in_the_kernel",
+    "accuracy::only_throttled",
+    "accuracy::the_callers_of",
+    "advice::",
+    "analyze::",
+    "exports::page::",
+];
 
 /// Exceptions to that.
-const ALWAYS: &[&str] = &["advice::a_scout_sees_every_word"];
+const ALWAYS: &[&str] = &[
+    "advice::a_scout_sees_every_word",
+    "advice::without_watchpoints",
+    "analyze::balance::an_imbalance_is_traced",
+    "analyze::counters::a_rule_names",
+    "analyze::serial::lld_takes",
+];
 
-/// Exceptions to all the lists above.
+/// Exceptions to the first list.
 const EMULATED: &[&str] = &["advice::without_watchpoints"];
 
 pub enum Place {
     Emulator,
     Machine,
-    MachineOnRequest,
     Nowhere,
 }
 
+fn is_listed(test: &str, list: &[&str]) -> bool {
+    list.iter().any(|start| test.starts_with(start))
+}
+
+pub fn is_on_request(test: &str) -> bool {
+    is_listed(test, ON_REQUEST) && !is_listed(test, ALWAYS)
+}
+
 pub fn place(test: &str) -> Place {
-    let is_in = |list: &[&str]| list.iter().any(|start| test.starts_with(start));
+    let is_in = |list| is_listed(test, list);
     match (is_in(ONLY_ON_THE_HOST), is_in(ON_A_MACHINE)) {
         _ if is_in(EMULATED) => Place::Emulator,
         (true, _) => Place::Nowhere,
-        (_, true) if is_in(ON_REQUEST) && !is_in(ALWAYS) => Place::MachineOnRequest,
         (_, true) => Place::Machine,
         _ => Place::Emulator,
     }

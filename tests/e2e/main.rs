@@ -155,13 +155,12 @@ fn module_trials(arch: Arch, modules: &[(&str, Tests)]) -> Vec<Trial> {
 
 fn trial(arch: Arch, name: &str, test: impl FnOnce(&Sandbox) + Send + 'static) -> Option<Trial> {
     static MACHINE: RwLock<()> = RwLock::new(());
-    let place = emulation::place(name);
-    let is_on_request = arch != Arch::HOST && matches!(place, Place::MachineOnRequest);
-    let is_machine = match place {
+    let is_on_request = arch != Arch::HOST && emulation::is_on_request(name);
+    let is_machine = match emulation::place(name) {
         // These choose the processor and the kernel's settings.
         _ if arch == Arch::HOST => ["emulated_pmu::", "kernel::"].iter().any(|start| name.starts_with(start)),
         Place::Emulator => false,
-        Place::Machine | Place::MachineOnRequest => true,
+        Place::Machine => true,
         Place::Nowhere => return None,
     };
     // No load changes what happens on an emulated machine.
