@@ -74,6 +74,8 @@ const ON_REQUEST: &[&str] = &[
     "advice::",
     "analyze::",
     "exports::page::",
+    "faults::rights::an_inherited",
+    "gates::killed_children",
 ];
 
 /// Exceptions to that.
