@@ -36,8 +36,11 @@ impl Category {
 const IO_FUNCTIONS: &str = "open openat creat close read write pread pwrite readv writev preadv pwritev lseek fsync \
     fdatasync fopen fclose fread fwrite fflush fseek fgets fputs puts getline getdelim fprintf vfprintf printf fscanf";
 
+/// How the file names of the OpenMP runtimes start. Most of their functions have no symbol once they are stripped.
+const OPENMP_RUNTIMES: [&str; 5] = ["libgomp.", "libgomp-", "libomp.", "libomp-", "libiomp"];
+
 impl Function {
-    /// What its self time is spent on, going by its symbol.
+    /// What its self time is spent on, going by its symbol and its module.
     pub fn category(&self) -> Category {
         let symbol = self.symbol.as_deref().unwrap_or_default();
         let is_import = self.address.is_none();
@@ -51,7 +54,9 @@ impl Function {
             && starts_with_any(&["shmem_", "shmemx_", "pshmem_", "shmalloc", "shfree", "shrealloc", "shmemalign"])
         {
             Category::Shmem
-        } else if starts_with_any(&["GOMP_", "gomp_", "__kmpc_", "__kmp_"]) || (is_import && symbol.starts_with("omp_"))
+        } else if starts_with_any(&["GOMP_", "gomp_", "__kmpc_", "__kmp_"])
+            || (is_import && symbol.starts_with("omp_"))
+            || OPENMP_RUNTIMES.iter().any(|runtime| self.module.starts_with(runtime))
         {
             Category::OpenMp
         } else if starts_with_any(&["_gfortran_st_", "_gfortran_transfer_", "_IO_"])

@@ -7,7 +7,7 @@ use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
 use super::reshape::{NewTree, Part};
-use crate::{Category, Cost, Function, FunctionId, Profile, Thread};
+use crate::{CallPath, Category, Cost, Function, FunctionId, Profile, Thread};
 
 /// A call path that ends in a call that opens regions.
 struct Opening {
@@ -43,7 +43,7 @@ impl Role {
         let symbol = function.symbol.as_deref().unwrap_or_default();
         match symbol {
             "GOMP_parallel_end" => Self::Runtime,
-            _ if symbol.starts_with("GOMP_parallel") || symbol.starts_with("__kmpc_fork_") => Self::Opens,
+            _ if function.opens_region() => Self::Opens,
             "gomp_thread_start" | "__kmp_invoke_microtask" => Self::RunsRegions,
             "GOMP_task" | "GOMP_taskloop" | "GOMP_taskloop_ull" | "__kmpc_omp_task_alloc" => Self::MakesTasks,
             _ if function.category() == Category::OpenMp => Self::Runtime,
@@ -59,7 +59,14 @@ struct Functions<'a> {
 
 impl Functions<'_> {
     fn role(&self, thread: &Thread, path: usize) -> Role {
-        thread.paths[path].function.map_or(Role::None, |function| self.roles[function.0])
+        let CallPath { function, parent, .. } = thread.paths[path];
+        match function.map_or(Role::None, |function| self.roles[function.0]) {
+            // A stripped runtime has no name for its workers' start routine.
+            Role::Runtime if parent.is_none() && function.is_some_and(|id| self.all[id.0].symbol.is_none()) => {
+                Role::RunsRegions
+            }
+            role => role,
+        }
     }
 
     /// The nearest call that opens regions, from `path` upwards.
@@ -198,5 +205,25 @@ impl Openings {
             tree.paths[path].cost += Cost { self_ns, estimated: true, ..Cost::default() };
         }
         tree.replace_in(thread);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Categories, Totals};
+
+    #[test]
+    fn a_stripped_runtime_that_was_rewritten_keeps_its_waits_and_hands_over_its_regions() {
+        let opener: &[_] = &[("main;GOMP_parallel", 1, 0), ("main;GOMP_parallel;body", 1, 1)];
+        let worker: &[_] = &[("start;body", 1, 20), ("start;wait", 1, 300)];
+        let mut profile = Profile::default().with_rank(&[opener, worker]);
+        for id in ["start", "wait"].map(|name| profile.sketch_function(name)) {
+            (profile.functions[id.0].symbol, profile.functions[id.0].module) = (None, "libgomp.so.1".into());
+        }
+        join_threads(&mut profile);
+        let totals = Totals::of(&profile);
+        assert_eq!(totals.call_tree()[0].cost.inclusive_ns, 21);
+        assert_eq!(Categories::of(&profile).shares(&profile, totals.threads()), [21, 0, 0, 300, 0]);
     }
 }
