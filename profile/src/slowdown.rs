@@ -5,6 +5,7 @@
 
 use instr_runtime::layout::process::{
     ALLOWANCE_NS, BUDGET_PARTS, FIRST_PERIOD, LATER_PERIODS, SAMPLE_UNIT_NS, THROTTLED_BUDGET_PARTS,
+    TRACED_BUDGET_PARTS,
 };
 
 use crate::{FunctionCost, FunctionId, Part, Placement, Thread, Totals};
@@ -17,6 +18,7 @@ const SAMPLING_SLOWS_NS: u64 = {
     (first_samples * FIRST_PERIOD + (all_samples - first_samples) * second_period) as u64 * SAMPLE_UNIT_NS
 };
 const TIMED_CALL_NS: f64 = 20.0;
+const TRACED_CALL_NS: f64 = 70.0;
 /// What each function spends in the slow path while its paths are new.
 const FIRST_CALLS_NS: f64 = 4_000.0;
 /// Calls come in bursts, so the throttle starts long before the whole run's budget is spent.
@@ -72,15 +74,17 @@ impl Totals<'_> {
             }
         }
         let calls = kept().map(|entry| entry.cost.calls as f64).sum::<f64>() - unseen_calls;
-        let (all_timed_ns, budget_ns) = (
-            calls * TIMED_CALL_NS + kept().count() as f64 * FIRST_CALLS_NS,
-            (thread.time_ns / BUDGET_PARTS / BURSTS) as f64,
-        );
+        let is_traced = !self.profile.timelines.is_empty();
+        let (call_ns, parts) =
+            if is_traced { (TRACED_CALL_NS, TRACED_BUDGET_PARTS) } else { (TIMED_CALL_NS, BUDGET_PARTS) };
+        let all_timed_ns = calls * call_ns + kept().count() as f64 * FIRST_CALLS_NS;
+        let budget_ns = (thread.time_ns / parts / BURSTS) as f64;
+        let throttled_budget_ns = (thread.time_ns / parts / (THROTTLED_BUDGET_PARTS / BUDGET_PARTS)) as f64;
         let throttled_ns = || {
             let timed = |sum: u64, entry: &FunctionCost| sum.saturating_add(entry.timed_calls);
             let kept_part = kept().fold(0, timed) as f64 / thread.functions.iter().fold(0, timed).max(1) as f64;
             // The throttle spends on the other functions what the excluded ones no longer cost.
-            probes_ns + (1.0 - kept_part) * (thread.time_ns / THROTTLED_BUDGET_PARTS) as f64 + sampling_ns(thread)
+            probes_ns + (1.0 - kept_part) * throttled_budget_ns + sampling_ns(thread)
         };
         let is_throttled = all_timed_ns > ALLOWANCE_NS as f64 + budget_ns || kept().count() == thread.functions.len();
         let recording_ns = if is_throttled { throttled_ns() } else { all_timed_ns.max(probes_ns) };

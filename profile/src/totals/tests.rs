@@ -70,6 +70,17 @@ fn sampling_costs_until_a_filter_makes_it_needless() {
 }
 
 #[test]
+fn a_trace_has_dearer_calls_and_half_the_budget() {
+    let lines = [("main", 1, 800_000_000), ("main;hot", 9_000_000, 100_000_000), ("main;warm", 90_000, 100_000_000)];
+    let mut plain = Profile::sketch(&lines);
+    plain.processes[0].threads[0].placement = crate::Placement::Sampled;
+    let (hot, traced) = (plain.sketch_function("hot"), plain.clone().with_timeline(0, 0, &[]));
+    let predicted = [plain, traced].map(|profile| Totals::of(&profile).slowdown_without(|id| id == hot));
+    // Without a trace every call is timed. With one: 0.18% as recorded, 0.25% for the throttle, and 1.5% for samples.
+    assert_eq!(predicted.map(|slowdown| format!("{:.2}%", slowdown * 100.0)), ["0.18%", "1.93%"]);
+}
+
+#[test]
 fn a_tree_of_any_depth_merges() {
     const DEPTH: usize = 500_000;
     let mut profile = Profile::sketch(&[("main", 1, 1)]);
@@ -87,8 +98,8 @@ proptest! {
     fn threads_sum_to_what_one_thread_doing_it_all_would_record(
         threads in prop::collection::vec(prop::collection::vec(("[ab](;[cd](;[ef])?)?", 0..9u64, 0..99u64), 0..8), 1..5)
     ) {
-        let threads: Vec<Vec<Line>> =
-            threads.iter().map(|lines| lines.iter().map(|(path, calls, ns)| (&path[..], *calls, *ns)).collect()).collect();
+        let threads = threads.iter().map(|lines| lines.iter().map(|(path, calls, ns)| (&path[..], *calls, *ns)));
+        let threads: Vec<Vec<Line>> = threads.map(Iterator::collect).collect();
         let apart = threads.iter().fold(Profile::default(), |profile, lines| profile.with_rank(&[lines]));
         let together = Profile::sketch(&threads.concat());
         let (totals, expected) = (Totals::of(&apart), &together.processes[0].threads[0]);

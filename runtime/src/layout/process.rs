@@ -18,9 +18,11 @@ pub const FIRST_CELL: u32 = 512;
 pub const SAMPLE_UNIT_NS: u64 = 250_000;
 /// What timing every call may cost a thread, as one part in this many of its time.
 pub const BUDGET_PARTS: u64 = 100;
+/// The same in a trace, where every timed call also takes room, which is better kept for a longer stretch of the run.
+pub const TRACED_BUDGET_PARTS: u64 = 200;
 /// What the first thread may spend beyond that, so that short runs are timed in full.
 pub const ALLOWANCE_NS: u64 = 3_000_000;
-/// The budget once the throttle is on, which leaves the rest for sampling.
+/// The budget once the throttle is on, which leaves the rest for sampling. A trace's shrinks by the same factor.
 pub const THROTTLED_BUDGET_PARTS: u64 = 200;
 /// The first period of perf samples, in [`SAMPLE_UNIT_NS`].
 pub const FIRST_PERIOD: u32 = 4;

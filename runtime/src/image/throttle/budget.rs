@@ -10,10 +10,8 @@ use super::LEAST_SKIP;
 use crate::image::arch;
 use crate::image::process::Process;
 use crate::image::thread::Thread;
-use crate::layout::process::{ALLOWANCE_NS, BUDGET_PARTS, THROTTLED_BUDGET_PARTS};
+use crate::layout::process::{ALLOWANCE_NS, BUDGET_PARTS, THROTTLED_BUDGET_PARTS, TRACED_BUDGET_PARTS};
 
-/// In a trace every timed call also takes room, which is better kept for a longer stretch of the run.
-const TRACED_BUDGET_PARTS: u64 = 200;
 /// How long the overhead is watched before the pace changes.
 const WINDOW_NS: u64 = 2_000_000;
 /// How long it must be low before the pressure falls.
