@@ -63,7 +63,7 @@ impl Profile {
     pub fn labels(&self) -> Result<BTreeMap<String, String>, LabelError> {
         let path = self.folder.join(LABELS_FILE);
         match fs::read(&path) {
-            Ok(bytes) => parse_labels(&String::from_utf8_lossy(&bytes)),
+            Ok(bytes) => parse_labels(&bytes),
             Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(BTreeMap::new()),
             Err(cause) => Err(cause.to_string()),
         }
@@ -71,13 +71,24 @@ impl Profile {
     }
 }
 
-fn parse_labels(text: &str) -> Result<BTreeMap<String, String>, String> {
-    let entries = text.trim_start_matches('\u{feff}').split([',', '\n']).map(str::trim);
-    let label = |entry: &str| match entry.split_once('=').map(|(name, value)| (name.trim(), value.trim())) {
+fn parse_labels(bytes: &[u8]) -> Result<BTreeMap<String, String>, String> {
+    let text = instr_filters::decode_text(bytes).ok_or("it is not a text file; write NAME=VALUE in it")?;
+    let entries = text.lines().flat_map(|line| without_comment(line).split(',')).map(str::trim);
+    let label = |entry: &str| match entry.split_once('=').map(|(name, value)| (bare(name), bare(value))) {
         Some((name, value)) if !name.is_empty() && !value.is_empty() => Ok((name.to_owned(), value.to_owned())),
         _ => Err(format!("`{entry}` is not NAME=VALUE; correct it in that file")),
     };
     entries.filter(|entry| !entry.is_empty()).map(label).collect()
+}
+
+/// As in a shell, only a `#` that starts a word starts a comment.
+fn without_comment(line: &str) -> &str {
+    let starts_word = |&(at, _): &(usize, &str)| line[..at].chars().next_back().is_none_or(char::is_whitespace);
+    line.match_indices('#').find(starts_word).map_or(line, |(at, _)| &line[..at])
+}
+
+fn bare(text: &str) -> &str {
+    text.trim().trim_matches(['"', '\''])
 }
 
 #[cfg(test)]
@@ -85,11 +96,14 @@ mod tests {
     use super::*;
 
     #[test]
-    fn labels_are_separated_by_commas_or_lines() {
-        let labels = parse_labels("\u{feff}n = 100,mode=a b\r\n\r\nk=1e3\r\n").unwrap();
-        let pairs: Vec<_> = labels.iter().map(|(name, value)| (&**name, &**value)).collect();
-        assert_eq!(pairs, [("k", "1e3"), ("mode", "a b"), ("n", "100")]);
-        assert!(parse_labels("n=1,100").unwrap_err().contains("`100`"));
+    fn labels_are_read_as_editors_save_them() {
+        let text = "\u{feff}# Größe, Art\r\nn = \"100\",mode=a b#2\r\n\r\nk=1e3 # steps\r\n";
+        for bytes in [text.into(), Vec::from_iter(text.encode_utf16().flat_map(u16::to_le_bytes))] {
+            let labels = parse_labels(&bytes).unwrap();
+            let pairs: Vec<_> = labels.iter().map(|(name, value)| (&**name, &**value)).collect();
+            assert_eq!(pairs, [("k", "1e3"), ("mode", "a b#2"), ("n", "100")]);
+        }
+        assert!(parse_labels(b"n=1,100").unwrap_err().contains("`100`"));
     }
 
     #[test]
