@@ -1,6 +1,6 @@
 //! How time is divided: between categories, and over ranks and threads.
 
-use crate::{Category, Profile, Thread, Totals, Traffic};
+use crate::{CallPath, Category, Function, FunctionId, Part, Profile, Thread, Totals, Traffic};
 
 /// One time's values over several ranks or threads.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
@@ -59,7 +59,7 @@ pub type Shares = [u64; Category::ALL.len()];
 pub struct Categories(Vec<(Category, bool)>);
 
 /// Whether the function is the inside of a library that was measured, and runs none of the program's own work.
-fn is_library_through_and_through(function: &crate::Function, category: Category) -> bool {
+fn is_library_through_and_through(function: &Function, category: Category) -> bool {
     let is_inner = |symbol: &str| symbol.starts_with("__kmp_") && !symbol.starts_with("__kmp_invoke");
     match category {
         Category::Compute => false,
@@ -69,27 +69,37 @@ fn is_library_through_and_through(function: &crate::Function, category: Category
 }
 
 impl Categories {
-    /// Goes by [`Function::category`](crate::Function::category).
+    /// Goes by [`Function::category`].
     pub fn of(profile: &Profile) -> Self {
         let functions = profile.functions.iter().map(|function| (function, function.category()));
         Self(functions.map(|(function, own)| (own, is_library_through_and_through(function, own))).collect())
     }
 
     /// The function's own.
-    pub fn of_function(&self, function: crate::FunctionId) -> Category {
+    pub fn of_function(&self, function: FunctionId) -> Category {
         self.0[function.0].0
     }
 
-    /// What the threads' time went on. An ordinary import under a call of another category, such as the `malloc` of an
-    /// MPI call, is part of that call. So is all that a measured library calls to carry it out.
+    /// What the threads' time went on.
     pub fn shares<'a>(&self, profile: &Profile, threads: impl IntoIterator<Item = &'a Thread>) -> Shares {
+        self.divide(profile, threads, |path| path.cost.self_ns)
+    }
+
+    /// Sums a self value of the threads' paths by category. An ordinary import under a call of another category, such
+    /// as the `malloc` of an MPI call, is part of that call. So is all that a measured library calls to carry it out.
+    pub fn divide<'a>(
+        &self,
+        profile: &Profile,
+        threads: impl IntoIterator<Item = &'a Thread>,
+        value: impl Fn(&CallPath) -> u64,
+    ) -> Shares {
         const COMPUTE: (Category, bool) = (Category::Compute, false);
         let (mut shares, mut of_path) = (Shares::default(), Vec::new());
         for thread in threads {
             of_path.clear();
             for path in &thread.paths {
                 let outer @ (around, is_inside) = path.parent.map_or(COMPUTE, |parent| of_path[parent]);
-                let is_part = |id: crate::FunctionId| {
+                let is_part = |id: FunctionId| {
                     // On aarch64, libgomp waits in `syscall`, which a static program has among its own functions.
                     let function = &profile.functions[id.0];
                     let is_import = function.address.is_none() || function.symbol.as_deref() == Some("syscall");
@@ -97,7 +107,7 @@ impl Categories {
                 };
                 let own = path.function.map_or(COMPUTE, |id| if is_part(id) { outer } else { self.0[id.0] });
                 of_path.push(own);
-                shares[own.0 as usize] = shares[own.0 as usize].saturating_add(path.cost.self_ns);
+                shares[own.0 as usize] = shares[own.0 as usize].saturating_add(value(path));
             }
         }
         shares
@@ -106,7 +116,7 @@ impl Categories {
 
 impl<'a> Totals<'a> {
     /// The parts in scope by rank. A process that has no rank stands alone.
-    pub fn ranks(&self) -> impl Iterator<Item = &[crate::Part<'a>]> {
+    pub fn ranks(&self) -> impl Iterator<Item = &[Part<'a>]> {
         self.parts.chunk_by(|one, other| one.process.rank.is_some() && one.process.rank == other.process.rank)
     }
 

@@ -78,7 +78,7 @@ interface Data {
   paths: Costs & { parent: number[]; function: number[] };
   mergedPaths: number;
   edges: Costs & { caller: number[]; callee: number[] };
-  heat: { columns: string[]; measures: { functions: number[]; own: (number | null)[][] }[] };
+  heat: { columns: string[]; measures: { functions: number[]; own: (number | null)[][]; categories: number[] }[] };
   matrix: Matrix | null;
   memory: { name: string; resident: number | null; heap: number | null; symmetric: number | null }[];
   timeline: Timeline | null;

@@ -96,7 +96,10 @@ export function freshPen(canvas) {
   return pen;
 }
 
-/** Calls `draw` once the element is laid out, and when its width changes. @param {Element} target @param {() => void} draw */
+/**
+ * Calls `draw` once the element is laid out, and when its width changes.
+ * @param {Element} target @param {() => void} draw
+ */
 export function onWidth(target, draw) {
   let width = 0;
   new ResizeObserver(() => {

@@ -79,6 +79,7 @@ function matrixGrid({ ranks, block, cells }, unit) {
 /** @param {Run} run @param {Matrix} matrix */
 export function messagesView(run, matrix) {
   const [messages, bytes] = [2, 3].map((field) => sum(matrix.cells.map((cell) => cell[field])));
+  const all = `${counted(messages, "message")} with ${amount(bytes, "bytes")}`;
   const holder = element("div", {}, matrixGrid(matrix, "bytes"));
   const most = largest(matrix.sizes.map(([, messages]) => messages));
   const whole = (/** @type {number} */ power) => amount(power, "bytes").replace(/\.0+/, "");
@@ -97,9 +98,7 @@ export function messagesView(run, matrix) {
     card(
       "Messages between ranks",
       choice("Show", ["bytes", "messages"], 0, show),
-      hint(
-        `${counted(messages, "message")} with ${amount(bytes, "bytes")}, point-to-point and one-sided, in the whole run. ${ZOOMING}`,
-      ),
+      hint(`${all}, point-to-point and one-sided, in the whole run. ${ZOOMING}`),
       holder,
     ),
     card("Message sizes", null, sizes),

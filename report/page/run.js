@@ -54,8 +54,7 @@ export class Run {
 
   /** The self value of each category. */
   byCategory() {
-    const { categories, functions } = this.data;
-    return categories.map((_, kind) => sum(this.functions.own.filter((_, id) => functions.category[id] === kind)));
+    return this.data.heat.measures[this.measure].categories;
   }
 
   /** What the colours mean, with each one's share. */

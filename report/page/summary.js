@@ -71,7 +71,10 @@ function modules(run) {
   return [...found].sort(([, a], [, b]) => sum(b) - sum(a)).slice(0, ROWS - 2);
 }
 
-/** Each thread's value by category; of many threads, those with the most and the least computing; of one, its modules. @param {Run} run */
+/**
+ * Each thread's value by category; of many threads, those with the most and the least computing; of one, its modules.
+ * @param {Run} run
+ */
 function balance(run) {
   const { heat } = run.data;
   const { parts, most, busy } = run.threads();
@@ -101,7 +104,8 @@ function balance(run) {
 /** @param {Run} run */
 export function summaryView(run) {
   const lowerBounds = sum(run.data.functions.lowerBound);
-  const uncounted = `Calls through pointers to ${counted(lowerBounds, "function")} are not counted; ≥ marks such a count.`;
+  const marked = counted(lowerBounds, "function");
+  const uncounted = `Calls through pointers to ${marked} are not counted; ≥ marks such a count.`;
   const caveats = [...run.data.caveats, ...(lowerBounds ? [uncounted] : [])].map((text) => element("li", {}, text));
   return element(
     "div",

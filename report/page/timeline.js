@@ -190,7 +190,10 @@ class Chart {
     }
   }
 
-  /** Names the innermost call at `time` that is not below `row`. @param {number} at @param {number} time @param {number} row */
+  /**
+   * Names the innermost call at `time` that is not below `row`.
+   * @param {number} at @param {number} time @param {number} row
+   */
   describe(at, time, row) {
     const lane = this.timeline.lanes[at];
     const call = lane.start.findIndex(

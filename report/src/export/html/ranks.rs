@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 
-use instr_profile::{Category, Part, Thread, Totals, Traffic};
+use instr_profile::{Categories, Category, Part, Shares, Thread, Totals, Traffic};
 use serde::Serialize;
 
 use crate::export::Measure;
@@ -34,6 +34,8 @@ struct HeatRows {
     functions: Vec<usize>,
     /// A row for each of `functions`, then one for each category. `None` where no thread counted the measure.
     own: Vec<Vec<Option<f64>>>,
+    /// Over all threads, divided as in the report.
+    categories: Shares,
 }
 
 #[derive(Serialize)]
@@ -79,26 +81,30 @@ impl Heat {
             .flat_map(|(number, part)| part.threads.iter().map(|it| (thread_name(*number, part.process, it), it)))
             .collect();
         let columns: Vec<_> = threads.chunks(threads.len().div_ceil(MOST_COLUMNS).max(1)).collect();
-        let categories: Vec<_> = totals.profile.functions.iter().map(|function| function.category()).collect();
+        let categories = Categories::of(totals.profile);
         let rows = |&measure: &Measure| {
             let mut largest: Vec<_> = totals.functions.iter().filter(|it| measure.of_function(it).own > 0).collect();
             largest.sort_by_key(|entry| Reverse(measure.of_function(entry).own));
             let functions: Vec<_> = largest.iter().take(HEAT_MAP_FUNCTIONS).map(|entry| entry.function.0).collect();
-            let row_of: HashMap<_, _> = functions.iter().copied().zip(0..).collect();
+            let row_of: HashMap<_, usize> = functions.iter().copied().zip(0..).collect();
+            let by_category = |threads: &mut dyn Iterator<Item = &Thread>| {
+                categories.divide(totals.profile, threads, |path| measure.of_path(path).own)
+            };
             let mut own = vec![Vec::new(); functions.len() + Category::ALL.len()];
             for column in &columns {
-                let counted = column.iter().filter(|(_, it)| it.functions.iter().any(|it| measure.is_counted_in(it)));
-                let mut sums = vec![0.0; own.len()];
-                for entry in counted.clone().flat_map(|(_, thread)| &thread.functions) {
-                    let category_row = functions.len() + categories[entry.function.0] as usize;
-                    for &row in [&category_row].into_iter().chain(row_of.get(&entry.function.0)) {
+                let is_counted = |thread: &&Thread| thread.functions.iter().any(|it| measure.is_counted_in(it));
+                let counted = column.iter().map(|&(_, thread)| thread).filter(is_counted);
+                let mut sums = vec![0.0; functions.len()];
+                for entry in counted.clone().flat_map(|thread| &thread.functions) {
+                    if let Some(&row) = row_of.get(&entry.function.0) {
                         sums[row] += measure.of_function(entry).own as f64;
                     }
                 }
+                sums.extend(by_category(&mut counted.clone()).map(|sum| sum as f64));
                 let threads = Some(counted.count() as f64).filter(|&threads| threads > 0.0);
                 own.iter_mut().zip(sums).for_each(|(row, sum)| row.push(threads.map(|threads| sum / threads)));
             }
-            HeatRows { functions, own }
+            HeatRows { functions, own, categories: by_category(&mut totals.threads()) }
         };
         let label = |column: &&[(String, &Thread)]| match column {
             [(first, _), .., (last, _)] => format!("mean of {first} to {last}"),
@@ -133,6 +139,15 @@ mod tests {
 
     use super::*;
     use crate::export::locations::numbered;
+
+    #[test]
+    fn the_inside_of_a_rewritten_mpi_is_no_compute() {
+        let profile = Profile::sketch(&[("main", 1, 1), ("main;MPI_Recv", 1, 20), ("main;MPI_Recv;progress", 1, 300)]);
+        let totals = Totals::of(&profile);
+        let rows = Heat::new(&totals, &[Measure::TIME], &numbered(&totals)).measures.remove(0);
+        assert_eq!(rows.categories, [1, 320, 0, 0, 0]);
+        assert_eq!(rows.own[3..5], [[Some(1.0)], [Some(320.0)]]);
+    }
 
     #[test]
     fn large_runs_are_summed_in_blocks() {
