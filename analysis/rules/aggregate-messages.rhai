@@ -31,7 +31,8 @@ for it in run.communication.aggregates {
     let places = it.calls.map(|place| location(place));
     places.dedup();
     if places.len() > 1 {
-        advice += ` The calls are at ${places.reduce(|text, place| if text == () { place } else { `${text}, ${place}` })}.`;
+        let list = places.reduce(|text, place| if text == () { place } else { `${text}, ${place}` });
+        advice += ` The calls are at ${list}.`;
     }
     report(it.calls[0] + #{
         rule: "aggregate-messages",

@@ -44,8 +44,8 @@ for f in run.functions {
         // Every page has to be touched once.
         let repeated = f.events[faults[0]] - run.peak_rss_bytes / PAGE_BYTES;
         explained |= blame(f, worth, "page-faults", repeated * FAULT_NS / running_ns,
-            `${f.name} takes ${count(f.events[faults[0]])} page faults in ${duration(f.work_ns)}, though the run never ` +
-            `holds more than ${bytes(run.peak_rss_bytes)}.`,
+            `${f.name} takes ${count(f.events[faults[0]])} page faults in ${duration(f.work_ns)}, though the run ` +
+            `never holds more than ${bytes(run.peak_rss_bytes)}.`,
             "Memory is returned to the kernel and taken again. Keep the buffer between uses, or raise " +
             "MALLOC_MMAP_THRESHOLD_ and MALLOC_TRIM_THRESHOLD_.");
     }
@@ -64,7 +64,8 @@ for f in run.functions {
     if !explained && stalls != () && ratio(f, stalls) > 2 * GOOD_STALL_SHARE {
         explained = blame(f, worth, "stalls", ratio(f, stalls) - GOOD_STALL_SHARE,
             `${f.name} is stalled in ${percent(ratio(f, stalls))} of its cycles.`,
-            "Look for loads that miss, divisions, and long chains of dependent operations. INSTR_EVENTS=cache tells more.");
+            "Look for loads that miss, divisions, and long chains of dependent operations. " +
+            "INSTR_EVENTS=cache tells more.");
     }
     if !explained && ipc != () && ratio(f, ipc) < GOOD_IPC / 2 {
         // Cycles are not counted in the kernel or asleep, and a cycle takes at most a nanosecond.

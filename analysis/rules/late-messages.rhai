@@ -15,7 +15,8 @@ for it in run.delays {
     }
     let name = run.functions[it.place.calls].name;
     let cause = run.functions[it.cause.function].name;
-    let evidence = `Rank ${it.waiting_rank} waits ${duration(it.wait_ns)} in ${run.functions[it.shows_in.calls].name} ` +
+    let waits_in = run.functions[it.shows_in.calls].name;
+    let evidence = `Rank ${it.waiting_rank} waits ${duration(it.wait_ns)} in ${waits_in} ` +
         `(${location(it.shows_in)}) for the ${name} of rank ${it.late_rank}, which is still in ${cause} ` +
         `(${location(it.cause)}).`;
     if !it.proven {
@@ -23,12 +24,18 @@ for it in run.delays {
     }
     let work = if it.cause.function == it.place.function { "the work that precedes it" } else { cause };
     let advice = if it.kind == "sender" {
-        `Put the send before ${work}, if the message does not depend on that. Otherwise send each part as it is ready, ` +
-        "or give the receiver other work until then."
+        `Put the send before ${work}, if the message does not depend on that. Otherwise send each part as it is ` +
+        "ready, or give the receiver other work until then."
     } else {
         `Post the receive with MPI_Irecv before ${work}, or let the sender go on with MPI_Isend.`
     };
-    let finding = it.place + #{ rule: `late-${it.kind}`, saving_ns: saving, evidence: evidence, advice: advice, proven: it.proven };
+    let finding = it.place + #{
+        rule: `late-${it.kind}`,
+        saving_ns: saving,
+        evidence: evidence,
+        advice: advice,
+        proven: it.proven,
+    };
     // A compiler may make several calls of one line.
     let same = found.index_of(|other| other.rule == finding.rule && location(other) == location(finding));
     if same < 0 {

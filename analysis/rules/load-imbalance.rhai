@@ -47,5 +47,10 @@ for it in run.imbalances {
         let waits_in = run.functions[it.shows_in.calls].name;
         evidence += ` The average ${member} waits ${duration(it.wait_ns)} in ${waits_in} (${location(it.shows_in)}).`;
     }
-    report(it.place + #{ rule: "load-imbalance", saving_ns: it.saving_ns, evidence: evidence, advice: advice(it, name) });
+    report(it.place + #{
+        rule: "load-imbalance",
+        saving_ns: it.saving_ns,
+        evidence: evidence,
+        advice: advice(it, name),
+    });
 }

@@ -18,11 +18,18 @@ fn spot(place) {
 }
 
 fn evidence(step, name, is_watched, is_proven) {
-    let buffer = if !step.moves_outgoing { "what arrives" } else if step.moves_incoming { "its buffers" } else { "what is sent" };
+    let buffer = if !step.moves_outgoing {
+        "what arrives"
+    } else if step.moves_incoming {
+        "its buffers"
+    } else {
+        "what is sent"
+    };
     let access = if step.access == () { "" } else { ` (${location(step.access)})` };
     if step.starts_earlier {
         return `The data that ${name} sends is last written ${duration(step.window_ns)} of work before the call` +
-            `${access}. Its receiver waits meanwhile. Every word was watched, and the call always has the same arguments.`;
+            `${access}. Its receiver waits meanwhile. ` +
+            "Every word was watched, and the call always has the same arguments.";
     }
     let blocked = `Rank ${step.rank} spends ${duration(step.blocked_ns)} in ${count(step.calls)} calls of ${name}: ` +
         `${duration(step.waiting_ns)} for its partner to come, and the rest on the transfer, which only a library ` +
@@ -32,8 +39,8 @@ fn evidence(step, name, is_watched, is_proven) {
             if is_proven {
                 `Every byte was watched, after ${count(step.surveys)} of those calls.`
             } else {
-                "Unproven: some bytes share a page with busy data, or the work is very long, so they were watched only " +
-                    `as it began. ${count(step.words_watched)} words were watched throughout.`
+                "Unproven: some bytes share a page with busy data, or the work is very long, so they were watched " +
+                    `only as it began. ${count(step.words_watched)} words were watched throughout.`
             }
     } else {
         `Then it works for ${duration(step.window_ns)}. Unproven: that work may need ${buffer}; INSTR_TRACE=deps tells.`
@@ -44,11 +51,21 @@ fn advice(step, name) {
     let at = location(step.place);
     let wait = if name.to_lower().starts_with("shmem_") { "shmem_quiet" } else { "MPI_Wait" };
     if step.starts_earlier {
-        let start = if step.access == () { "as soon as the data is written" } else { `just after ${spot(step.access)}` };
+        let start = if step.access == () {
+            "as soon as the data is written"
+        } else {
+            `just after ${spot(step.access)}`
+        };
         return `Start the send at ${at} ${start}, with MPI_Isend, and wait for it where the call is now.`;
     }
-    let finish = if step.access == () { "just before the buffer is next needed" } else { `just before ${spot(step.access)}` };
-    let which = if !step.keeps_others { "" } else if step.moves_incoming { " for the receives that can wait" } else { " for the sends" };
+    let finish = "just before " + if step.access == () { "the buffer is next needed" } else { spot(step.access) };
+    let which = if !step.keeps_others {
+        ""
+    } else if step.moves_incoming {
+        " for the receives that can wait"
+    } else {
+        " for the sends"
+    };
     let text = if step.is_wait {
         `Move the ${name} at ${at}${which} past that work, to ${finish}.`
     } else {
@@ -80,7 +97,8 @@ for it in run.communication.overlaps {
         }
     }
     if is_watched {
-        steps += " Not every iteration was checked: make sure that no rare one, such as a step with output, needs the order as it is.";
+        steps += " Not every iteration was checked: make sure that no rare one, such as a step with output, " +
+            "needs the order as it is.";
     }
     // A guess must not rank above a known cause of the same wait.
     let saving = it.saving_ns;
@@ -101,6 +119,7 @@ for it in run.communication.overlaps {
 for it in run.communication.doubtful_overlaps {
     let step = it.steps[0];
     note(`There is no advice to overlap the ${run.functions[step.place.calls].name} at ${location(step.place)}: the ` +
-        `${count(step.words_watched)} words that were watched would allow it, but other dependences could not be ruled out.` +
+        `${count(step.words_watched)} words that were watched would allow it, but other dependences could not be ` +
+        "ruled out." +
         if run.threads > 1 { " A run with one thread for each rank may tell." } else { "" });
 }

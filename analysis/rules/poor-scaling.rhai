@@ -25,17 +25,24 @@ for study in studies {
     for (it, index) in study.functions {
         let time = it.times_ns[-1];
         let certain = time - it.doubt_ns;
-        if certain < TOLERANCE * it.ideal_ns || certain - it.ideal_ns < run.worth_ns / 2 || time - it.ideal_ns < run.worth_ns {
+        let saving = time - it.ideal_ns;
+        if certain < TOLERANCE * it.ideal_ns || certain - it.ideal_ns < run.worth_ns / 2 || saving < run.worth_ns {
             continue;
         }
         let what = if it.mpi_call == () { it.name } else { `${it.mpi_call} in ${it.name}` };
         let evidence = `${what} takes ${duration(it.times_ns[0])} at ${study.parameter} = ${decimal(first)} and ` +
-            `${duration(time)} at ${decimal(last)}, where ${duration(it.ideal_ns)} would keep pace. The law that fits is ${it.model}.`;
+            `${duration(time)} at ${decimal(last)}, where ${duration(it.ideal_ns)} would keep pace. ` +
+            `The law that fits is ${it.model}.`;
         if index == 0 {
             evidence += " It will take longer than any other function as the study goes on.";
         }
         let id = it.place.function;
         let is_uneven = run.imbalances.some(|imbalance| imbalance.place.function == id && imbalance.idle == 0);
-        report(it.place + #{ rule: "poor-scaling", saving_ns: time - it.ideal_ns, evidence: evidence, advice: advice(study, it, is_uneven) });
+        report(it.place + #{
+            rule: "poor-scaling",
+            saving_ns: saving,
+            evidence: evidence,
+            advice: advice(study, it, is_uneven),
+        });
     }
 }

@@ -2,7 +2,10 @@
 
 // `same` is true, false, or () where the trace does not say.
 fn either(same, if_same, otherwise) {
-    if same == () { `${if_same} if the data is the same for all, or else ${otherwise}` } else if same { if_same } else { otherwise }
+    if same == () {
+        return `${if_same} if the data is the same for all, or else ${otherwise}`;
+    }
+    if same { if_same } else { otherwise }
 }
 
 fn mpi_operation(it) {
@@ -53,7 +56,8 @@ for it in run.communication.collectives {
     for other in run.communication.collectives {
         let is_answer = other.shape == "one-to-all" && other.is_same_data != false && other.times == it.times;
         if it.shape == "all-to-one" && !it.is_one_sided && is_answer && other.root == it.root {
-            advice += ` If ${location(other.place)} hands out the result, one MPI_Allreduce or MPI_Allgather does both.`;
+            advice += ` If ${location(other.place)} hands out the result, ` +
+                "one MPI_Allreduce or MPI_Allgather does both.";
         }
     }
     report(it.place + #{

@@ -22,10 +22,12 @@ for it in run.delays {
     };
     let finding = #{ saving_ns: it.saving_ns - explained, evidence: evidence, proven: it.proven };
     if it.cause_share >= 0.75 {
-        let advice = `Even out ${cause} within each step, or let the ranks go on for several steps between synchronisations.`;
+        let advice = `Even out ${cause} within each step, or let the ranks go on for several steps between ` +
+            "synchronisations.";
         report(it.cause + finding + #{ rule: "load-imbalance", advice: advice });
     } else {
-        let advice = `Even out each step's work, call ${name} less often, or overlap its nonblocking form with the next step.`;
+        let advice = `Even out each step's work, call ${name} less often, or overlap its nonblocking form with ` +
+            "the next step.";
         report(it.shows_in + finding + #{ rule: "wait-at-collective", advice: advice });
     }
 }

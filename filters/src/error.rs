@@ -47,8 +47,12 @@ impl core::error::Error for Error {}
 impl fmt::Display for Cause {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::TooLarge => write!(out, "a filter file may hold at most {MAX_FILE_MIB} MiB; use wildcards to shorten it"),
-            Self::TooManyPatterns => write!(out, "a list may hold at most {MAX_PATTERNS} patterns; use wildcards to shorten it"),
+            Self::TooLarge => {
+                write!(out, "a filter file may hold at most {MAX_FILE_MIB} MiB; use wildcards to shorten it")
+            }
+            Self::TooManyPatterns => {
+                write!(out, "a list may hold at most {MAX_PATTERNS} patterns; use wildcards to shorten it")
+            }
             Self::NotText => out.write_str("this is not a text file; give a plain, Score-P or TAU filter file"),
             Self::UnknownRule(word) => write!(
                 out,
@@ -56,11 +60,11 @@ impl fmt::Display for Cause {
                  (SCOREP_REGION_NAMES_BEGIN) or a TAU list (BEGIN_EXCLUDE_LIST)"
             ),
             Self::MissingPattern => out.write_str(
-                "the rule has no pattern; write one on the same line (Score-P rules need SCOREP_REGION_NAMES_BEGIN first)",
+                "the rule has no pattern; write one on the same line \
+                 (Score-P rules need SCOREP_REGION_NAMES_BEGIN first)",
             ),
-            Self::SeveralPatterns => {
-                out.write_str("a line holds one pattern; give each its own line, or write a blank inside a name as `\\ `")
-            }
+            Self::SeveralPatterns => out
+                .write_str("a line holds one pattern; give each its own line, or write a blank inside a name as `\\ `"),
             Self::TrailingBackslash => {
                 out.write_str("the line ends in a backslash, but lines cannot be continued; remove it")
             }

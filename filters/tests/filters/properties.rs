@@ -99,7 +99,6 @@ fn ten_thousand_patterns_are_quick_on_fifty_thousand_long_names() {
     for (n, (symbol, readable)) in names.iter().enumerate() {
         assert_eq!(matcher.measures(&Candidate { names: &[Name { symbol, readable }], file: None }), n % 5 != 0);
     }
-    println!("took {:?}", start.elapsed());
     // Room for a debug build on a busy machine; trying every pattern on every name takes minutes.
     assert!(start.elapsed() < Duration::from_secs(30));
 }
