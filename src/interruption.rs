@@ -31,7 +31,7 @@ pub fn remove_drafts_on_signal(output: &Path) -> std::io::Result<()> {
 }
 
 /// As under `nohup`.
-fn is_ignored(signal: Signal) -> bool {
+pub fn is_ignored(signal: Signal) -> bool {
     // SAFETY: Zeros are a valid `sigaction`, and without a new action the call only fills in the old one.
     unsafe {
         let mut action: libc::sigaction = std::mem::zeroed();

@@ -1,6 +1,7 @@
 //! The `instr` command.
 
 mod commands;
+mod destination;
 mod interruption;
 mod launch;
 mod memory;

@@ -3,8 +3,10 @@
 use std::ffi::OsStr;
 use std::fmt::Display;
 use std::io::{self, BufWriter, IsTerminal, Write};
+use std::time::Duration;
 
 use anyhow::Context;
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use instr_report::text::printable;
 
 /// The `--format` option of every command that prints results.
@@ -38,6 +40,16 @@ pub fn width() -> Option<usize> {
     Some(columns.0.into())
 }
 
+/// A bar, then the template `details`. It draws only when standard error is a terminal, and clears itself when dropped.
+pub fn progress_bar(details: &str, redraw_after: Duration) -> anyhow::Result<ProgressBar> {
+    let style = ProgressStyle::with_template(&format!("{{spinner}} [{{bar:24}}] {details}"))?;
+    let bar = ProgressBar::no_length().with_style(style.progress_chars("=> ")).with_finish(ProgressFinish::AndClear);
+    if !bar.is_hidden() {
+        bar.enable_steady_tick(redraw_after);
+    }
+    Ok(bar)
+}
+
 pub fn note(message: impl Display) {
     tell("", message);
 }
@@ -68,6 +80,6 @@ pub fn error(error: &anyhow::Error) {
 
 fn tell(label: &str, message: impl Display) {
     let lines: Vec<_> = message.to_string().split('\n').map(|line| printable(line).into_owned()).collect();
-    // With standard error closed there is nowhere left to complain.
-    let _ = writeln!(io::stderr(), "instr: {label}{}", lines.join("\n"));
+    // One write, so that other processes' output cannot split it. If that fails there is nowhere left to complain.
+    let _ = io::stderr().write_all(format!("instr: {label}{}\n", lines.join("\n")).as_bytes());
 }

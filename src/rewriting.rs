@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use indicatif::{HumanBytes, ProgressBar, ProgressFinish, ProgressStyle};
 use instr_report::text::printable;
+use instr_report::units;
 use instr_rewriter::{LibraryAdvice, Module, Outcome, Progress, Request, Verdict};
 
 use crate::output::{self, quoted};
@@ -33,7 +33,7 @@ impl RewriteArgs {
             // Packagers set it for every tool of a build that must be repeatable elsewhere.
             reproducible: std::env::var_os("SOURCE_DATE_EPOCH").is_some(),
         };
-        let bar = progress_bar()?;
+        let bar = output::progress_bar("{elapsed} rewriting {wide_msg}", Duration::from_millis(100))?;
         let show = |progress: Progress| {
             bar.set_length(progress.total_bytes);
             bar.set_position(progress.done_bytes);
@@ -41,16 +41,6 @@ impl RewriteArgs {
         };
         Ok(instr_rewriter::rewrite(&request, &show)?)
     }
-}
-
-/// Draws only when standard error is a terminal, and clears itself when dropped.
-fn progress_bar() -> anyhow::Result<ProgressBar> {
-    let style = ProgressStyle::with_template("{spinner} [{bar:24}] {elapsed} rewriting {wide_msg}")?;
-    let bar = ProgressBar::no_length().with_style(style.progress_chars("=> ")).with_finish(ProgressFinish::AndClear);
-    if !bar.is_hidden() {
-        bar.enable_steady_tick(Duration::from_millis(100));
-    }
-    Ok(bar)
 }
 
 /// How many of the module's functions have a verdict of this kind.
@@ -81,8 +71,8 @@ fn library_advice(advice: &LibraryAdvice, mut command: Vec<String>) -> String {
     command.splice(AFTER_SUBCOMMAND..AFTER_SUBCOMMAND, options);
     format!(
         "nearly all the code is in libraries: {} there, {} in the program. To measure them too:\n    {}",
-        HumanBytes(advice.libraries.iter().map(|(_, bytes)| bytes).sum()),
-        HumanBytes(advice.own_code_bytes),
+        units::bytes(advice.libraries.iter().map(|(_, bytes)| bytes).sum()),
+        units::bytes(advice.own_code_bytes),
         command.join(" ")
     )
 }

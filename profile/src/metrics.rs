@@ -2,9 +2,9 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::{FunctionId, Thread};
+use crate::{FunctionId, Profile, Thread};
 
-/// An index into [`Profile::metrics`](crate::Profile::metrics).
+/// An index into [`Profile::metrics`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct MetricId(pub usize);
 
@@ -79,6 +79,13 @@ impl std::ops::AddAssign<&Self> for Amounts {
     }
 }
 
+impl Profile {
+    /// The metric that has this name.
+    pub fn metric(&self, name: &str) -> Option<MetricId> {
+        self.metrics.iter().position(|metric| metric.name == name).map(MetricId)
+    }
+}
+
 impl Thread {
     /// Gives every path and function an amount of `metric`, from the self value of each path and whether that is an
     /// estimate. `own` is in the order of [`Thread::paths`].
@@ -108,7 +115,7 @@ impl Thread {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Profile, Totals};
+    use crate::Totals;
 
     #[test]
     fn amounts_add_up_the_tree_and_across_threads_and_stay_absent_where_not_counted() {

@@ -55,6 +55,13 @@ pub struct Function {
     pub origin: Option<Arc<Origin>>,
 }
 
+impl Function {
+    /// Whether it is the main program, in C or in Fortran.
+    pub fn is_main(&self) -> bool {
+        self.name == "main" || self.symbol.as_deref() == Some("MAIN__")
+    }
+}
+
 /// A file that was rewritten, as it was at that time.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Origin {

@@ -64,6 +64,6 @@ impl<'a> Cells<'a> {
 
     fn mark_estimate(&mut self, number: String, estimated: bool) -> String {
         self.marked_estimate |= estimated;
-        if estimated { format!("~{number}") } else { number }
+        units::marked(number, estimated)
     }
 }

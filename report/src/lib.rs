@@ -8,7 +8,6 @@ pub mod text;
 pub mod units;
 
 mod cells;
-mod derived;
 #[cfg(test)]
 mod fixtures;
 mod flat;
@@ -20,5 +19,5 @@ mod summary;
 mod tree;
 
 pub use parallel::View;
-pub use report::{Options, Report, Rows, Sort};
+pub use report::{OTHER_PATHS, Options, Report, Rows, Sort};
 pub use summary::caveats;

@@ -7,7 +7,7 @@ use instr_profile::{CallPath, Ending, FunctionCost, Process};
 use serde::Serialize;
 
 use crate::json::{self, Stream};
-use crate::metrics::{self, Events, MetricRecord};
+use crate::metrics::records::{self as metrics, Events, MetricRecord};
 use crate::parallel::records::{self as parallel, Figures, ProcessFigures, SharesRecord, SpreadRecord};
 use crate::{Report, csv, summary, tree};
 

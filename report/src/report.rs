@@ -9,6 +9,9 @@ use crate::cells::Cells;
 use crate::text::write_wrapped;
 use crate::{flat, metrics, records, tree};
 
+/// The name of the path that gathers calls past the call tree's size limit.
+pub const OTHER_PATHS: &str = "(other paths)";
+
 /// The order of functions, or of the callees of one caller. Numbers go from large to small.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Sort {
@@ -81,7 +84,7 @@ impl<'a> Report<'a> {
             writeln!(out)?;
         }
         footnotes.iter().try_for_each(|line| write_wrapped(out, line, width))?;
-        let write_metrics = if self.options.tree { tree::write_metrics } else { metrics::write_functions };
+        let write_metrics = if self.options.tree { tree::write_metrics } else { metrics::tables::write_functions };
         write_metrics(out, self, width)
     }
 
@@ -96,7 +99,7 @@ impl<'a> Report<'a> {
     }
 
     pub(crate) fn name(&self, function: Option<FunctionId>) -> &'a str {
-        function.map_or("(other paths)", |id| &self.totals.profile.functions[id.0].name)
+        function.map_or(OTHER_PATHS, |id| &self.totals.profile.functions[id.0].name)
     }
 
     pub(crate) fn sorted_functions(&self) -> Vec<&'a FunctionCost> {

@@ -28,6 +28,13 @@ pub fn printable(text: &str) -> Cow<'_, str> {
     escaped.into()
 }
 
+/// `text` as the content of an XML element or attribute.
+pub fn xml(text: &str) -> String {
+    // These two are not characters to XML, even as references.
+    let text = printable(text).replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}");
+    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
+}
+
 /// `name` in at most `width` columns. Template arguments go first, then parameters, then the outer scopes.
 pub fn shorten(name: &str, width: usize) -> Cow<'_, str> {
     if name.width() <= width {

@@ -6,8 +6,9 @@ use std::io::{self, Write};
 use instr_profile::{CallPath, Function};
 
 use crate::cells::Cells;
+use crate::metrics::tables as metrics;
 use crate::table::{Column, Table};
-use crate::{Report, Sort, metrics, units};
+use crate::{Report, Sort, units};
 
 /// The table shows this many paths however small they are, and beyond them those that are not negligible.
 const USUAL_ROWS: usize = 40;

@@ -1,5 +1,25 @@
 //! Numbers as people read them.
 
+use instr_profile::Unit;
+
+/// What JSON and the page call a unit.
+pub(crate) fn name(unit: Unit) -> &'static str {
+    match unit {
+        Unit::Count => "count",
+        Unit::Bytes => "bytes",
+        Unit::Nanoseconds => "ns",
+    }
+}
+
+/// A figure, with the mark of an estimate if it is one.
+pub fn marked(figure: String, is_estimate: bool) -> String {
+    if is_estimate { format!("~{figure}") } else { figure }
+}
+
+fn decimals_for_three_digits(value: f64) -> usize {
+    usize::from(value < 99.95) + usize::from(value < 9.995)
+}
+
 /// A time to three significant digits, such as `12.3 ms`.
 pub fn duration(nanoseconds: u64) -> String {
     let (scale, unit) = match nanoseconds {
@@ -9,7 +29,7 @@ pub fn duration(nanoseconds: u64) -> String {
         _ => (1e9, "s"),
     };
     let value = nanoseconds as f64 / scale;
-    let decimals = usize::from(value < 99.95) + usize::from(value < 9.995);
+    let decimals = decimals_for_three_digits(value);
     format!("{value:.decimals$} {unit}")
 }
 
@@ -21,7 +41,7 @@ pub fn bytes(bytes: u64) -> String {
             (value, unit) = (value / 1024.0, larger);
         }
     }
-    let decimals = if unit == "B" { 0 } else { usize::from(value < 99.95) + usize::from(value < 9.995) };
+    let decimals = if unit == "B" { 0 } else { decimals_for_three_digits(value) };
     format!("{value:.decimals$} {unit}")
 }
 

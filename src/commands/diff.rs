@@ -10,7 +10,7 @@ use instr_profile::{Cost, Totals};
 use instr_report::table::{Column, Table};
 use instr_report::text::{shorten, write_wrapped};
 use instr_report::units::{self, counted, duration};
-use instr_report::{csv, json};
+use instr_report::{OTHER_PATHS, csv, json};
 use serde::Serialize;
 
 use crate::output::{self, Format, FormatArg};
@@ -87,7 +87,7 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
 fn function_row<'a>(diff: &Diff<'a>, function: Option<usize>) -> Row<'a> {
     match function.map(|index| &diff.functions[index]) {
         Some(it) => Row { name: it.name, module: it.module, was: it.was, parent: None, change: it.change },
-        None => Row { name: "(other paths)", module: "", was: None, parent: None, change: Change::default() },
+        None => Row { name: OTHER_PATHS, module: "", was: None, parent: None, change: Change::default() },
     }
 }
 
@@ -158,9 +158,7 @@ fn write_table(out: &mut dyn Write, args: &Args, runs: &[Totals; 2], diff: &Diff
     ]);
     let shown = rows(diff, args.tree, args.rows.rows().limit(USUAL_ROWS));
     for row in &shown {
-        let time = |cost: Option<Cost>| {
-            cost.map_or("-".into(), |it| format!("{}{}", if it.estimated { "~" } else { "" }, duration(it.self_ns)))
-        };
+        let time = |cost: Option<Cost>| cost.map_or("-".into(), |it| units::marked(duration(it.self_ns), it.estimated));
         let names = path(diff, row);
         let callers = names[..names.len() - 1].iter().map(|caller| shorten(caller, CALLER_WIDTH) + " > ");
         let label = callers.collect::<String>() + row.name;

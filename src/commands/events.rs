@@ -83,7 +83,9 @@ fn write_table(out: &mut dyn Write, machine: &Machine, records: &[Record]) -> io
     let pmu = if machine.core_pmus.is_empty() { "no PMU" } else { "with a PMU" };
     let paranoia = machine.paranoia().map(|level| format!("; kernel.perf_event_paranoid is {level}"));
     write_wrapped(out, &format!("Processor: {model}, {pmu}{}", paranoia.unwrap_or_default()), width)?;
-    writeln!(out)?;
+    if records.iter().any(|record| record.available) {
+        writeln!(out)?;
+    }
     let mut table = Table::new([Column::text("can count"), Column::text("family"), Column::name("made of")]);
     let mut refused: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
     for record in records {

@@ -11,9 +11,8 @@ use anyhow::Context;
 use instr_profile::{Profile, Totals};
 use instr_report::units;
 use instr_rewriter::{Outcome, Verdict};
-use nix::sys::signal::Signal;
 
-use crate::launch::{Launcher, Mirror, Run, Signals, find_program};
+use crate::launch::{Launcher, Mirror, Run, Signals, ending, find_program};
 use crate::output::{self, quoted};
 use crate::reporting::ViewArgs;
 use crate::rewriting::{self, RewriteArgs};
@@ -86,7 +85,7 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     drop(signals);
 
     if !status.success() {
-        output::warn(format_args!("{} {}", name.display(), ending(status)));
+        output::warn(format_args!("{} ended with {}", name.display(), ending(status)));
     }
     if let Err(error) = report(args, &run, report_file) {
         output::error(&error);
@@ -117,14 +116,6 @@ fn report(args: &Args, run: &Run, file: Option<File>) -> anyhow::Result<()> {
             args.view.write(&mut file, &totals, None).and_then(|()| file.flush()).context("cannot write the report")
         }
         None => output::print(|out| args.view.write(out, &totals, output::width())),
-    }
-}
-
-fn ending(status: ExitStatus) -> String {
-    match (status.code(), status.signal().map(Signal::try_from)) {
-        (Some(code), _) => format!("exited with status {code}"),
-        (_, Some(Ok(signal))) => format!("was ended by {signal}"),
-        _ => format!("was ended by {status}"),
     }
 }
 

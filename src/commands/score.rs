@@ -1,11 +1,9 @@
 //! `instr score`
 
-use std::fs;
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::Context;
 use instr_analysis::{Advice, Score, Scored};
 use instr_profile::Totals;
 use instr_report::table::{Column, Table};
@@ -14,6 +12,7 @@ use instr_report::units::{self, counted, fine_percent};
 use instr_report::{Rows, csv, json};
 use serde::Serialize;
 
+use crate::destination;
 use crate::output::{self, Format, FormatArg, quoted};
 use crate::reporting::{ProfileArg, RowsArgs, parse_percent};
 
@@ -26,7 +25,7 @@ pub struct Args {
     /// The slowdown that you accept
     #[arg(long, value_name = "PERCENT", default_value = "2%", value_parser = parse_percent)]
     budget: f64,
-    /// Write the filter to this file
+    /// Write the filter to this file; - prints it instead of the scores
     #[arg(short, long, value_name = "FILTER")]
     output: Option<PathBuf>,
     #[command(flatten)]
@@ -70,7 +69,10 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     instr_report::caveats(&totals).iter().for_each(output::warn);
     let score = Score::new(&totals, args.budget);
     if let Some(path) = &args.output {
-        fs::write(path, filter_file(&score)).with_context(|| format!("cannot write the filter {}", path.display()))?;
+        destination::file(path, |out| write_filter(out, &score))?;
+        if destination::is_standard_output(path) {
+            return Ok(ExitCode::SUCCESS);
+        }
     }
     let rows = args.rows.rows();
     let records = score.functions.iter().take(rows.limit(usize::MAX)).map(record);
@@ -112,10 +114,10 @@ fn verdict(score: &Score) -> String {
     }
 }
 
-fn filter_file(score: &Score) -> String {
-    let header = format!("# Written by `instr score` for a predicted slowdown of {}.", fine_percent(score.slowdown));
-    let rules: String = score.rules.iter().flat_map(|rule| [rule, "\n"]).collect();
-    format!("{header}\n# {}\n{rules}", verdict(score))
+fn write_filter(out: &mut dyn Write, score: &Score) -> io::Result<()> {
+    writeln!(out, "# Written by `instr score` for a predicted slowdown of {}.", fine_percent(score.slowdown))?;
+    writeln!(out, "# {}", verdict(score))?;
+    score.rules.iter().try_for_each(|rule| writeln!(out, "{rule}"))
 }
 
 fn record<'a>(scored: &Scored<'a>) -> Record<'a> {

@@ -1,4 +1,4 @@
-//! Runs a measured program in place of its original, for `instr run`.
+//! Runs a measured program in place of its original, for `instr run` and `instr compare`.
 
 mod launcher;
 mod mirror;
@@ -6,7 +6,7 @@ mod search;
 mod signals;
 
 use std::env;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::path::{self, PathBuf};
 use std::time::SystemTime;
 
@@ -14,7 +14,15 @@ use anyhow::Context;
 pub use launcher::Launcher;
 pub use mirror::Mirror;
 pub use search::find_program;
-pub use signals::Signals;
+pub use signals::{Signals, ending, is_from_keyboard};
+
+/// The settings of a measured program: the user's `INSTR_*` variables, with `own` in the place of their namesakes.
+pub fn settings_with(own: &[(&str, &OsStr)]) -> Vec<(OsString, OsString)> {
+    let is_passed_on =
+        |name: &OsStr| name.as_encoded_bytes().starts_with(b"INSTR_") && own.iter().all(|&(other, _)| other != name);
+    let own = own.iter().map(|&(name, value)| (name.into(), value.into()));
+    env::vars_os().filter(|(name, _)| is_passed_on(name)).chain(own).collect()
+}
 
 /// The run that a launch will record, named beforehand so that no other run is mistaken for it.
 pub struct Run {
@@ -35,15 +43,9 @@ impl Run {
         Ok(Self { folder_of_runs, name: variable("INSTR_RUN").unwrap_or_else(fresh_name) })
     }
 
-    /// The settings of the measured program: the user's `INSTR_*` variables, and those that name this run.
+    /// The settings under which a measured program records this run.
     pub fn environment(&self) -> Vec<(OsString, OsString)> {
-        let own = [("INSTR_OUT".into(), self.folder_of_runs.clone().into()), ("INSTR_RUN".into(), self.name.clone())];
-        let mut settings: Vec<_> = env::vars_os().collect();
-        settings.retain(|(name, _)| {
-            name.as_encoded_bytes().starts_with(b"INSTR_") && own.iter().all(|(own_name, _)| own_name != name)
-        });
-        settings.extend(own);
-        settings
+        settings_with(&[("INSTR_OUT", self.folder_of_runs.as_os_str()), ("INSTR_RUN", &self.name)])
     }
 
     /// Folders to try for the measured copy, best first. Other hosts do not see this one's temporary folder.

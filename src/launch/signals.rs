@@ -10,6 +10,8 @@ use nix::errno::Errno;
 use nix::libc;
 use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction};
 
+use crate::interruption::is_ignored;
+
 /// Batch systems announce a time limit with the user signals.
 const RELAYED: [Signal; 6] =
     [Signal::SIGINT, Signal::SIGQUIT, Signal::SIGTERM, Signal::SIGHUP, Signal::SIGUSR1, Signal::SIGUSR2];
@@ -28,15 +30,10 @@ impl Signals {
     pub fn catch() -> io::Result<Self> {
         let relaying = SigAction::new(SigHandler::SigAction(relay), SaFlags::SA_RESTART, SigSet::empty());
         let mut earlier = Vec::new();
-        for signal in RELAYED {
+        // Under `nohup` the program must inherit the ignoring, and `exec` resets a handler to the default.
+        for signal in RELAYED.into_iter().filter(|&signal| !is_ignored(signal)) {
             // SAFETY: `relay` only uses atomics and `kill`, which are safe in a handler.
-            let action = unsafe { sigaction(signal, &relaying) }?;
-            if matches!(action.handler(), SigHandler::SigIgn) {
-                // Under `nohup` the program must inherit the ignoring, and `exec` resets a handler to the default.
-                // SAFETY: ignoring a signal runs no code.
-                unsafe { sigaction(signal, &action) }?;
-            }
-            earlier.push((signal, action));
+            earlier.push((signal, unsafe { sigaction(signal, &relaying) }?));
         }
         Ok(Self { earlier })
     }
@@ -69,13 +66,26 @@ impl Drop for Signals {
     }
 }
 
+/// Whether the terminal has sent the signal, whose `si_code` is `origin`, to the program too. It must not be passed on
+/// then, since `mpirun` takes a second Ctrl-C to mean "no cleaning up".
+pub fn is_from_keyboard(signal: c_int, origin: c_int) -> bool {
+    origin == libc::SI_KERNEL && signal != libc::SIGHUP
+}
+
+/// How a program ended, such as `exit status 3` or `SIGKILL`.
+pub fn ending(status: ExitStatus) -> String {
+    match status.signal() {
+        Some(number) => Signal::try_from(number).map_or_else(|_| format!("signal {number}"), |it| it.to_string()),
+        None => format!("exit status {}", status.code().unwrap_or_default()),
+    }
+}
+
 extern "C" fn relay(signal: c_int, info: *mut libc::siginfo_t, _: *mut c_void) {
     // SAFETY: the kernel passes a valid `siginfo_t` to a handler that was installed with `SA_SIGINFO`.
-    let is_from_keyboard = unsafe { (*info).si_code } == libc::SI_KERNEL && signal != libc::SIGHUP;
+    let origin = unsafe { (*info).si_code };
     match PROGRAM.load(SeqCst) {
         0 => UNDELIVERED.store(signal, SeqCst),
-        // The terminal has sent it to the program too, and `mpirun` takes a second Ctrl-C to mean "no cleaning up".
-        _ if is_from_keyboard => {}
+        _ if is_from_keyboard(signal, origin) => {}
         pid => send(pid, signal),
     }
 }

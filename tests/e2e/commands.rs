@@ -161,6 +161,7 @@ fn the_filter_from_score_removes_the_costly_function(sandbox: &Sandbox) {
     build(sandbox);
     instr_run(sandbox, &["--", "./app", "spin"]).env("INSTR_THROTTLE", "off").succeeds();
     sandbox.instr(&["score", "--budget", "2%", "-o", "app.filter"]).succeeds();
+    assert_eq!(sandbox.instr(&["score", "-o", "-"]).succeeds().stdout.as_bytes(), sandbox.read("app.filter"));
     let outcome = instr_run(sandbox, &["--format", "json", "--filter", "app.filter", "--", "./app", "spin"]).succeeds();
     let report: Report = outcome.json();
     assert_eq!(["step", "main"].map(|name| report.calls(name)), [0, 1]);

@@ -49,8 +49,7 @@ impl PowerModel {
     pub fn parse(file: &Script) -> Result<Self, ScriptError> {
         let mut model = Self { watts: 0.0, events: Vec::new() };
         let error = |line, message: &str| ScriptError { file: file.name.clone(), line, message: message.into() };
-        let lines =
-            file.text.trim_start_matches('\u{feff}').lines().map(|line| line.split('#').next().unwrap_or_default());
+        let lines = file.text.lines().map(|line| line.split('#').next().unwrap_or_default());
         for (line, number) in lines.zip(1..).filter(|(line, _)| !line.trim().is_empty()) {
             let (names, value) = line.rsplit_once('=').unwrap_or_default();
             let names: Vec<String> = names.split_whitespace().map(String::from).collect();

@@ -73,7 +73,7 @@ impl Interpreter {
 
     pub fn run(&mut self, script: &Script) -> Result<(), ScriptError> {
         let error = |at: Position, message: String| ScriptError { file: script.name.clone(), line: at.line(), message };
-        let parsed = self.engine.compile(script.text.trim_start_matches('\u{feff}'));
+        let parsed = self.engine.compile(&script.text);
         let parsed = parsed.map_err(|cause| error(cause.position(), cause.err_type().to_string()))?;
         let (shared, start) = (self.facts.len(), Instant::now());
         self.engine.on_progress(move |steps| (steps % 64 == 0 && start.elapsed() > MOST_TIME).then_some(Dynamic::UNIT));

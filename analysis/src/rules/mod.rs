@@ -41,8 +41,8 @@ const BUILT_IN: &[(&str, &str)] = scripts![
     "notes"
 ];
 
-const NO_STUDY: &str = "These runs make no study. It takes runs that differ from the largest in one thing only: the ranks, \
-    the threads, or a number in INSTR_LABELS.";
+const NO_STUDY: &str = "These runs make no study. It takes runs that differ from the largest in one thing only: \
+    the ranks, the threads, or a number in INSTR_LABELS.";
 
 /// A file of rules.
 #[derive(Debug, Clone)]

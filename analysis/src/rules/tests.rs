@@ -142,7 +142,7 @@ fn waits_that_even_totals_do_not_explain_are_unproven_without_a_trace() {
 
 #[test]
 fn a_script_builds_on_an_earlier_finding() {
-    let script = "\u{feff}for it in findings {\r\n  report(it + #{ rule: `mine-${it.rule}`, saving_ns: it.saving_ns + 1 });\r\n}";
+    let script = "for it in findings { report(it + #{ rule: `mine-${it.rule}`, saving_ns: it.saving_ns + 1 }); }";
     let analysis = analyse(&[counted(&[("cycles", [1500, 1500]), ("instructions", [450, 3000])])], script).unwrap();
     assert_eq!(Vec::from_iter(analysis.findings.iter().map(|it| &*it.rule)), ["mine-low-ipc", "low-ipc"]);
 }

@@ -8,8 +8,9 @@ use instr_profile::{CallPath, Category, Part, Thread, Totals, Unit};
 use super::Measure;
 use super::forest::Forest;
 use super::locations::{numbered, process_name};
-use super::names::{Names, OTHER_PATHS, ROOT, xml};
-use crate::summary;
+use super::names::{Names, ROOT};
+use crate::text::xml;
+use crate::{OTHER_PATHS, summary};
 
 const TAR_BLOCK: u64 = 512;
 const DATA_MAGIC: &[u8] = b"CUBEX.DATA";

@@ -4,10 +4,9 @@ use std::collections::HashMap;
 
 use instr_profile::{Function, FunctionId};
 
+use crate::OTHER_PATHS;
 use crate::text::printable;
 
-/// The name of the path that gathers calls past the call tree's size limit.
-pub(crate) const OTHER_PATHS: &str = "(other paths)";
 /// The name of the frame above all others, in formats that need one.
 pub(crate) const ROOT: &str = "(all)";
 
@@ -32,13 +31,6 @@ impl Names {
     pub fn get(&self, function: Option<FunctionId>) -> &str {
         function.map_or(OTHER_PATHS, |id| &self.0[id.0])
     }
-}
-
-/// `text` as the content of an XML element or attribute.
-pub(crate) fn xml(text: &str) -> String {
-    // These two are not characters to XML, even as references.
-    let text = printable(text).replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}");
-    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
 }
 
 #[cfg(test)]

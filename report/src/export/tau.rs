@@ -1,5 +1,6 @@
 //! TAU's profiles: a text file for each thread, in a folder for each metric.
 
+use std::collections::HashMap;
 use std::fs;
 use std::io::{self, Write};
 use std::path::Path;
@@ -8,8 +9,9 @@ use instr_profile::{Amount, Category, FunctionId, Process, Thread, Totals, Traff
 
 use super::forest::Forest;
 use super::locations::numbered;
-use super::names::{Names, xml};
+use super::names::Names;
 use super::{Measure, write_file};
+use crate::text::xml;
 
 const ROOT: &str = ".TAU application";
 const SEPARATOR: &str = " => ";
@@ -84,7 +86,7 @@ impl ThreadFile<'_> {
         let total = self.measure.total(paths).div_ceil(if self.measure.unit == Unit::Nanoseconds { 1000 } else { 1 });
         writeln!(out, r#""{ROOT}" 1 {} 0 {total} 0 GROUP="TAU_DEFAULT" "#, calls_from(None))?;
 
-        let mut subroutines = std::collections::HashMap::new();
+        let mut subroutines = HashMap::new();
         for (index, path) in paths.iter().enumerate() {
             let calls: &mut u64 = subroutines.entry(path.function).or_default();
             *calls = calls.saturating_add(calls_from(Some(index)));

@@ -135,14 +135,8 @@ impl<'a> Figures<'a> {
             let receiver = loads.entry(pair.to).or_default();
             add(&mut receiver.messages_received, &mut receiver.bytes_received);
         }
-        let byte_metrics = ["sent", "received", "allocated", "freed", "read", "written"].map(|verb| {
-            totals
-                .profile
-                .metrics
-                .iter()
-                .position(|metric| metric.name.strip_prefix("bytes-") == Some(verb))
-                .map(MetricId)
-        });
+        let verbs = ["sent", "received", "allocated", "freed", "read", "written"];
+        let byte_metrics = verbs.map(|verb| totals.profile.metric(&format!("bytes-{verb}")));
         let mut seen = BTreeSet::new();
         let ranks = totals.profile.processes.iter().filter_map(|process| process.rank);
         let shared_ranks = ranks.filter(|&rank| !seen.insert(rank)).collect();

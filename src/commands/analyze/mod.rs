@@ -13,7 +13,7 @@ use instr_analysis::{Analysis, Finding, PowerModel, Request, Script};
 use instr_profile::{Profile, Totals};
 use instr_report::{csv, json};
 
-use super::export::destination;
+use crate::destination;
 use crate::output::{self, Format, FormatArg};
 use crate::reporting::read_profile;
 use crate::select::read_start;
@@ -59,9 +59,9 @@ Examples:
   instr analyze --symbol-order hot.txt         and a hot-first order for the linker";
 
 pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
-    let scripts = args.rules.iter().map(|path| read_script(path)).collect::<anyhow::Result<Vec<_>>>()?;
+    let scripts = args.rules.iter().map(|path| read_text(path)).collect::<anyhow::Result<Vec<_>>>()?;
     let power_model = match &args.power_model {
-        Some(path) => PowerModel::parse(&read_script(path)?)?,
+        Some(path) => PowerModel::parse(&read_text(path)?)?,
         None => PowerModel::default(),
     };
     for path in &args.binary {
@@ -103,13 +103,20 @@ pub fn usual_findings(profile: &Profile) -> anyhow::Result<Vec<Finding>> {
     Ok(Analysis::new(Request { profiles, scripts: &[], power_model, sources: Originals::new(&[], profiles) })?.findings)
 }
 
-fn read_script(path: &Path) -> anyhow::Result<Script> {
+/// A script or a power model.
+fn read_text(path: &Path) -> anyhow::Result<Script> {
     const MOST_MEBIBYTES: usize = 1;
     let name = path.display().to_string();
     let bytes = read_start(path).with_context(|| format!("cannot read {name}"))?;
-    ensure!(bytes.len() <= MOST_MEBIBYTES << 20, "{name}: a script may hold at most {MOST_MEBIBYTES} MiB; split it");
+    ensure!(
+        bytes.len() <= MOST_MEBIBYTES << 20,
+        "{name}: rules or a power model may hold at most {MOST_MEBIBYTES} MiB"
+    );
     let text = instr_filters::decode_text(&bytes);
-    Ok(Script { text: text.with_context(|| format!("{name}: this is not a text file; give a Rhai script"))?, name })
+    Ok(Script {
+        text: text.with_context(|| format!("{name}: this is not a text file; give a Rhai script or a power model"))?,
+        name,
+    })
 }
 
 fn write_symbol_order(path: &Path, profile: &Profile, module: Option<&str>) -> anyhow::Result<()> {

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use instr_analysis::Study;
-use instr_report::text::{printable, shorten};
+use instr_report::text::{shorten, xml};
 
 const PANEL: (f64, f64) = (340.0, 260.0);
 const ROW_HEIGHT: f64 = 390.0;
@@ -25,12 +25,13 @@ pub fn write(out: &mut dyn Write, studies: &[Study]) -> io::Result<()> {
     let height = ROW_HEIGHT * studies.len() as f64;
     writeln!(
         out,
-        r#"<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" font-family="sans-serif" font-size="12">
+        r#"<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}"
+ font-family="sans-serif" font-size="12">
 <rect width="100%" height="100%" fill="white"/>"#
     )?;
     for (row, study) in studies.iter().enumerate() {
         let top = 70.0 + ROW_HEIGHT * row as f64;
-        let (y, heading) = (top - 45.0, escaped(&super::text::heading(study)));
+        let (y, heading) = (top - 45.0, xml(&super::text::heading(study)));
         writeln!(out, r#"<text x="{MARGIN}" y="{y}" font-size="16" font-weight="bold">{heading}</text>"#)?;
         let whole = ("whole run".to_owned(), study.points.iter().map(|point| point.span_ns as f64).collect());
         let functions = study.functions.iter().map(|growth| {
@@ -45,10 +46,6 @@ pub fn write(out: &mut dyn Write, studies: &[Study]) -> io::Result<()> {
         }
     }
     writeln!(out, "</svg>")
-}
-
-fn escaped(words: &str) -> String {
-    printable(words).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
 }
 
 fn round_time(time_ns: f64) -> String {
@@ -82,7 +79,7 @@ fn panel(
     let x = |value: f64| PANEL.0 * (value / first).ln() / (last / first).ln();
     let y = |value: f64| PANEL.1 * (high / value.max(low)).ln() / (high / low).ln();
     let text = |out: &mut dyn Write, x: f64, y: f64, anchor: &str, colour: &str, words: &str| {
-        let words = escaped(words);
+        let words = xml(words);
         writeln!(out, r#"<text x="{x:.1}" y="{y:.1}" text-anchor="{anchor}" fill="{colour}">{words}</text>"#)
     };
     writeln!(out, r#"<g transform="translate({left} {top})">"#)?;

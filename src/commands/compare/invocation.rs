@@ -1,14 +1,14 @@
 //! The command line that starts one of the two programs.
 
 use std::ffi::OsString;
+use std::fmt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::{env, fmt};
 
 use anyhow::ensure;
 use instr_report::text::printable;
 
-use crate::launch::{Launcher, find_program};
+use crate::launch::{Launcher, find_program, settings_with};
 use crate::output::quoted;
 
 pub struct Invocation<'a> {
@@ -29,9 +29,7 @@ impl<'a> Invocation<'a> {
 
     /// A command whose profile, if it writes one, goes under `profiles`.
     pub fn command(&self, profiles: &Path) -> anyhow::Result<Command> {
-        let mut settings: Vec<_> = env::vars_os().collect();
-        settings.retain(|(name, _)| name.as_encoded_bytes().starts_with(b"INSTR_") && name != "INSTR_OUT");
-        settings.push(("INSTR_OUT".into(), profiles.into()));
+        let settings = settings_with(&[("INSTR_OUT", profiles.as_os_str())]);
         let mut command = match self.launcher {
             Some(launcher) => launcher.command(&settings)?,
             None => Command::new(&self.program),

@@ -14,12 +14,10 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-
 use self::invocation::Invocation;
 use self::results::Results;
 use self::runner::{Run, Runner};
-use crate::launch::Launcher;
+use crate::launch::{Launcher, ending};
 use crate::output::{self, FormatArg};
 
 /// Time a program against its rewritten copy, and check that both give the same output
@@ -81,7 +79,9 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
 
 /// Each program's runs, the warm-up first.
 fn run_interleaved(runner: &mut Runner, programs: &Both<Invocation>, rounds: u32) -> anyhow::Result<Both<Vec<Run>>> {
-    let bar = progress_bar(2 * (u64::from(rounds) + 1))?;
+    // Redrawn seldom, so that drawing takes nothing measurable from the programs.
+    let bar = output::progress_bar("{pos}/{len} {elapsed} {wide_msg}", Duration::from_millis(500))?;
+    bar.set_length(2 * (u64::from(rounds) + 1));
     let mut runs = Both::<Vec<Run>>::default();
     for round in 0..=rounds {
         let mut turns = [(&programs.original, &mut runs.original), (&programs.instrumented, &mut runs.instrumented)];
@@ -105,7 +105,7 @@ fn warn_of_surprises(programs: &Both<Invocation>, warm_up: &Both<&Run>) {
         if !run.status.success() {
             let last_words = run.stderr.last_lines().or_else(|| run.stdout.last_lines());
             let last_words = last_words.map(|lines| format!("; its last output was:\n{lines}")).unwrap_or_default();
-            output::warn(format_args!("{program} ended with {}{last_words}", results::ending(run.status)));
+            output::warn(format_args!("{program} ended with {}{last_words}", ending(run.status)));
         }
     }
     let Both { original, instrumented } = programs;
@@ -116,15 +116,4 @@ fn warn_of_surprises(programs: &Both<Invocation>, warm_up: &Both<&Run>) {
         )),
         (_, true) => {}
     }
-}
-
-/// Draws only when standard error is a terminal, and clears itself when dropped.
-fn progress_bar(runs: u64) -> anyhow::Result<ProgressBar> {
-    let style = ProgressStyle::with_template("{spinner} [{bar:24}] {pos}/{len} {elapsed} {wide_msg}")?;
-    let bar = ProgressBar::new(runs).with_style(style.progress_chars("=> ")).with_finish(ProgressFinish::AndClear);
-    if !bar.is_hidden() {
-        // Slow, so that drawing takes nothing measurable from the programs.
-        bar.enable_steady_tick(Duration::from_millis(500));
-    }
-    Ok(bar)
 }

@@ -1,15 +1,12 @@
 //! Sums up the runs and prints the verdicts.
 
 use std::io::{self, Write};
-use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 
 use anyhow::Context as _;
-use indicatif::HumanBytes;
 use instr_report::table::{Column, Table};
 use instr_report::text::printable;
 use instr_report::{csv, json, units};
-use nix::sys::signal::Signal;
 use serde::Serialize;
 
 use super::Both;
@@ -18,6 +15,7 @@ use super::capture::Output;
 use super::runner::Run;
 use super::statistics::Comparison;
 use super::supervisor::Usage;
+use crate::launch::ending;
 use crate::output::{self, Format};
 
 pub struct Results {
@@ -82,7 +80,7 @@ impl Results {
         let [original, instrumented, ratio, interval] = titles.map(Column::number);
         let mut table = Table::new([Column::text(""), original, instrumented, ratio, interval]);
         let time: fn(f64) -> String = |seconds| units::duration((seconds * 1e9) as u64);
-        let size: fn(f64) -> String = |bytes| HumanBytes(bytes.round() as u64).to_string();
+        let size: fn(f64) -> String = |bytes| units::bytes(bytes.round() as u64);
         let rows = [
             ("wall time", self.wall_s, time),
             ("CPU time", self.cpu_s, time),
@@ -110,7 +108,8 @@ impl Results {
         let (low, high) = (slowdown(low), slowdown(high));
         if self.wall_s.is_within_noise() {
             format!(
-                "The difference is within noise: between {low} and {high} over {runs} runs each. More --runs narrow that."
+                "The difference is within noise: between {low} and {high} over {runs} runs each. \
+                 More --runs narrow that."
             )
         } else {
             format!("The rewritten program is {} (between {low} and {high}, over {runs} runs each).", slowdown(ratio))
@@ -189,15 +188,6 @@ impl Record {
         "same_status",
         "output",
     ];
-}
-
-pub fn ending(status: ExitStatus) -> String {
-    match status.signal() {
-        Some(number) => {
-            Signal::try_from(number).map_or_else(|_| format!("signal {number}"), |signal| signal.to_string())
-        }
-        None => format!("exit status {}", status.code().unwrap_or_default()),
-    }
 }
 
 fn slowdown(ratio: f64) -> String {

@@ -3,7 +3,7 @@
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, ExitStatus};
 use std::time::{Duration, Instant};
-use std::{io, mem, ptr};
+use std::{io, mem};
 
 use anyhow::{Context, bail};
 use nix::errno::Errno;
@@ -12,6 +12,8 @@ use nix::sys::signal::{self, SigHandler, SigSet, SigmaskHow, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::Pid;
 
+use crate::interruption::is_ignored;
+use crate::launch::is_from_keyboard;
 use crate::output::quoted;
 
 /// What one run used, with the descendants that it waited for.
@@ -58,12 +60,10 @@ impl Supervisor {
             let Some(received) = self.signals.read_signal()? else { continue };
             let signal = Signal::try_from(received.ssi_signo.cast_signed())?;
             if signal != Signal::SIGCHLD {
-                // The terminal has signalled the child too, and a second SIGINT makes mpirun abandon its ranks.
-                let child_has_it = received.ssi_code == libc::SI_KERNEL && signal != Signal::SIGHUP;
                 // A child that may not be signalled (set-user-ID) is still waited for.
                 match stopped_by.replace(signal) {
                     Some(_) => _ = signal::kill(child, Signal::SIGKILL),
-                    None if child_has_it => {}
+                    None if is_from_keyboard(signal as i32, received.ssi_code) => {}
                     None => _ = signal::kill(child, signal),
                 }
             } else if let Some(ending) = try_reap(child, started)? {
@@ -80,14 +80,6 @@ impl Drop for Supervisor {
     fn drop(&mut self) {
         // Fails only for an invalid mask.
         let _ = self.previous_mask.thread_set_mask();
-    }
-}
-
-fn is_ignored(signal: Signal) -> bool {
-    // SAFETY: all zeros are a valid `sigaction`, and with no new action the call only fills in `current`.
-    unsafe {
-        let mut current: libc::sigaction = mem::zeroed();
-        libc::sigaction(signal as libc::c_int, ptr::null(), &mut current) == 0 && current.sa_sigaction == libc::SIG_IGN
     }
 }
 

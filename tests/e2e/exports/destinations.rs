@@ -32,7 +32,7 @@ fn only_an_untouched_export_is_replaced(sandbox: &Sandbox) {
 fn wrong_requests_say_what_to_do(sandbox: &Sandbox) {
     record(sandbox);
     for (request, status, advice) in [
-        (export(sandbox, "cube", "."), 1, "give -o a file's name"),
+        (export(sandbox, "cube", "."), 1, "give a file's name"),
         (export(sandbox, "otf2", "out"), 1, "INSTR_TRACE=1"),
         (export(sandbox, "perfetto", "out"), 1, "INSTR_TRACE=1"),
         (export(sandbox, "tau", "app"), 1, "give -o a new folder's name"),

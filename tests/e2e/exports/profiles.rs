@@ -96,7 +96,7 @@ fn folded_in_inferno(sandbox: &Sandbox) {
     expected.sort();
     assert_eq!(found, expected);
 
-    let by_counter = export(sandbox, "folded", "-").args(["--metric", COUNTER]).succeeds().stdout;
+    let by_counter = export(sandbox, "folded", "-").args(["--metric", &COUNTER.to_uppercase()]).succeeds().stdout;
     let faults = report.path(&["touch", "memset"]).events[COUNTER].unwrap().own;
     assert!(faults > 0 && by_counter.contains(&format!("main;touch;memset {faults}\n")), "{by_counter}");
 }

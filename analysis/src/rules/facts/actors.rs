@@ -45,7 +45,7 @@ pub fn helpers(tree: &Tree) -> Vec<bool> {
 }
 
 pub fn is_main(tree: &Tree, node: usize) -> bool {
-    matches!(tree.name(node), "main" | "MAIN__")
+    tree.id(node).is_some_and(|id| tree.profile.functions[id].is_main())
 }
 
 /// The function or OpenMP region that answers for a node's time.

@@ -140,7 +140,7 @@ impl Search<'_> {
     fn main_contributor(&self, team: &Team, part: &Part, all: &[Part]) -> Option<Part> {
         let (member, is_steady) = (slowest(&part.times), self.is_steady(team, part));
         let excess = |it: &Part| if is_steady { it.times[member] - mean(&it.times) } else { it.caused_ns };
-        // What is left beside a part that has been found adds up on the way to `main`, and may cross the margin anywhere.
+        // What is left beside a part that has been found adds up towards `main`, and may cross the margin anywhere.
         let least = |callee: &Part| match all.iter().any(|other| self.lies_in(other, callee.node)) {
             true => 0.8 * excess(part),
             false => self.worth_ns.max(0.6 * excess(part)),

@@ -37,11 +37,12 @@ pub enum Exchange {
 
 const PACING: &str = "sleep usleep nanosleep clock_nanosleep clock_gettime gettimeofday clock time timespec_get \
     omp_get_wtime omp_get_wtime_ _gfortran_system_clock_4 _gfortran_system_clock_8 _gfortran_cpu_time_4 \
-    _gfortran_cpu_time_8 _gfortran_sleep_i4_sub _ZNSt6chrono3_V212steady_clock3nowEv _ZNSt6chrono3_V212system_clock3nowEv";
+    _gfortran_cpu_time_8 _gfortran_sleep_i4_sub _ZNSt6chrono3_V212steady_clock3nowEv \
+    _ZNSt6chrono3_V212system_clock3nowEv";
 const LOCAL_CALLS: &str = "comm_rank comm_size cart_coords cart_rank cart_shift get_count get_address get_processor \
     type_ pack unpack op_ group_ info_ reduce_local my_pe n_pes";
-const SYSTEM_LIBRARIES: &str = "ld- libc. libm. libmvec. libpthread. libstdc++ libc++ libgcc libgfortran libgomp libomp \
-    libiomp libmpi libopen- libblas liblapack libopenblas libmkl libfftw";
+const SYSTEM_LIBRARIES: &str = "ld- libc. libm. libmvec. libpthread. libstdc++ libc++ libgcc libgfortran libgomp \
+    libomp libiomp libmpi libopen- libblas liblapack libopenblas libmkl libfftw";
 
 /// The role of each function, by its id.
 pub fn roles(profile: &Profile) -> Vec<Role> {

@@ -169,7 +169,7 @@ impl<'a> Tree<'a> {
         let thread = self.threads[index].1;
         let [sent, received, bytes @ ..] =
             ["messages-sent", "messages-received", "bytes-sent", "bytes-received", "collective-bytes"]
-                .map(|name| self.profile.metrics.iter().position(|metric| metric.name == name).map(MetricId));
+                .map(|name| self.profile.metric(name));
         let mut shares = std::collections::BTreeMap::<usize, Share>::new();
         for (path, node) in thread.paths.iter().zip(self.nodes_of(thread)) {
             let amount = |metric: Option<MetricId>| metric.and_then(|it| path.amounts.get(it)).map_or(0, |it| it.own);

@@ -6,9 +6,9 @@ use std::collections::HashMap;
 use instr_profile::{Amount, Amounts, CallPath, Cost, FunctionId, Totals};
 use serde::Serialize;
 
+use crate::OTHER_PATHS;
 use crate::export::Measure;
 use crate::export::forest::Forest;
-use crate::export::names::OTHER_PATHS;
 use crate::text::{printable, shorten};
 
 /// Over all measures. A flame graph shows a few thousand at a time, and these allow a deep zoom.
@@ -149,7 +149,7 @@ impl<'a> Functions<'a> {
     }
 }
 
-/// Marks the `most` paths with the largest share of any measure. A parent has at least its child's, so it is marked too.
+/// Marks the `most` paths with the largest share of any measure. That marks their parents, whose shares are no less.
 fn significant(tree: &[CallPath], measures: &[Measure], most: usize) -> Vec<bool> {
     let wholes: Vec<_> = measures.iter().map(|measure| measure.total(tree).max(1) as f64).collect();
     let share = |path| {

@@ -12,13 +12,13 @@ use base64::prelude::BASE64_STANDARD;
 use base64::write::EncoderWriter;
 use flate2::Compression;
 use flate2::write::GzEncoder;
-use instr_profile::{Category, Placement, Scope, Totals, Unit};
+use instr_profile::{Category, Placement, Scope, Totals};
 use serde::Serialize;
 
 use super::Measure;
 use super::locations::numbered;
-use super::names::xml;
-use crate::summary;
+use crate::text::xml;
+use crate::{summary, units};
 
 macro_rules! modules {
     ($($name:literal),+) => {
@@ -112,14 +112,7 @@ pub fn write(out: &mut dyn Write, totals: &Totals, findings: &[impl Serialize]) 
 
 fn data<'a>(totals: &Totals<'a>, program: &'a str, findings: serde_json::Value) -> Data<'a> {
     let (measures, processes) = (Measure::all(totals), numbered(totals));
-    let describe = |measure: &Measure<'a>| MeasureData {
-        name: measure.name,
-        unit: match measure.unit {
-            Unit::Count => "count",
-            Unit::Bytes => "bytes",
-            Unit::Nanoseconds => "ns",
-        },
-    };
+    let describe = |measure: &Measure<'a>| MeasureData { name: measure.name, unit: units::name(measure.unit) };
     let run = totals.profile.folder.file_name().unwrap_or_default().to_string_lossy();
     Data {
         program,

@@ -51,6 +51,8 @@ pub(crate) struct Ratio {
     numerator: MetricId,
     /// `None` for the time.
     denominator: Option<MetricId>,
+    /// Some thread could not count one of the two.
+    is_partial: bool,
 }
 
 impl Ratio {
@@ -59,7 +61,9 @@ impl Ratio {
         let find = |names: &[&str]| names.iter().find_map(position).map(MetricId);
         let ratio = |(title, style, numerators, denominators): (_, _, _, &[&str])| {
             let denominator = if denominators.is_empty() { None } else { Some(find(denominators)?) };
-            Some(Self { title, style, numerator: find(numerators)?, denominator })
+            let numerator = find(numerators)?;
+            let is_partial = [numerator].iter().chain(&denominator).any(|id| metrics[id.0].missing.is_some());
+            Some(Self { title, style, numerator, denominator, is_partial })
         };
         RATIOS.into_iter().filter_map(ratio).collect()
     }
@@ -73,7 +77,7 @@ impl Ratio {
         };
         let (above, below) = (value(self.numerator)?, self.denominator.map_or(Some((nanoseconds, false)), value)?);
         let scale = if matches!(self.style, Style::PerSecond) { 1e9 } else { 1.0 };
-        (below.0 > 0).then(|| (scale * above.0 as f64 / below.0 as f64, above.1 || below.1))
+        (below.0 > 0).then(|| (scale * above.0 as f64 / below.0 as f64, above.1 || below.1 || self.is_partial))
     }
 
     pub fn spell(&self, value: f64) -> String {

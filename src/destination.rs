@@ -1,5 +1,6 @@
-//! Puts an export in its place whole or not at all, and replaces no folder but an earlier export.
+//! Puts an output in its place whole or not at all, and replaces no folder but an earlier export.
 
+use std::collections::HashSet;
 use std::fs::{self, File, Permissions};
 use std::io::{self, BufWriter, Write};
 use std::os::unix::fs::PermissionsExt;
@@ -13,13 +14,18 @@ use crate::output;
 /// Lists the files that an export put in its folder, a line each.
 const MANIFEST: &str = ".instr-export";
 
-/// Writes one file; `-` is standard output.
+/// Whether `path` is `-`.
+pub fn is_standard_output(path: &Path) -> bool {
+    path == Path::new("-")
+}
+
+/// Writes one file, or to standard output.
 pub fn file(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> anyhow::Result<()> {
-    if path == Path::new("-") {
+    if is_standard_output(path) {
         return output::print(write);
     }
     if path.is_dir() {
-        bail!("{} is a folder, and this format is one file; give -o a file's name", path.display());
+        bail!("{} is a folder, and this output is one file; give a file's name", path.display());
     }
     let fill = |file: &File| {
         let mut out = BufWriter::with_capacity(1 << 16, file);
@@ -40,7 +46,7 @@ pub fn file(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -
 
 /// Lets `write` fill an empty folder, which then becomes `path`.
 pub fn folder(path: &Path, write: impl FnOnce(&Path) -> io::Result<()>) -> anyhow::Result<()> {
-    if path == Path::new("-") || (path.exists() && !path.is_dir()) {
+    if is_standard_output(path) || (path.exists() && !path.is_dir()) {
         bail!("{} is not a folder, and this format needs one; give -o a new folder's name", path.display());
     }
     if let Some(foreign) = first_foreign_entry(path).with_context(|| format!("cannot read {}", path.display()))? {
@@ -87,7 +93,7 @@ fn first_foreign_entry(folder: &Path) -> io::Result<Option<PathBuf>> {
     let Ok(manifest) = fs::read_to_string(folder.join(MANIFEST)) else {
         return fs::read_dir(folder)?.next().map(|entry| Ok(entry?.file_name().into())).transpose();
     };
-    let ours: std::collections::HashSet<_> = manifest.lines().chain([MANIFEST]).map(Path::new).collect();
+    let ours: HashSet<_> = manifest.lines().chain([MANIFEST]).map(Path::new).collect();
     Ok(entries(folder)?.into_iter().find(|entry| !ours.contains(entry.as_path())))
 }
 

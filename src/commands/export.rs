@@ -1,8 +1,6 @@
 //! `instr export`
 
-pub mod destination;
-
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, bail};
@@ -10,8 +8,8 @@ use clap::error::ErrorKind;
 use instr_profile::Totals;
 use instr_report::export::{Measure, callgrind, cube, folded, html, otf2, perfetto, tau};
 
-use crate::output;
 use crate::reporting::{ProfileArg, ScopeArgs};
+use crate::{destination, output};
 
 /// Write a run as a web page, or for another tool's viewer
 #[derive(clap::Args)]
@@ -85,7 +83,7 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
             destination::file(path, |out| folded::write(out, totals, measure))
         }
     }?;
-    if path != Path::new("-") {
+    if !destination::is_standard_output(path) {
         output::note(format_args!("wrote {}", path.display()));
     }
     Ok(ExitCode::SUCCESS)
@@ -93,7 +91,7 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
 
 fn measure_named<'a>(totals: &Totals<'a>, name: &str) -> anyhow::Result<Measure<'a>> {
     let measures = Measure::all(totals);
-    measures.iter().copied().find(|measure| measure.name == name).with_context(|| {
+    measures.iter().copied().find(|measure| measure.name.eq_ignore_ascii_case(name)).with_context(|| {
         let names: Vec<_> = measures.iter().map(|measure| measure.name).collect();
         format!("this run did not count {name}; it has {}. INSTR_EVENTS adds counters to a run", names.join(", "))
     })
