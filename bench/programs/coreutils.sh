@@ -1,6 +1,7 @@
 # shellcheck shell=bash
 # Text and file tools in pipelines, with a sort in two threads.
-for tool in seq shuf sort uniq tr cut wc sha256sum md5sum base64 od factor cp ls du split cat tac date timeout numfmt; do
+for tool in seq shuf sort uniq tr cut wc sha256sum md5sum base64 od factor \
+    cp ls du split cat tac date timeout numfmt; do
     measure "/usr/bin/$tool"
 done
 seq 300000 >numbers

@@ -1,10 +1,11 @@
 //! Whether communication advice keeps its promises, and what it costs to get.
 
-use instr_profile::Profile;
-use instr_testkit::{Installed, Mpi, Sandbox, Size, Variant, Workload, repository};
+use instr_testkit::{Installed, Mpi, Sandbox, Workload, repository};
 use serde::Deserialize;
 
-use crate::statistics::{median, median_seconds};
+use crate::analysis::speed;
+use crate::parallel::seconds_on_two_ranks;
+use crate::statistics::median;
 use crate::table::Row;
 
 const RUNS: usize = 7;
@@ -50,36 +51,19 @@ fn gain(sandbox: &Sandbox, rule: &str, ranks: u32) -> Row {
         .target("within a factor of 2", (0.5..=2.0).contains(&(predicted / measured)))
 }
 
-/// The whole command is timed, on traces that hold nothing but communication.
+/// On traces that hold nothing but communication.
 fn analysis(sandbox: &Sandbox) -> [Row; 2] {
-    let [(_, tenth), (events, whole)] = ["1200", "12000"].map(|steps| {
+    speed(sandbox, 12_000, |steps| {
         build(sandbox, "aggregate-messages", "app", &[&format!("-DSTEPS={steps}")]);
         sandbox.rewrite("app", "app.inst", &[]);
-        let tracing = [("INSTR_TRACE", "deps"), ("INSTR_TRACE_MB", "512"), ("INSTR_OUT", steps)];
-        Mpi::OPEN_MPI.launch(sandbox, 2, "app.inst").envs(&tracing).succeeds();
-        let run = instr_profile::locate(&sandbox.path(steps)).expect("the program left a run");
-        let events = Profile::read(&run.folder).expect("the run is readable").replay().count();
-        let [seconds] = median_seconds(3, [&|| sandbox.instr(&["analyze", steps])]);
-        (events, seconds)
-    });
-    [
-        Row::new(format!("`instr analyze` on {:.1} million events", events as f64 / 1e6), format!("{whole:.2} s"))
-            .target("10 million in under 10 s", events >= 10_000_000 && whole < 10.0),
-        Row::new("The same, against a tenth of the events", format!("{:.1} ×", whole / tenth))
-            .peer(format!("{tenth:.2} s"))
-            .target("at most 12 ×", whole <= 12.0 * tenth),
-    ]
+        Mpi::OPEN_MPI.launch(sandbox, 2, "app.inst").env("INSTR_TRACE", "deps")
+    })
 }
 
 fn slowdown(sandbox: &Sandbox) -> Row {
     let installed = Installed::new(sandbox, Workload::named("lmp-melt"));
-    let launcher = [Mpi::OPEN_MPI.launcher, &["-n", "2"]].concat();
-    let ratio = median((0..3).map(|_| {
-        let jobs = Variant::BOTH.map(|variant| installed.job(variant, Size::Full));
-        let runs = jobs.each_ref().map(|job| job.command(&launcher).env("INSTR_TRACE", "deps").succeeds());
-        assert!(jobs[0].results(&runs[0]) == jobs[1].results(&runs[1]), "the results changed: {}", runs[1]);
-        runs[1].wall.as_secs_f64() / runs[0].wall.as_secs_f64()
-    }));
+    let pairs = (0..3).map(|_| seconds_on_two_ranks(&installed, "deps"));
+    let ratio = median(pairs.map(|[original, measured]| measured / original));
     Row::new("`lmp-melt` on 2 ranks with `INSTR_TRACE=deps`, against the original", format!("{ratio:.2} ×"))
         .target("at most 2 ×", ratio <= 2.0)
 }

@@ -1,10 +1,11 @@
 //! What counting two events costs.
 
+use instr_report::units::percent;
 use instr_testkit::{Installed, Sandbox};
 
 use crate::calls::{CALLS, ONE_THREAD, SOURCE, added};
 use crate::slowdown::{limit, measured_slowdown};
-use crate::table::{Row, percent};
+use crate::table::Row;
 
 const HARDWARE: &str = "PAPI_TOT_INS,PAPI_TOT_CYC";
 const SOFTWARE: &str = "page-faults,task-clock";

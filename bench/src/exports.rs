@@ -6,7 +6,7 @@ use std::io::{BufWriter, Write};
 use instr_profile::{Profile, SizeClass, Totals, Traffic};
 use instr_testkit::{Installed, Mpi, Run, Sandbox, Workload};
 
-use crate::footprint::{PEAK_MEMORY, peak_kib};
+use crate::sizes::{PEAK_MEMORY, disk_usage, millions_of_events, peak_kib, read_run};
 use crate::statistics::median_seconds;
 use crate::table::Row;
 
@@ -19,8 +19,7 @@ pub fn measure(sandbox: &Sandbox) -> Vec<Row> {
     let mut rows = Vec::new();
     for format in ["html", "cube", "tau", "callgrind", "folded"] {
         let [seconds] = median_seconds(3, [&|| sandbox.instr(&["export", &compiler, "--to", format, "-o", format])]);
-        let usage = sandbox.tool("du").args(["-sb", format]).succeeds().stdout;
-        let bytes: f64 = usage.split_whitespace().next().and_then(|size| size.parse().ok()).expect("du prints a size");
+        let bytes = disk_usage(sandbox, "-b", format) as f64;
         rows.push(Row::new(format!("`--to {format}` on `cc1plus`"), format!("{seconds:.2} s, {:.1} MB", bytes / 1e6)));
     }
     let [seconds] = median_seconds(3, [&|| sandbox.instr(&["diff", &compiler, &compiler, "--tree"])]);
@@ -32,8 +31,7 @@ pub fn measure(sandbox: &Sandbox) -> Vec<Row> {
     let lammps = Installed::new(sandbox, Workload::named("lmp-peptide"))
         .profiled(&[Mpi::OPEN_MPI.launcher, &["-n", "4"]].concat())
         .folder;
-    let run = instr_profile::locate(&sandbox.path(lammps)).expect("the job left a run");
-    let profile = multiply(Profile::read(&run.folder).expect("the run is readable"));
+    let profile = multiply(read_run(sandbox, &lammps));
     let mut out = BufWriter::new(File::create(sandbox.path("ranks")).expect("the sandbox is writable"));
     instr_report::export::html::write(&mut out, &Totals::of(&profile), &[(); 0])
         .and_then(|()| out.flush())
@@ -57,9 +55,7 @@ fn traces(sandbox: &Sandbox, what: &str, program: impl Fn(&str) -> Run) -> Vec<R
         let tracing = [("INSTR_TRACE", "1"), ("INSTR_TRACE_MB", "256"), ("INSTR_THROTTLE", "off")];
         program(&rounds.to_string()).envs(&tracing).env("INSTR_OUT", folder(rounds)).succeeds();
     }
-    let run = instr_profile::locate(&sandbox.path(folder(LONG_TRACE_ROUNDS))).expect("the program left a run");
-    let timelines = Profile::read(&run.folder).expect("the run is readable").timelines;
-    let millions = timelines.iter().map(|timeline| timeline.events().count()).sum::<usize>() as f64 / 1e6;
+    let millions = millions_of_events(sandbox, &folder(LONG_TRACE_ROUNDS));
     let rows = |format| {
         let export = |rounds: u64| {
             sandbox.launched_instr(PEAK_MEMORY).args(["export", &folder(rounds), "--to", format, "-o", format])

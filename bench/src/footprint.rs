@@ -1,14 +1,13 @@
 //! The start-up time and memory that measuring adds.
 
-use instr_testkit::{Installed, Outcome, Run, Sandbox, Size, Variant, Workload};
+use instr_testkit::{Installed, Sandbox, Size, Variant, Workload};
 
+use crate::sizes::{PEAK_MEMORY, disk_usage, peak_kib};
 use crate::statistics::median_seconds;
 use crate::table::Row;
 
 const STARTS: usize = 101;
 const THREADS: u32 = 200;
-/// Prints a command's peak resident memory, in KiB, as the last line of standard error.
-pub const PEAK_MEMORY: &[&str] = &["/usr/bin/time", "-f", "%M"];
 
 pub fn measure(sandbox: &Sandbox) -> Vec<Row> {
     let compiler = Installed::new(sandbox, Workload::named("cc1plus"));
@@ -32,15 +31,6 @@ fn start_up(sandbox: &Sandbox, what: &str, [original, measured]: [&str; 2], argu
         .target(format!("under {limit_ms} ms"), after - before < limit_ms)
 }
 
-pub fn peak_kib(run: Run) -> f64 {
-    kib_printed(&run.succeeds())
-}
-
-pub fn kib_printed(outcome: &Outcome) -> f64 {
-    let peak = outcome.stderr.lines().last().and_then(|line| line.parse().ok());
-    peak.unwrap_or_else(|| panic!("no peak memory: {outcome}"))
-}
-
 fn compiler_memory(compiler: &Installed) -> Row {
     let peak_mib = |variant| peak_kib(compiler.job(variant, Size::Full).command(PEAK_MEMORY)) / 1024.0;
     let [before, after] = Variant::BOTH.map(peak_mib);
@@ -62,8 +52,7 @@ fn growth_with_run_time(sandbox: &Sandbox) -> Row {
     sandbox.compile_and_rewrite("bench/calls.c", &[]);
     let [short, long] = ["1000000", "100000000"].map(|calls| {
         sandbox.program("app.inst").args(["threads", "1", calls]).env("INSTR_OUT", calls).succeeds();
-        let usage = sandbox.tool("du").args(["-sk", calls]).succeeds().stdout;
-        usage.split_whitespace().next().and_then(|size| size.parse::<u64>().ok()).expect("du prints a size")
+        disk_usage(sandbox, "-k", calls)
     });
     Row::new("Profile of a run 100 times as long", format!("{long} KiB"))
         .peer(format!("{short} KiB for the short run"))

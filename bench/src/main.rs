@@ -16,6 +16,7 @@ mod programs;
 mod python_suite;
 mod scaling;
 mod shares;
+mod sizes;
 mod slowdown;
 mod statistics;
 mod sweep;
@@ -65,13 +66,13 @@ const USUAL_SECTIONS: &[Section] = &[
 
 /// These take many minutes, and run only when named.
 const SLOW_SECTIONS: &[Section] = &[
-    section("counts", Measure::EachWorkload(counts::measure), "call counts against callgrind (only when named)"),
-    section("arm-programs", Measure::Once(aarch64_programs::measure), "Debian's arm64 programs (only when named)"),
-    section("python-suite", Measure::Once(python_suite::measure), "python3.11's own tests (only when named)"),
-    section("programs", Measure::Once(programs::measure), "the results of real programs (only when named)"),
-    section("sweep", Measure::Once(sweep::host), "rewrites all of /usr/bin and /usr/lib (only when named)"),
-    section("sweep-arm64", Measure::Once(sweep::arm64), "the same for Debian's arm64 packages (only when named)"),
-    section("sweep-conda", Measure::Once(sweep::conda), "the same for conda-forge's packages (only when named)"),
+    section("counts", Measure::EachWorkload(counts::measure), "call counts against callgrind"),
+    section("arm-programs", Measure::Once(aarch64_programs::measure), "Debian's arm64 programs"),
+    section("python-suite", Measure::Once(python_suite::measure), "python3.11's own tests"),
+    section("programs", Measure::Once(programs::measure), "the results of real programs"),
+    section("sweep", Measure::Once(sweep::host), "rewrites all of /usr/bin and /usr/lib"),
+    section("sweep-arm64", Measure::Once(sweep::arm64), "the same for Debian's arm64 packages"),
+    section("sweep-conda", Measure::Once(sweep::conda), "the same for conda-forge's packages"),
 ];
 
 fn all_sections() -> impl Iterator<Item = &'static Section> {
@@ -79,11 +80,12 @@ fn all_sections() -> impl Iterator<Item = &'static Section> {
 }
 
 fn usage() -> String {
-    let sections: String = all_sections().map(|section| format!("  {:14}{}\n", section.name, section.about)).collect();
+    let line = |section: &Section| format!("  {:14}{}\n", section.name, section.about);
+    let [usual, slow] = [USUAL_SECTIONS, SLOW_SECTIONS].map(|sections| sections.iter().map(line).collect::<String>());
     let workloads = WORKLOADS.iter().map(|workload| workload.name).collect::<Vec<_>>().join(" ");
     format!(
-        "usage: bench/run [SECTION|WORKLOAD]...\n\nSections:\n{sections}\nWorkloads:\n  {workloads}\n\n\
-         The exit status is 1 if a target is missed or a measurement fails."
+        "usage: bench/run [SECTION|WORKLOAD]...\n\nSections:\n{usual}\nOnly when named:\n{slow}\n\
+         Workloads:\n  {workloads}\n\nThe exit status is 1 if a target is missed or a measurement fails."
     )
 }
 
@@ -111,7 +113,7 @@ fn main() -> ExitCode {
     let mut table = Table::start();
     for section in sections {
         match section.measure {
-            Measure::Once(measure) => table.extend(attempt(section.name, measure)),
+            Measure::Once(measure) => table.extend(attempt(&format!("`bench/run {}`", section.name), measure)),
             Measure::EachWorkload(measure) => {
                 for &workload in &workloads {
                     table.extend(attempt_workload(section, workload, measure));
@@ -123,7 +125,8 @@ fn main() -> ExitCode {
 }
 
 fn attempt_workload(section: &Section, workload: &Workload, measure: fn(&Installed) -> Vec<Row>) -> Vec<Row> {
-    attempt(&format!("{} {}", section.name, workload.name), |sandbox| measure(&Installed::new(sandbox, workload)))
+    let command = format!("`bench/run {} {}`", section.name, workload.name);
+    attempt(&command, |sandbox| measure(&Installed::new(sandbox, workload)))
 }
 
 fn instr() -> std::path::PathBuf {
@@ -131,8 +134,8 @@ fn instr() -> std::path::PathBuf {
 }
 
 /// A failed step panics and prints why. It costs its own rows, not the rest of a long run.
-fn attempt(name: &str, measure: impl FnOnce(&Sandbox) -> Vec<Row>) -> Vec<Row> {
+fn attempt(what: &str, measure: impl FnOnce(&Sandbox) -> Vec<Row>) -> Vec<Row> {
     let sandbox = Sandbox::new(instr(), Arch::HOST);
     catch_unwind(AssertUnwindSafe(|| measure(&sandbox)))
-        .unwrap_or_else(|_| vec![Row::new(format!("`bench/run {name}`"), "failed").target("completes", false)])
+        .unwrap_or_else(|_| vec![Row::new(what, "failed").target("completes", false)])
 }

@@ -2,14 +2,16 @@
 
 use std::fs;
 
+use instr_report::units::percent;
 use instr_runtime::layout::parallel::Traffic;
 use instr_runtime::layout::process::{CELL_BYTES, FIRST_CELL, Header, Kind};
 use instr_runtime::layout::run::HOSTS_FOLDER;
 use instr_testkit::{Installed, Mpi, Sandbox, Size, Variant, Workload};
 use zerocopy::{FromBytes, IntoBytes};
 
+use crate::sizes::{PEAK_MEMORY, kib_printed};
 use crate::statistics::median;
-use crate::table::{Row, percent};
+use crate::table::Row;
 
 const PAIRS: usize = 9;
 const MANY_RANKS: u32 = 10_000;
@@ -52,20 +54,23 @@ pub fn heap(sandbox: &Sandbox) -> Vec<Row> {
 /// take turns, and the quickest run of each is the one that met the least noise.
 pub fn slowdown(sandbox: &Sandbox) -> Vec<Row> {
     let installed = Installed::new(sandbox, Workload::named("lmp-melt"));
-    let launcher = [Mpi::OPEN_MPI.launcher, &["-n", "2"]].concat();
     let row = |(what, trace, limit): (&str, &str, f64)| {
-        let mut quickest = [f64::INFINITY; 2];
-        for _ in 0..PAIRS {
-            let jobs = Variant::BOTH.map(|variant| installed.job(variant, Size::Full));
-            let runs = jobs.each_ref().map(|job| job.command(&launcher).env("INSTR_TRACE", trace).succeeds());
-            assert!(jobs[0].results(&runs[0]) == jobs[1].results(&runs[1]), "the results changed: {}", runs[1]);
-            quickest = [0, 1].map(|variant| quickest[variant].min(runs[variant].wall.as_secs_f64()));
-        }
+        let pairs = (0..PAIRS).map(|_| seconds_on_two_ranks(&installed, trace));
+        let quickest = pairs.fold([f64::INFINITY; 2], |least, pair| [0, 1].map(|at| least[at].min(pair[at])));
         let slowdown = quickest[1] / quickest[0] - 1.0;
         Row::new(format!("Slowdown of `lmp-melt` on 2 ranks{what}"), percent(slowdown))
             .target(format!("at most {}", percent(limit)), slowdown <= limit)
     };
     [("", "0", 0.03), (", traced", "1", 0.05)].map(row).into()
+}
+
+/// The wall time of one run of the original and one of the rewritten program, whose `INSTR_TRACE` is `trace`.
+pub fn seconds_on_two_ranks(installed: &Installed, trace: &str) -> [f64; 2] {
+    let launcher = [Mpi::OPEN_MPI.launcher, &["-n", "2"]].concat();
+    let jobs = Variant::BOTH.map(|variant| installed.job(variant, Size::Full));
+    let runs = jobs.each_ref().map(|job| job.command(&launcher).env("INSTR_TRACE", trace).succeeds());
+    assert!(jobs[0].results(&runs[0]) == jobs[1].results(&runs[1]), "the results changed: {}", runs[1]);
+    runs.map(|run| run.wall.as_secs_f64())
 }
 
 /// The ranks are copies of one of a real run of `lmp`, each sending to the next.
@@ -86,15 +91,9 @@ pub fn many_ranks(sandbox: &Sandbox) -> Vec<Row> {
                 .and_then(|()| fs::write(folder.join(format!("{rank}-0.process")), as_rank(&model, rank)));
             written.expect("room for the generated run");
         }
-        let report = sandbox
-            .tool("time")
-            .args(["-f", "%M", "-o", "peak"])
-            .arg(crate::instr())
-            .args(["report", "--format", "json"])
-            .succeeds();
+        let report = sandbox.launched_instr(PEAK_MEMORY).args(["report", "--format", "json"]).succeeds();
         assert_eq!(report.json::<instr_testkit::Report>().messages.len(), ranks as usize);
-        let kibibytes: f64 = String::from_utf8_lossy(&sandbox.read("peak")).trim().parse().expect("time's one number");
-        (report.wall.as_secs_f64(), kibibytes / 1024.0)
+        (report.wall.as_secs_f64(), kib_printed(&report) / 1024.0)
     });
     vec![
         Row::new(format!("`instr report` on {MANY_RANKS} ranks"), format!("{seconds:.2} s, {mebibytes:.0} MiB"))

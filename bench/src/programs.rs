@@ -33,7 +33,7 @@ pub fn measure(sandbox: &Sandbox) -> Vec<Row> {
     let scripts = scripts.filter(|path| path.extension().is_some_and(|it| it == "sh") && is_chosen(path));
     let rows = |script: PathBuf| {
         let name = script.file_stem().unwrap_or_default().to_string_lossy();
-        crate::attempt(&format!("programs` for `{name}"), |sandbox| vec![compare(sandbox, &name, &script, &conda)])
+        crate::attempt(&format!("`{name}`"), |sandbox| vec![compare(sandbox, &name, &script, &conda)])
     };
     scripts.flat_map(rows).collect()
 }

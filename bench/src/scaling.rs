@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use instr_testkit::Sandbox;
 
-use crate::footprint::{PEAK_MEMORY, kib_printed};
+use crate::sizes::{PEAK_MEMORY, kib_printed};
 use crate::table::Row;
 
 const REPEATS: usize = 3;

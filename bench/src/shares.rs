@@ -1,9 +1,10 @@
 //! Each hot function's share of self time, against `perf record` on the original.
 
+use instr_report::units::percent;
 use instr_testkit::{Code, Installed, Listed, Module, Report};
 
 use crate::perf::{self, Sample};
-use crate::table::{Row, percent};
+use crate::table::Row;
 
 const HOTTEST: usize = 10;
 const LIMIT: f64 = 0.05;

@@ -1,10 +1,11 @@
 //! How much slower real programs get, and whether `instr` knows it.
 
+use instr_report::units::percent;
 use instr_testkit::{Installed, Size, Variant};
 use serde::Deserialize;
 
 use crate::statistics::median;
-use crate::table::{Row, percent};
+use crate::table::Row;
 
 const PAIRS: usize = 5;
 

@@ -53,8 +53,3 @@ impl Table {
         self.all_met
     }
 }
-
-/// A fraction as a percentage.
-pub fn percent(fraction: f64) -> String {
-    format!("{:.1}%", fraction * 100.0)
-}
