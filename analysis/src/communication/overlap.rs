@@ -67,6 +67,7 @@ struct Candidate {
 
 struct Search<'a> {
     study: &'a Study<'a>,
+    standard: Standard,
     /// For each lane.
     judges: Vec<Judge<'a>>,
     rooms: Vec<Vec<Room>>,
@@ -75,23 +76,25 @@ struct Search<'a> {
 /// Those to advise, and those that only sampled words speak for.
 pub fn find(study: &Study) -> [Vec<Overlap>; 2] {
     if !study.has_dependences {
-        return [find_by(study, Standard::Assumed), Vec::new()];
+        return [overlaps(&Search::new(study, Standard::Assumed)), Vec::new()];
     }
-    let mut advised = find_by(study, Standard::Proven);
-    let others_by = |standard, advised: &[Overlap]| -> Vec<Overlap> {
-        let is_advised = |step: &Step| advised.iter().flat_map(|it| &it.steps).any(|other| other.place == step.place);
-        find_by(study, standard).into_iter().filter(|overlap| !overlap.steps.iter().any(is_advised)).collect()
-    };
-    advised.extend(others_by(Standard::Scouted, &advised));
-    let doubtful = others_by(Standard::Sampled, &advised);
+    let (mut advised, mut doubtful, mut stricter_rooms) = (Vec::<Overlap>::new(), Vec::new(), None);
+    for standard in [Standard::Proven, Standard::Scouted, Standard::Sampled] {
+        let search = Search::new(study, standard);
+        // With the same room for every transfer, it would find the same.
+        if stricter_rooms.as_ref() != Some(&search.rooms) {
+            let is_advised = |step: &Step| advised.iter().flat_map(|it| &it.steps).any(|it| it.place == step.place);
+            let mut found = overlaps(&search);
+            found.retain(|overlap| !overlap.steps.iter().any(is_advised));
+            if standard == Standard::Sampled { &mut doubtful } else { &mut advised }.extend(found);
+        }
+        stricter_rooms = Some(search.rooms);
+    }
     [advised, doubtful]
 }
 
-fn find_by(study: &Study, standard: Standard) -> Vec<Overlap> {
-    let (model, lanes) = (&study.model, &study.model.history.lanes);
-    let judges: Vec<Judge> = (0..lanes.len()).map(|number| Judge::new(study, number, standard)).collect();
-    let rooms = |(judge, lane): (&Judge, &Lane)| lane.transfers.iter().map(|transfer| judge.room(transfer)).collect();
-    let search = Search { study, rooms: judges.iter().zip(lanes).map(rooms).collect(), judges };
+fn overlaps(search: &Search) -> Vec<Overlap> {
+    let (study, model, standard) = (search.study, &search.study.model, search.standard);
     let mut candidates = search.candidates();
     candidates.retain(|&it| standard == Standard::Assumed || search.suits_every_rank(it));
     candidates.truncate(choice::most_candidates(model.history.order.len()));
@@ -127,7 +130,14 @@ fn find_by(study: &Study, standard: Standard) -> Vec<Overlap> {
     choice::bundles(candidates.len(), study.worth_ns(Work::Actual), of_chosen).into_iter().filter_map(overlap).collect()
 }
 
-impl Search<'_> {
+impl<'a> Search<'a> {
+    fn new(study: &'a Study, standard: Standard) -> Self {
+        let lanes = &study.model.history.lanes;
+        let judges: Vec<Judge> = (0..lanes.len()).map(|number| Judge::new(study, number, standard)).collect();
+        let rooms = |(judge, lane): (&Judge, &Lane)| lane.transfers.iter().map(|it| judge.room(it)).collect();
+        Self { study, standard, rooms: judges.iter().zip(lanes).map(rooms).collect(), judges }
+    }
+
     /// The candidates that can move a transfer, each with how far.
     fn moves(&self, number: usize, index: u32) -> impl Iterator<Item = (Candidate, u64)> {
         let (lane, room) = (&self.study.model.history.lanes[number], self.rooms[number][index as usize]);

@@ -21,7 +21,7 @@ pub enum Standard {
 }
 
 /// In nominal work.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub struct Room {
     pub earlier_ns: u64,
     pub later_ns: u64,
