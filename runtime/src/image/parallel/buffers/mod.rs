@@ -43,6 +43,8 @@ struct Stream {
     blocked_ticks: u64,
     is_used_at_once: bool,
     next_scouted_round: u32,
+    /// Its last scout saw all that it was to look at, so more of them would be of use.
+    is_in_full_sight: bool,
     /// The offset that a scout last saw used first.
     first_used: Option<usize>,
     lookout: Lookout,

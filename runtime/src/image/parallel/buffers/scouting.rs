@@ -13,6 +13,9 @@ use crate::layout::trace::{Record, WATCH_SLOTS, scouted};
 /// Scouts may take this much processor time, and one part in so many of the run besides.
 const ALLOWANCE_NS: u64 = 200_000_000;
 const PARTS_OF_THE_RUN: u64 = 10;
+/// Only some iterations may use a buffer at once. So from this round on, when rounds have grown rare, scouts go in each
+/// while half of their time is left. The other half is for the streams that have had few.
+const FIRST_ROUND_OF_REPEATS: u32 = 8;
 /// With less than this left, a scout would hardly get anywhere.
 const LEAST_LIMIT_NS: u64 = 50_000_000;
 /// Other ranks have to wait for it too.
@@ -47,11 +50,15 @@ fn blocked_signals() -> u64 {
 }
 
 impl Watches {
-    fn scouting_limit_ns(&self, thread: &Thread) -> Option<u64> {
+    /// What scouts may have taken by now.
+    fn allowance_ns(&self, thread: &Thread) -> u64 {
         let second = thread.process.calibration.ticks_in(1_000_000_000).max(1);
         let run_ns = (u128::from(self.run_ticks()) * 1_000_000_000 / u128::from(second)) as u64;
-        let left_ns =
-            (ALLOWANCE_NS + run_ns / PARTS_OF_THE_RUN).checked_sub(self.budget.used_ns + aftermath_ns(thread))?;
+        ALLOWANCE_NS + run_ns / PARTS_OF_THE_RUN
+    }
+
+    fn scouting_limit_ns(&self, thread: &Thread) -> Option<u64> {
+        let left_ns = self.allowance_ns(thread).checked_sub(self.budget.used_ns + aftermath_ns(thread))?;
         (left_ns >= LEAST_LIMIT_NS.max(2 * self.budget.too_little_ns)).then_some(left_ns.min(LONGEST_LIMIT_NS))
     }
 
@@ -60,9 +67,12 @@ impl Watches {
         // A rank that never waits gains nothing, but has to run the changed code too.
         let is_overdue = stream.next_scouted_round == 0 && stream.rounds >= LATEST_FIRST_ROUND;
         let least = thread.process.calibration.ticks_in(LEAST_BLOCKED_NS).max(self.run_ticks() / MOST_PARTS_BLOCKED);
+        let may_repeat = stream.is_in_full_sight
+            && stream.rounds >= FIRST_ROUND_OF_REPEATS
+            && self.budget.used_ns < self.allowance_ns(thread) / 2;
         !matches!(buffer.shape, Shape::Unknown)
             && !stream.is_used_at_once
-            && stream.rounds >= stream.next_scouted_round
+            && (stream.rounds >= stream.next_scouted_round || may_repeat)
             && (stream.blocked_ticks >= least || is_overdue)
             && self.scouting_limit_ns(thread).is_some()
     }
@@ -109,6 +119,7 @@ impl Watches {
             if !is_late {
                 let is_flawed = has_gaps || target.has_busy_pages;
                 thread.parallel.buffers.with_stream(buffer.stream(), |stream| {
+                    stream.is_in_full_sight = !is_flawed;
                     stream.next_scouted_round = if is_flawed { 16 * round + 16 } else { 2 * round + 1 };
                     stream.first_used = target.touched.map(|address| address - buffer.address).or(stream.first_used);
                 });

@@ -242,7 +242,7 @@ impl Watches {
                 stream.next_word = stream.next_word.max(watch.next_word);
                 stream.lookout = stream.lookout.max(if was_ready_early { Lookout::Due } else { Lookout::Needless });
                 // An uneven pause keeps the rounds out of step with the program's loops.
-                stream.pause = (now >> 8) as u32 % 2 + stream.rounds.saturating_mul(stream.rounds) / 64;
+                stream.pause = (now >> 8) as u32 % (2 + stream.rounds.saturating_mul(stream.rounds) / 32);
             });
         }
     }
