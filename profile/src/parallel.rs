@@ -48,10 +48,21 @@ impl Function {
         let plain = symbol.trim_start_matches("__").trim_start_matches("isoc99_");
         let plain = plain.trim_end_matches("_chk").trim_end_matches("_unlocked").trim_end_matches("64");
         // Programs name their own helpers `mpi_something` too, so lower case counts only for an import.
-        if starts_with_any(&["MPI_", "PMPI_", "MPIX_"]) || (is_import && starts_with_any(&["mpi_", "pmpi_"])) {
+        if starts_with_any(&["MPI_", "PMPI_", "MPIX_", "PMPIX_"])
+            || (is_import && starts_with_any(&["mpi_", "pmpi_", "mpix_"]))
+        {
             Category::Mpi
         } else if is_import
-            && starts_with_any(&["shmem_", "shmemx_", "pshmem_", "shmalloc", "shfree", "shrealloc", "shmemalign"])
+            && starts_with_any(&[
+                "shmem_",
+                "shmemx_",
+                "pshmem_",
+                "shmalloc",
+                "shfree",
+                "shrealloc",
+                "shmemalign",
+                "start_pes",
+            ])
         {
             Category::Shmem
         } else if starts_with_any(&["GOMP_", "gomp_", "__kmpc_", "__kmp_"])

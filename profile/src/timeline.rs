@@ -188,7 +188,8 @@ pub struct Collective {
     pub operation: Operation,
     /// Whose members take part.
     pub communicator: Communicator,
-    /// How many came before it on that communicator, which all members agree on.
+    /// How many were made before it on that communicator, which all members agree on. For a persistent one, the upper
+    /// half counts its starts.
     pub number: u64,
     /// The root's world rank. On an intercommunicator, the others on the root's side do not know it.
     pub root: Option<u32>,

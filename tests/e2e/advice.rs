@@ -156,7 +156,9 @@ fn any_word_that_is_used_at_once_is_seen(sandbox: &Sandbox) {
     let reads = ["word_near_the_start_at_once", "stride_at_once", "another_word_each_time"];
     let others = ["local_word_at_once", "part_passed_on_at_once", "sent_word_changed_at_once", "by_one_rank_at_once"];
     Cases::new(sandbox, Mpi::OPEN_MPI, "overlap.c", 2).not_found("overlap", &[&reads[..], &others].concat());
-    Cases::new(sandbox, Mpi::OPEN_MPI, "hidden.c", 2).not_found("overlap", &["middle_of_a_column"]);
+    let hidden =
+        ["middle_of_a_column", "root_reads_its_own_part", "refilled_by_a_matched_receive", "odd_word_in_late_steps"];
+    Cases::new(sandbox, Mpi::OPEN_MPI, "hidden.c", 2).not_found("overlap", &hidden);
 }
 
 fn a_system_call_uses_a_buffer(sandbox: &Sandbox) {

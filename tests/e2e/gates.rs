@@ -34,14 +34,19 @@ fn an_unknown_mpi_gets_its_times(sandbox: &Sandbox) {
 fn the_standard_abi(sandbox: &Sandbox) {
     build_with_library(sandbox, "parallel/standard_abi.c", "libmpi_abi.so.1");
     sandbox.program("app.inst").succeeds();
-    assert_as_announced(sandbox, &sandbox.report("."));
+    let report = sandbox.report(".");
+    assert_as_announced(sandbox, &report);
+    assert!(report.function("MPI_Iprobe").estimated, "its thread level lets polls go untimed");
 }
 
 fn the_calls_of_a_newer_shmem(sandbox: &Sandbox) {
     build_with_library(sandbox, "parallel/newer_shmem.c", "libsma.so");
     sandbox.program("app.inst").succeeds();
     let report = sandbox.report(".");
-    assert_eq!(report.matrix(), [((1, 2), (1, 40)), ((1, 3), (1, 11))].into());
+    let sent = [((1, 2), (1, 40)), ((1, 3), (1, 11)), ((1, 4), (1, 24)), ((5, 1), (1, 12)), ((1, 6), (1, 8))];
+    assert_eq!(report.matrix(), sent.into());
+    let collectives = ["shmem_int_broadcast", "shmem_alltoallsmem", "shmem_int_sum_reduce"];
+    assert_eq!(collectives.map(|name| report.function(name).own("collective-bytes")), [20, 21, 36]);
     assert!(report.gaps[0].contains("team's context"), "{:?}", report.gaps);
 }
 

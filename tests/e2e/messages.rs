@@ -127,13 +127,13 @@ fn every_caller_under_mpich(sandbox: &Sandbox) {
     every_caller(sandbox, Mpi::MPICH, &["-no-pie", "-fno-pie"]);
 }
 
-fn fortran(sandbox: &Sandbox, mpi: Mpi) {
+fn fortran(sandbox: &Sandbox, mpi: Mpi, flags: &[&str]) {
     for binding in ["-DBINDING=1", "-DBINDING=2", "-DBINDING=3"] {
         sandbox.compile_with(
             mpi.fortran,
             "parallel/bindings.F90",
             "app",
-            &["-O2", "-fallow-argument-mismatch", binding],
+            &[&["-O2", "-fallow-argument-mismatch", binding], flags].concat(),
         );
         sandbox.rewrite("app", "app.inst", &[]);
         mpi.launch(sandbox, 2, "app.inst").succeeds();
@@ -145,11 +145,11 @@ fn fortran(sandbox: &Sandbox, mpi: Mpi) {
 }
 
 fn fortran_under_open_mpi(sandbox: &Sandbox) {
-    fortran(sandbox, Mpi::OPEN_MPI);
+    fortran(sandbox, Mpi::OPEN_MPI, &["-DEXTENSIONS"]);
 }
 
 fn fortran_under_mpich(sandbox: &Sandbox) {
-    fortran(sandbox, Mpi::MPICH);
+    fortran(sandbox, Mpi::MPICH, &[]);
 }
 
 fn every_form_of_shmem(sandbox: &Sandbox) {
@@ -159,6 +159,8 @@ fn every_form_of_shmem(sandbox: &Sandbox) {
     let report = sandbox.report(".");
     assert_as_announced(sandbox, &report);
     assert_eq!(report.calls("shmem_barrier_all"), 12);
+    let shares = &sandbox.instr(&["report"]).json::<serde_json::Value>()["shares"];
+    assert!(shares["shmem_ns"].as_u64() > Some(report.function("start_pes").self_ns), "{shares}");
     assert!(report.processes.iter().all(|process| process.symmetric_high_water_bytes == Some(4096 + 800)));
 }
 

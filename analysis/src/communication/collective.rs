@@ -75,7 +75,7 @@ struct Search<'a> {
 
 pub fn find(study: &Study) -> Vec<Pattern> {
     let (model, lanes) = (&study.model, &study.model.history.lanes);
-    let search = Search { study, lanes, world: lanes.iter().map(|lane| lane.rank as usize + 1).max().unwrap_or(0) };
+    let search = Search { study, lanes, world: model.history.ranks() };
     let mut fans = Findings::new();
     (0..lanes.len()).for_each(|number| search.add_fans(number, &mut fans));
     let relays = search.relays(&fans);

@@ -22,7 +22,7 @@ pub enum Manner {
     Choice,
     /// It reads a status.
     Inquiry,
-    /// It packs or unpacks memory that the trace does not name.
+    /// It packs, unpacks or fills memory that the trace does not name.
     Packing,
     /// It may order the ranks in ways that the trace does not show, or is a collective operation.
     Fence,
@@ -249,6 +249,10 @@ impl Lane {
 }
 
 impl History {
+    pub fn ranks(&self) -> usize {
+        self.lanes.iter().map(|lane| lane.rank as usize + 1).max().unwrap_or(0)
+    }
+
     pub fn transfer(&self, id: Id) -> &Transfer {
         self.lanes[id.lane as usize].transfer(id.index)
     }

@@ -55,9 +55,8 @@ impl Communication {
     /// `contention` is the share of its time for which the run waited for a processor.
     pub fn of(profile: &Profile, sources: &dyn Sources, contention: f64) -> Self {
         let history = reading::read(profile);
-        let ranks = history.lanes.iter().map(|lane| lane.rank as usize + 1).max().unwrap_or(0);
         let has_dependences = profile.has_dependences;
-        let study = Study { profile, sources, model: Model::new(history, ranks), has_dependences, contention };
+        let study = Study { profile, sources, model: Model::new(history), has_dependences, contention };
         let untraced_ns = study.model.history.untraced_ns;
         let [overlaps, doubtful_overlaps] = overlap::find(&study);
         Self {

@@ -123,7 +123,8 @@ impl Starts {
 }
 
 impl Model {
-    pub fn new(history: History, ranks: usize) -> Self {
+    pub fn new(history: History) -> Self {
+        let ranks = history.ranks();
         let paces: Vec<Pace> = history.lanes.par_iter().map(|lane| Pace::of(lane, ranks)).collect();
         let uses = history.lanes.iter().zip(&paces).map(|(lane, pace)| Uses::of(&history, lane, pace)).collect();
         let (waits_ns, costs, eager) = Default::default();

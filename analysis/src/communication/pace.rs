@@ -15,7 +15,8 @@ pub struct Pace {
     pub actual: Vec<u64>,
     /// With the median for each stretch of code, which leaves out a busy machine's interruptions.
     pub typical: Vec<u64>,
-    /// With the mean, and without short stretches. A point in the code has the same distance from a call on this scale in every iteration.
+    /// With the mean, and without short stretches. A point in the code has the same distance from a call on this
+    /// scale in every iteration.
     pub nominal: Vec<u64>,
 }
 

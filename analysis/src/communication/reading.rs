@@ -31,7 +31,7 @@ impl Purpose {
         let starts = |words: &[&str]| words.iter().any(|word| verb.starts_with(word));
         let has = |words: &[&str]| words.iter().any(|word| verb.contains(word));
         Some(match () {
-            () if starts(&["init"]) && !starts(&["initialized"]) => Self::Start,
+            () if (starts(&["init"]) && !starts(&["initialized"])) || name == "start_pes" => Self::Start,
             () if starts(&["finalize"]) && !starts(&["finalized"]) => Self::End,
             () if !is_mpi && starts(&["barrier_all", "sync_all"]) => Self::Barrier,
             () if is_mpi && starts(&["get_count", "get_elements", "test_cancelled"]) => Self::Other(Manner::Inquiry),
@@ -39,8 +39,8 @@ impl Purpose {
                 Self::Other(Manner::Poll { chooses: starts(&["testany", "testsome"]) })
             }
             () if is_mpi && starts(&["waitany", "waitsome"]) => Self::Other(Manner::Choice),
-            () if is_mpi && starts(&["pack", "unpack"]) => Self::Other(Manner::Packing),
-            () if is_mpi && (has(&["send", "recv"]) || starts(&["wait", "start", "get_", "type_"])) => {
+            () if is_mpi && starts(&["pack", "unpack", "mrecv", "imrecv"]) => Self::Other(Manner::Packing),
+            () if is_mpi && (has(&["send", "recv"]) || starts(&["wait", "start", "get_address", "type_"])) => {
                 Self::Other(Manner::Plain)
             }
             () => Self::Other(Manner::Fence),

@@ -134,6 +134,8 @@ pub mod missed {
     pub const NOT_REDIRECTED: u32 = 1 << 1;
     /// `INSTR_TRACE=deps` could not have hardware watchpoints.
     pub const NO_WATCHPOINTS: u32 = 1 << 2;
+    /// The library did not say what `MPI_Isendrecv` received.
+    pub const EXCHANGE_STATUS: u32 = 1 << 3;
 }
 
 /// The number in the key of a [`Thread`](super::process::Thread) cell that holds the time outside `INSTR_WINDOW`.

@@ -130,7 +130,10 @@ fn communicators(sandbox: &Sandbox, mpi: Mpi) {
             _ => {}
         }
     }
-    assert_eq!((paired, senders.len()), (16, 0));
+    assert_eq!((paired, senders.len()), (20, 0));
+    let report = sandbox.report(".");
+    assert_eq!(report.function("main").inclusive("bytes-received"), 4 * paired);
+    assert_eq!(report.gaps.iter().any(|gap| gap.contains("MPI_Isendrecv")), mpi.c == Mpi::MPICH.c);
     let describe = |(&(communicator, _), parts): (&(Communicator, _), &mut Vec<(u32, instr_profile::Collective)>)| {
         parts.sort_by_key(|&(rank, _)| rank);
         let members = &profile.groups[communicator.group].ranks;
@@ -142,8 +145,10 @@ fn communicators(sandbox: &Sandbox, mpi: Mpi) {
     found.sort();
     let expected = [
         "Allreduce [0, 1, 2, 3] None [(4, 4), (4, 4), (4, 4), (4, 4)]",
+        "Allreduce [0, 1, 2, 3] None [(4, 4), (4, 4), (4, 4), (4, 4)]",
         "Barrier [0, 1, 2, 3] None [(0, 0), (0, 0), (0, 0), (0, 0)]",
         "Barrier [0, 1, 2, 3] None [(0, 0), (0, 0), (0, 0), (0, 0)]",
+        "Bcast [0, 1, 2, 3] Some(3) [(0, 8), (0, 8), (0, 8), (8, 0)]",
         "Bcast [2, 0, 3, 1] Some(2) [(0, 0), (0, 4), (4, 0), (0, 4)]",
         "Gather [2, 0] Some(0) [(4, 8), (4, 0)]",
         "Gather [3, 1] Some(1) [(4, 8), (4, 0)]",
@@ -156,7 +161,7 @@ fn communicators(sandbox: &Sandbox, mpi: Mpi) {
     }
     let [otf2, mut perfetto] = read_both(sandbox);
     // OTF2 gets none on an intercommunicator.
-    perfetto.collectives.retain(|(_, operation, ..)| operation != "bcast");
-    assert_eq!((otf2.collectives.len(), &otf2.collectives), (18, &perfetto.collectives));
-    assert_eq!((perfetto.arrows, &otf2.sent, &otf2.received), (16, &perfetto.sent, &perfetto.sent));
+    perfetto.collectives.retain(|(_, operation, root, _)| operation != "bcast" || *root == 3);
+    assert_eq!((otf2.collectives.len(), &otf2.collectives), (26, &perfetto.collectives));
+    assert_eq!((perfetto.arrows, &otf2.sent, &otf2.received), (20, &perfetto.sent, &perfetto.sent));
 }

@@ -154,6 +154,10 @@ fn add_gaps(profile: &mut Profile, extras: &[Extras]) {
                 "its messages to processes outside MPI_COMM_WORLD are on their call paths, but not in the matrix",
             ),
             (
+                usage.missed & missed::EXCHANGE_STATUS != 0,
+                "its MPI_Isendrecv calls count as filling their receive buffers, because its MPI gives them no status",
+            ),
+            (
                 usage.missed & missed::NO_WATCHPOINTS != 0,
                 "the use of its message buffers is missing, because hardware watchpoints were unavailable",
             ),

@@ -190,7 +190,7 @@ fn build(process: &Process, wanted: &[Wanted]) -> Option<&'static Set> {
         site: 0.into(),
         code: place(index),
         action: wanted.action,
-        is_inner_name: wanted.name.starts_with("PMPI_"),
+        is_inner_name: wanted.name.starts_with("PMPI"),
     };
     let mut room = Room(start + code_bytes);
     // SAFETY: The size above allows for all of these, and zeros are a valid descriptor. Modules are loaded one at a

@@ -1,4 +1,4 @@
-//! Counts the bytes of the heap and of input and output, by putting a *meter* in the place of the C library's functions.
+//! Counts the bytes of the heap and of I/O, by putting a *meter* in the place of the C library's functions.
 //!
 //! Unlike a gate, a meter reads no clock and is no function of the profile: it makes the call, and adds the bytes to
 //! the caller's path. Its code is part of the runtime, so only a module that is never unloaded installs meters.

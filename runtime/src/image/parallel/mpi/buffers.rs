@@ -30,40 +30,39 @@ impl super::Shared {
 
 impl Observer<'_> {
     pub(super) fn send_buffer(&self, bytes: u64) -> Option<Buffer> {
-        self.buffer([0, self.signature.place(Role::Type)?], false, || bytes)
+        self.buffer([0, self.signature.place(Role::Type)?], false, || Some(bytes))
     }
 
     /// All the room that the message may fill. The address, the count and the type come in a row.
     pub(super) fn receive_buffer(&self) -> Option<Buffer> {
-        let first = match self.signature.place(Role::Source)? {
-            3 | 5 => 0,
-            8 => 5,
-            _ => return None,
-        };
-        let count = self.call.argument(first + 1);
-        let count = if self.signature.large_counts { count as u64 } else { (count as u32).into() };
-        let bytes = || self.library.bytes(count, self.library.handle(self.call.argument(first + 2)));
-        self.buffer([first, first + 2], true, bytes)
+        let datatype = self.signature.place(Role::ReceiveType).or(self.signature.place(Role::Type))?;
+        self.buffer([datatype - 2, datatype], true, || self.room())
     }
 
     /// What it sends and what it receives. Those with a count for each rank have neither.
-    pub(super) fn collective_buffers(&self, operation: Operation, bytes: [u64; 2]) -> [Option<Buffer>; 2] {
+    pub(super) fn collective_buffers(&self, operation: Operation, sent: u64) -> [Option<Buffer>; 2] {
         use Operation::*;
-        let arguments: [Arguments; 2] = match operation {
+        let [sending, receiving]: [Arguments; 2] = match operation {
             Broadcast => [[0, 2]; 2],
             Reduce | Allreduce | Scan | Exscan => [[0, 3], [1, 3]],
             Gather | Scatter | Allgather | Alltoall => [[0, 2], [3, 5]],
             _ => return [None; 2],
         };
-        [0, 1].map(|side| self.buffer(arguments[side], side == 1, || bytes[side]))
+        [self.buffer(sending, false, || Some(sent)), self.buffer(receiving, true, || self.filled(operation))]
     }
 
-    fn buffer(&self, [address, datatype]: Arguments, is_incoming: bool, bytes: impl Fn() -> u64) -> Option<Buffer> {
+    /// A trace follows one transfer for each request, so it cannot tell when `MPI_Isendrecv` is done with its two.
+    fn buffer(
+        &self,
+        [address, datatype]: Arguments,
+        is_incoming: bool,
+        bytes: impl Fn() -> Option<u64>,
+    ) -> Option<Buffer> {
         let (address, datatype) = (self.call.argument(address), self.library.handle(self.call.argument(datatype)));
-        if !self.thread.records_buffers() || address == self.library.abi.in_place {
+        if !self.thread.records_buffers() || address == self.library.abi.in_place || self.signature.starts_exchange() {
             return None;
         }
-        let bytes = Some(bytes() as usize).filter(|&bytes| bytes > 0)?;
+        let bytes = Some(bytes()? as usize).filter(|&bytes| bytes > 0)?;
         let size = self.library.bytes(1, datatype) as usize;
         let [_, step] = self.library.bounds(Question::Extent, datatype);
         let [first_byte, length] = self.library.bounds(Question::TrueExtent, datatype);

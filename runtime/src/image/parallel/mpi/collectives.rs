@@ -12,7 +12,7 @@ use crate::layout::trace::Operation;
 /// A count, counts, a type and types. A call has one of the first two, and one of the last two.
 type Side = [Role; 4];
 const SENDING: Side = [Role::Count, Role::Counts, Role::Type, Role::Types];
-const RECEIVING: Side = [Role::CountInPlace, Role::CountsInPlace, Role::TypeInPlace, Role::TypesInPlace];
+const RECEIVING: Side = [Role::ReceiveCount, Role::ReceiveCounts, Role::ReceiveType, Role::ReceiveTypes];
 
 impl Observer<'_> {
     /// What the rank sends.
@@ -27,7 +27,9 @@ impl Observer<'_> {
             Contribution::Once | Contribution::RootOnce => 0..1,
             Contribution::RootToEach | Contribution::ToEach => self.each_peer(),
             Contribution::ForOwnGroup => 0..self.ask(Question::Size),
-            Contribution::ToNeighbours => 0..self.library.out_degree(self.handle(Role::Communicator)?),
+            Contribution::ToNeighbours => {
+                return self.bytes_of(self.library.neighbours(self.handle(Role::Communicator)?), side);
+            }
         };
         self.bytes_of(parts, side)
     }
@@ -48,6 +50,14 @@ impl Observer<'_> {
             _ => return None,
         };
         self.bytes_of(parts, side)
+    }
+
+    /// What the library writes in the receive buffer, where the root of a scatter gets its own part too.
+    pub(super) fn filled(&self, operation: Operation) -> Option<u64> {
+        match operation {
+            Operation::Scatter if self.takes_part() => self.bytes_of(0..1, RECEIVING),
+            _ => self.collected(operation),
+        }
     }
 
     fn ask(&self, question: Question) -> usize {
@@ -77,10 +87,10 @@ impl Observer<'_> {
         0..self.ask(if self.is_inter() { Question::RemoteSize } else { Question::Size })
     }
 
-    fn bytes_of(&self, parts: Range<usize>, [count, counts, datatype, datatypes]: Side) -> Option<u64> {
+    fn bytes_of(&self, parts: impl Iterator<Item = usize>, [count, counts, datatype, datatypes]: Side) -> Option<u64> {
         let library = self.library;
         if let Some(count) = self.count(count) {
-            return Some(library.bytes(count * parts.len() as u64, self.handle(datatype)?));
+            return Some(library.bytes(count * parts.count() as u64, self.handle(datatype)?));
         }
         let array = self.argument(counts)?;
         // SAFETY: The library has just read a count for each part.

@@ -81,7 +81,7 @@ impl Observer<'_> {
         by_handle.with(|known| (Some(known.get(key)?.lineage) == lineage).then(|| _ = known.remove(key)))
     }
 
-    /// How many collective operations came before the one that starts now.
+    /// How many collective operations were made before this one.
     pub(super) fn count_collective(&self, communicator: Handle) -> Option<u64> {
         self.with_known(communicator, |known| {
             known.collectives += 1;
@@ -115,7 +115,7 @@ impl Observer<'_> {
 
     /// Gives `work` the communicator's own group, and its remote one or nothing.
     fn with_members<R>(&self, communicator: Handle, work: impl FnOnce(&[Run], &[Run]) -> R) -> Option<R> {
-        self.own_rank()?;
+        self.own_rank().filter(|_| self.library.has_world())?;
         let ask = |question| self.library.about(question, communicator);
         let size = ask(Question::Size);
         if communicator == self.library.abi.world {

@@ -21,8 +21,12 @@ pub struct Abi {
     pub status_ignore: usize,
     pub in_place: usize,
     pub status_bytes: usize,
-    /// The offset of the source in a status. The tag follows it.
+    /// The offset of the source in a status. The tag and the error follow it.
     source_offset: usize,
+    pub error_in_status: i32,
+    /// MPICH leaves the status of `MPI_Isendrecv` unfilled, under its own ABI and under the standard one.
+    pub has_exchange_status: bool,
+    thread_multiple: i32,
     /// What `MPI_Topo_test` says of a Cartesian topology and of a graph.
     topologies: [i32; 2],
 }
@@ -39,11 +43,22 @@ const STANDARD: Abi = Abi {
     in_place: 1,
     status_bytes: 32,
     source_offset: 0,
+    error_in_status: 19,
+    has_exchange_status: false,
+    thread_multiple: 4096,
     topologies: [211, 212],
 };
 
 /// Its predefined handles are the addresses of variables.
-const OPEN_MPI: Abi = Abi { proc_null: -2, status_bytes: 24, topologies: [1, 2], ..STANDARD };
+const OPEN_MPI: Abi = Abi {
+    proc_null: -2,
+    status_bytes: 24,
+    error_in_status: 18,
+    has_exchange_status: true,
+    thread_multiple: 3,
+    topologies: [1, 2],
+    ..STANDARD
+};
 
 /// Shared by Intel MPI, Cray MPICH and MVAPICH.
 const MPICH: Abi = Abi {
@@ -57,6 +72,9 @@ const MPICH: Abi = Abi {
     in_place: usize::MAX,
     status_bytes: 20,
     source_offset: 8,
+    error_in_status: 17,
+    has_exchange_status: false,
+    thread_multiple: 3,
     topologies: [2, 1],
 };
 
@@ -70,6 +88,7 @@ macro_rules! questions {
 
 questions! {
     Initialized = "PMPI_Initialized",
+    Finalized = "PMPI_Finalized",
     ThreadLevel = "PMPI_Query_thread",
     Rank = "PMPI_Comm_rank",
     Size = "PMPI_Comm_size",
@@ -88,6 +107,7 @@ questions! {
     Cancelled = "PMPI_Test_cancelled",
     Topology = "PMPI_Topo_test",
     Dimensions = "PMPI_Cartdim_get",
+    Shift = "PMPI_Cart_shift",
     GraphNeighbours = "PMPI_Graph_neighbors_count",
     DistributedNeighbours = "PMPI_Dist_graph_neighbors_count",
 }
@@ -132,20 +152,20 @@ impl Library {
         answer
     }
 
-    pub fn is_initialised(&self) -> bool {
-        let mut flag = 0;
-        self.call(Question::Initialized, [&raw mut flag as usize]);
-        flag != 0
+    fn about_itself(&self, question: Question) -> i32 {
+        let mut answer = 0;
+        self.call(question, [&raw mut answer as usize]);
+        answer
     }
 
-    /// Every ABI has a greater number for `MPI_THREAD_MULTIPLE`. A program with only sessions cannot be asked.
+    /// Whether `MPI_COMM_WORLD` may be used. A session communicates before `MPI_Init` and after `MPI_Finalize` too.
+    pub fn has_world(&self) -> bool {
+        self.about_itself(Question::Initialized) != 0 && self.about_itself(Question::Finalized) == 0
+    }
+
+    /// A program with only sessions cannot be asked.
     pub fn has_one_caller_at_a_time(&self) -> bool {
-        const SERIALIZED: i32 = 2;
-        let mut level = i32::MAX;
-        if self.is_initialised() {
-            self.call(Question::ThreadLevel, [&raw mut level as usize]);
-        }
-        level <= SERIALIZED
+        self.has_world() && self.about_itself(Question::ThreadLevel) < self.abi.thread_multiple
     }
 
     /// An argument's upper half is undefined where a handle is an `int`.
@@ -205,18 +225,34 @@ impl Library {
         translated.try_into().ok()
     }
 
-    /// How many neighbours a neighbourhood collective sends to.
-    pub fn out_degree(&self, communicator: Handle) -> usize {
+    /// The parts of its buffer that a neighbourhood collective sends: none beyond the edge of a grid.
+    pub fn neighbours(&self, communicator: Handle) -> impl Iterator<Item = usize> {
         let (topology, mut degree, mut unused) = (self.about(Question::Topology, communicator) as i32, 0, 0usize);
         let (out, unused) = (&raw mut degree as usize, &raw mut unused as usize);
-        match self.abi.topologies.iter().position(|&known| known == topology) {
-            Some(0) => return 2 * self.about(Question::Dimensions, communicator),
-            Some(_) => {
-                self.call(Question::GraphNeighbours, [communicator, self.about(Question::Rank, communicator), out])
-            }
-            None => self.call(Question::DistributedNeighbours, [communicator, unused, out, unused]),
+        let [is_grid, is_graph] = self.abi.topologies.map(|known| known == topology);
+        if is_grid {
+            degree = 2 * self.about(Question::Dimensions, communicator);
+        } else if is_graph {
+            self.call(Question::GraphNeighbours, [communicator, self.about(Question::Rank, communicator), out]);
+        } else {
+            self.call(Question::DistributedNeighbours, [communicator, unused, out, unused]);
         }
-        degree
+        (0..degree).filter(move |part| !is_grid || self.shift(communicator, part / 2)[part % 2] != self.abi.proc_null)
+    }
+
+    /// The ranks before and after this one, in a dimension of a grid.
+    fn shift(&self, communicator: Handle, dimension: usize) -> [i32; 2] {
+        let (mut before, mut after) = (0, 0);
+        self.call(Question::Shift, [communicator, dimension, 1, &raw mut before as usize, &raw mut after as usize]);
+        [before, after]
+    }
+
+    /// # Safety
+    /// The library must have filled in a status there, in a call that returned `MPI_ERR_IN_STATUS`.
+    pub unsafe fn has_failed(&self, status: usize) -> bool {
+        // SAFETY: Passed on to the caller.
+        let [_, _, error] = unsafe { *((status + self.abi.source_offset) as *const [i32; 3]) };
+        error != 0
     }
 
     /// The source, the tag and the bytes of a message that has been received.

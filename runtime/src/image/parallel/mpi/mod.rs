@@ -161,7 +161,7 @@ impl Observer<'_> {
         matched.or_else(|| self.source().map(drop))?;
         match status {
             Some(status) => self.record_receive(status),
-            None => self.remember(Role::Request, Pending::Receive),
+            None => self.remember(Role::Request, self.presumed_bytes().map_or(Pending::Receive, Pending::Exchange)),
         }
     }
 
@@ -223,16 +223,29 @@ impl Observer<'_> {
         self.int(Role::Source).filter(|&rank| rank != self.library.abi.proc_null)
     }
 
+    /// How many bytes it can receive.
+    fn room(&self) -> Option<u64> {
+        let count = self.count(Role::ReceiveCount).or(self.count(Role::Count))?;
+        Some(self.library.bytes(count, self.handle(Role::ReceiveType).or(self.handle(Role::Type))?))
+    }
+
+    /// What it is taken to receive, if the library will not say.
+    fn presumed_bytes(&self) -> Option<u64> {
+        (self.signature.starts_exchange() && !self.library.abi.has_exchange_status).then(|| {
+            self.thread.process.header().usage.missed |= missed::EXCHANGE_STATUS;
+            self.room()
+        })?
+    }
+
     #[inline]
     fn own_rank(&self) -> Option<u32> {
         self.shared.own_rank.load(Ordering::Relaxed).checked_sub(1).or_else(|| self.learn_own_rank())
     }
 
-    /// A program that uses only sessions has no `MPI_COMM_WORLD`.
     #[cold]
     fn learn_own_rank(&self) -> Option<u32> {
         let ask = |question| self.library.about(question, self.library.abi.world) as u32;
-        let rank = self.library.is_initialised().then(|| ask(Question::Rank))?;
+        let rank = self.library.has_world().then(|| ask(Question::Rank))?;
         self.shared.own_rank.store(rank + 1, Ordering::Relaxed);
         if ask(Question::Size) > 1 {
             self.thread.process.header().rank_plus_one = rank + 1;
@@ -248,7 +261,7 @@ impl Observer<'_> {
         }
         let key = (group, rank as u32);
         self.shared.ranks.with(|ranks| ranks.get(key).copied()).unwrap_or_else(|| {
-            self.own_rank()?;
+            self.library.has_world().then_some(())?;
             let is_window = self.signature.place(Role::Window).is_some();
             let peers =
                 if is_window { self.library.about(Question::WindowGroup, group) } else { self.library.peers(group) };
@@ -274,8 +287,12 @@ impl Observer<'_> {
         self.record_message(Flow::Out, peer, bytes);
     }
 
+    fn was_cancelled(&self, status: usize) -> bool {
+        self.shared.has_cancelled.load(Ordering::Relaxed) && self.library.about(Question::Cancelled, status) != 0
+    }
+
     fn record_receive(&mut self, status: usize) -> Option<()> {
-        if self.shared.has_cancelled.load(Ordering::Relaxed) && self.library.about(Question::Cancelled, status) != 0 {
+        if self.was_cancelled(status) {
             return None;
         }
         // SAFETY: The receive has completed with this status.

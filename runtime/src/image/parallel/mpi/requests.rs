@@ -1,5 +1,6 @@
 //! Follows the requests that have something left to record: receives, and all that are persistent.
 
+use super::super::ledger::Flow;
 use super::library::Handle;
 use super::table::Role;
 use super::{Observer, Send};
@@ -9,6 +10,8 @@ use crate::layout::process::gap;
 #[derive(Clone, Copy)]
 pub enum Pending {
     Receive,
+    /// A receive that will have no status, with the bytes that it is taken to get.
+    Exchange(u64),
     PersistentReceive {
         is_active: bool,
     },
@@ -88,7 +91,10 @@ impl Observer<'_> {
                 let handle = self.request_before(index);
                 let known = handle.and_then(|handle| Some((handle, *requests.get((handle, 0))?)));
                 let receives = |(_, request): &(_, Request)| {
-                    matches!(request.pending, Pending::Receive | Pending::PersistentReceive { is_active: true })
+                    matches!(
+                        request.pending,
+                        Pending::Receive | Pending::Exchange(_) | Pending::PersistentReceive { is_active: true }
+                    )
                 };
                 let known = known.filter(receives);
                 any |= known.is_some();
@@ -109,7 +115,17 @@ impl Observer<'_> {
 
     fn complete_receives(&mut self, awaited: &[Awaited], own_statuses: usize) -> Option<()> {
         let statuses = self.status_or(own_statuses)?;
-        if self.forward().is_none() {
+        let outcome = self.forward();
+        for nth in 0..self.completed_count() {
+            let Some((index, status)) = self.completion(nth, statuses) else { continue };
+            let Some(&Some((handle, request))) = awaited.get(index) else { continue };
+            match request.pending {
+                Pending::Exchange(bytes) => self.thread.tally_message(Flow::In, bytes),
+                _ => _ = self.record_receive(status),
+            }
+            self.retire(handle, request);
+        }
+        if outcome.is_none() {
             // The library has overwritten the handles of the requests that it is done with.
             for (index, &(handle, request)) in
                 awaited.iter().enumerate().filter_map(|(at, one)| Some((at, one.as_ref()?)))
@@ -118,18 +134,17 @@ impl Observer<'_> {
                     self.retire(handle, request);
                 }
             }
-            return None;
         }
-        for nth in 0..self.completed_count() {
-            let Some(&Some((handle, request))) = awaited.get(self.completed_index(nth)) else { continue };
-            self.record_receive(statuses + nth * self.library.abi.status_bytes);
-            self.retire(handle, request);
-        }
-        Some(())
+        outcome
     }
 
-    /// How many requests a call that has succeeded has completed.
+    /// How many requests the call has given a status. Where one of several has failed, the others count as usual.
     pub(super) fn completed_count(&self) -> usize {
+        let has_errors =
+            self.call.result as i32 == self.library.abi.error_in_status && self.signature.place(Role::Count).is_some();
+        if self.succeeded().is_none() && !has_errors {
+            return 0;
+        }
         match self.int_in(Role::Completed, 0) {
             _ if self.int_in(Role::Flag, 0) == Some(0) => 0,
             Some(some) => some.max(0) as usize,
@@ -138,9 +153,12 @@ impl Observer<'_> {
         }
     }
 
-    /// The index of one of those. `MPI_UNDEFINED` is negative, so it indexes nothing.
-    pub(super) fn completed_index(&self, nth: usize) -> usize {
-        self.int_in(Role::Index, nth).map_or(nth, |index| index as usize)
+    /// The index and the status of one of those, if it has succeeded. `MPI_UNDEFINED` indexes nothing.
+    pub(super) fn completion(&self, nth: usize, statuses: usize) -> Option<(usize, usize)> {
+        let status = statuses + nth * self.library.abi.status_bytes;
+        // SAFETY: A call that has failed has completed nothing, unless its statuses have the errors.
+        let has_succeeded = self.succeeded().is_some() || !unsafe { self.library.has_failed(status) };
+        has_succeeded.then(|| (self.int_in(Role::Index, nth).map_or(nth, |index| index as usize), status))
     }
 
     fn retire(&self, handle: Handle, request: Request) {

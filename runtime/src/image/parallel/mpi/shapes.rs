@@ -49,7 +49,7 @@ impl Shapes {
 
 fn find_runs(elements: Elements, library: &Library) -> Option<&'static [Run]> {
     let (Elements { datatype, count, bytes, first_byte, span }, mut scratch) = (elements, Scratch::default());
-    library.is_initialised().then_some(())?;
+    library.has_world().then_some(())?;
     // SAFETY: The room is fresh, so it holds zeros. The library writes within the span, which it has given itself.
     let image = unsafe {
         let room = core::slice::from_raw_parts_mut(scratch.room(bytes + span)? as *mut u8, bytes + span);

@@ -55,10 +55,10 @@ pub enum Role {
     Types = b'y' as isize,
     /// The send buffer, which may be `MPI_IN_PLACE`. The receive side's four then stand for the four above.
     Buffer = b'u' as isize,
-    CountInPlace = b'a' as isize,
-    CountsInPlace = b'x' as isize,
-    TypeInPlace = b'b' as isize,
-    TypesInPlace = b'z' as isize,
+    ReceiveCount = b'a' as isize,
+    ReceiveCounts = b'x' as isize,
+    ReceiveType = b'b' as isize,
+    ReceiveTypes = b'z' as isize,
     Partitions = b'p' as isize,
     /// The destination, or the target of a one-sided call.
     Destination = b'd' as isize,
@@ -89,10 +89,10 @@ const CALLS: &[(&str, Kind, &str)] = {
     &[
         ("Send Bsend Ssend Rsend", Transfer, "_ntdgc"),
         ("Isend Ibsend Issend Irsend", Transfer, "_ntdgcr"),
-        ("Recv", Transfer, "___ohcs"),
-        ("Irecv", Transfer, "___ohcr"),
-        ("Sendrecv", Transfer, "_ntdg___ohcs"),
-        ("Isendrecv", Transfer, "_ntdg___ohcr"),
+        ("Recv", Transfer, "_abohcs"),
+        ("Irecv", Transfer, "_abohcr"),
+        ("Sendrecv", Transfer, "_ntdg_abohcs"),
+        ("Isendrecv", Transfer, "_ntdg_abohcr"),
         ("Sendrecv_replace", Transfer, "_ntdgohcs"),
         ("Isendrecv_replace", Transfer, "_ntdgohcr"),
         ("Mrecv", Transfer, "___ms"),
@@ -100,7 +100,7 @@ const CALLS: &[(&str, Kind, &str)] = {
         ("Mprobe", Match, "ohcm"),
         ("Improbe", Match, "ohcfm"),
         ("Send_init Bsend_init Ssend_init Rsend_init", Prepare, "_ntdgcr"),
-        ("Recv_init", Prepare, "___ohcr"),
+        ("Recv_init", Prepare, "_abohcr"),
         ("Psend_init", Prepare, "_pntdgc_r"),
         ("Precv_init", Prepare, "____ohc_r"),
         ("Start", Start, "r"),
@@ -176,6 +176,11 @@ impl Signature {
         usize::from(self.places[role as usize - usize::from(b'a')]).checked_sub(1)
     }
 
+    /// Whether one request stands for both a send and a receive.
+    pub fn starts_exchange(&self) -> bool {
+        [Role::Destination, Role::Source, Role::Request].iter().all(|&role| self.place(role).is_some())
+    }
+
     /// `name` may be in lower case, as the Fortran bindings have it.
     fn of(name: &str, large_counts: bool) -> Option<Self> {
         let row = |name: &str| CALLS.iter().find(|row| row.0.split(' ').any(|known| known.eq_ignore_ascii_case(name)));
@@ -221,7 +226,7 @@ pub fn action(name: &str) -> Option<Action> {
         _ if is_callback => None,
         "MPI" | "mpi" if is_local(rest) && (is_c || prefix == "mpi") => Some(Action::Local),
         "MPI" | "MPIX" if is_c => Some(in_c().unwrap_or(Action::Time)),
-        "PMPI" if is_c => in_c(),
+        "PMPI" | "PMPIX" if is_c => in_c(),
         "mpi" | "mpix" => {
             let stem = rest.split("_f08").next().unwrap_or(rest).trim_end_matches('_');
             Some(Signature::of(stem, false).map_or(Action::Time, |_| Action::Binding))

@@ -6,13 +6,16 @@ use super::super::buffers::Buffer;
 use super::super::map::Map;
 use super::Observer;
 use super::communicators::Identity;
-use super::library::{Handle, Question, Status};
+use super::library::{Handle, Status};
 use super::table::{Contribution, Kind, Role};
 use crate::image::arch;
 use crate::layout::trace::{Operation, Record, root};
 
 /// The time of a record that took effect when its call began.
 const AT_START: u64 = 0;
+/// Ranks make persistent collective operations in the same order, but may start them in any. So each start of one has
+/// the number that it was made with, and this much more than the last.
+const NUMBERS_BETWEEN_STARTS: u64 = 1 << 32;
 
 /// The requests that no call is working on.
 #[derive(Default)]
@@ -47,11 +50,13 @@ enum Job {
         on: Identity,
         rank: i32,
         tag: i32,
+        /// If it will have no status.
+        presumed_bytes: Option<u64>,
         buffer: Option<Buffer>,
     },
     Collective {
         on: Identity,
-        communicator: Handle,
+        number: u64,
         operation: Operation,
         root: u64,
         bytes: [u64; 2],
@@ -128,7 +133,10 @@ impl Observer<'_> {
             Kind::MakeCommunicator => self.name_communicator(),
             Kind::Start => {
                 for index in 0..self.request_count() {
-                    let Some((handle, request)) = self.take_request(Role::Request, index) else { continue };
+                    let Some((handle, mut request)) = self.take_request(Role::Request, index) else { continue };
+                    if let Some(Job::Collective { number, .. }) = &mut request.job {
+                        *number = number.wrapping_add(NUMBERS_BETWEEN_STARTS);
+                    }
                     let number = self.begin(request.job, true);
                     self.shared.traced.push(handle, Request { number, ..request }, true);
                 }
@@ -170,11 +178,12 @@ impl Observer<'_> {
             core::slice::from_raw_parts_mut(room as *mut Awaited, count)
         };
         let statuses = self.status_or(awaited.as_ptr_range().end as usize).unwrap_or(0);
-        let completed = self.timed_tally().map_or(0, |()| self.completed_count());
-        for nth in 0..completed {
-            let Some(Some((_, request))) = awaited.get_mut(self.completed_index(nth)) else { continue };
+        self.timed_tally();
+        for nth in 0..self.completed_count() {
+            let Some((index, status)) = self.completion(nth, statuses) else { continue };
+            let Some(Some((_, request))) = awaited.get_mut(index) else { continue };
             if let (Some(job), number @ 1..) = (request.job, core::mem::take(&mut request.number)) {
-                self.finish(job, number, statuses + nth * status_bytes);
+                self.finish(job, number, status);
             }
         }
         for (index, &(handle, request)) in
@@ -214,6 +223,7 @@ impl Observer<'_> {
             on: self.identify(self.handle(Role::Communicator)?)?,
             rank,
             tag,
+            presumed_bytes: self.presumed_bytes(),
             buffer: self.receive_buffer(),
         })
     }
@@ -226,8 +236,9 @@ impl Observer<'_> {
             _ => root::NONE,
         };
         let bytes = [self.contribution(how), self.collected(operation)].map(|bytes| bytes.unwrap_or(0));
-        let buffers = self.collective_buffers(operation, bytes);
-        Some(Job::Collective { on: self.identify(communicator)?, communicator, operation, root, bytes, buffers })
+        let buffers = self.collective_buffers(operation, bytes[0]);
+        let (on, number) = (self.identify(communicator)?, self.count_collective(communicator)?);
+        Some(Job::Collective { on, number, operation, root, bytes, buffers })
     }
 
     fn prepare_job(&mut self, job: Option<Job>) -> Option<()> {
@@ -254,11 +265,8 @@ impl Observer<'_> {
                 let [rank, tag] = [rank, tag].map(|wanted| u64::try_from(wanted).map_or(0, |wanted| wanted + 1));
                 self.write(Record::Post, AT_START, &[members, lineage, request, rank, tag])
             }
-            Job::Collective {
-                on: [members, lineage], communicator, operation, root, bytes: [sent, received], ..
-            } => {
-                let before = self.count_collective(communicator).unwrap_or(0);
-                let numbers = [members, lineage, request, operation as u64, before, root, sent, received];
+            Job::Collective { on: [members, lineage], number, operation, root, bytes: [sent, received], .. } => {
+                let numbers = [members, lineage, request, operation as u64, number, root, sent, received];
                 self.write(Record::Collective, AT_START, &numbers)
             }
         };
@@ -276,11 +284,15 @@ impl Observer<'_> {
         match job {
             // A collective operation cannot be cancelled, and its status may be anything.
             Job::Collective { .. } => self.complete_job(&job, request),
-            _ if self.shared.has_cancelled.load(Ordering::Relaxed)
-                && self.library.about(Question::Cancelled, status) != 0 =>
-            {
-                self.write(Record::Abandon, now, &[request])
+            Job::Receive { on: [members, lineage], rank, tag, presumed_bytes: Some(bytes), .. } => {
+                match [rank, tag].map(u64::try_from) {
+                    [Ok(rank), Ok(tag)] => {
+                        self.write(Record::Receive, now, &[members, lineage, request, rank, tag, bytes])
+                    }
+                    _ => self.write(Record::Abandon, now, &[request]),
+                }
             }
+            _ if self.was_cancelled(status) => self.write(Record::Abandon, now, &[request]),
             Job::Send { .. } => self.complete_job(&job, request),
             Job::Receive { on: [members, lineage], buffer, .. } => {
                 // SAFETY: The receive has completed with this status.
