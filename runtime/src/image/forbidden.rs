@@ -67,13 +67,9 @@ fn reap(child: usize) {
 
 /// Also returns the children that it made, which have ended.
 fn try_all() -> Option<(Forbidden, Vec<usize>)> {
-    const SHARED_ANONYMOUS: usize = sys::SHARED | 0x20;
     const BYTES: usize = size_of::<AtomicUsize>();
-    // SAFETY: The kernel picks an unused place, and zeros are a valid count.
-    let survived = unsafe {
-        let page = sys::syscall(call::MMAP, [0, BYTES, sys::READ_WRITE, SHARED_ANONYMOUS, usize::MAX]).ok()?;
-        AtomicUsize::from_ptr(page as *mut usize)
-    };
+    // SAFETY: The page is fresh, and zeros are a valid count.
+    let survived = unsafe { AtomicUsize::from_ptr(sys::allocate_shared(BYTES).ok()? as *mut usize) };
     let (mut forbidden, mut children) = (0, Vec::new());
     while survived.load(Relaxed) < TRIED.len() {
         // SAFETY: The child only tries calls that do nothing.

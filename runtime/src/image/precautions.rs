@@ -4,7 +4,7 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use super::arch::{self, call};
 use super::process::Process;
-use super::sys::{CLONE_VFORK, SignalsBlocked};
+use super::sys::{CLONE_VFORK, CLONE3, SignalsBlocked};
 use super::thread::Thread;
 use crate::layout::module::Traits;
 
@@ -16,8 +16,6 @@ const SECCOMP_MODE_STRICT: usize = 1;
 const SECCOMP_MODE_FILTER: usize = 2;
 const SECCOMP_SET_MODE_STRICT: u32 = 0;
 const SECCOMP_SET_MODE_FILTER: u32 = 1;
-/// It has this number on every architecture.
-const CLONE3: usize = 435;
 const CLONE_VM: usize = 0x100;
 const CLONE_SETTLS: usize = 0x8_0000;
 

@@ -2,6 +2,11 @@
 
 use super::{Result, call, syscall};
 
+/// The system call has this number on every architecture.
+pub const CLONE3: usize = 435;
+/// The flag of `clone` that stops the parent until the child ends or calls `exec`.
+pub const CLONE_VFORK: usize = 0x4000;
+
 /// Like `fork`, but the child's end sends no signal, so the program's own `wait` does not see it. Nor do debuggers.
 ///
 /// # Safety

@@ -7,7 +7,8 @@ pub const READ_EXECUTE: usize = 5;
 pub const SHARED: usize = 1;
 pub const PRIVATE: usize = 2;
 pub const FIXED: usize = 0x10;
-const UNRESERVED_ANONYMOUS: usize = PRIVATE | 0x20 | 0x4000;
+const ANONYMOUS: usize = 0x20;
+const UNRESERVED_ANONYMOUS: usize = PRIVATE | ANONYMOUS | 0x4000;
 
 /// Zeroed memory, which costs nothing until it is touched.
 pub fn allocate(bytes: usize) -> Result<usize> {
@@ -18,6 +19,12 @@ pub fn allocate(bytes: usize) -> Result<usize> {
         let _ = syscall(call::MADVISE, [start, bytes, NO_HUGE_PAGES]);
         Ok(start)
     }
+}
+
+/// Zeroed memory that forked children share.
+pub fn allocate_shared(bytes: usize) -> Result<usize> {
+    // SAFETY: The kernel picks an unused place.
+    unsafe { syscall(call::MMAP, [0, bytes, READ_WRITE, SHARED | ANONYMOUS, usize::MAX]) }
 }
 
 /// Zeroed memory at `address` if that is free, and elsewhere if not.

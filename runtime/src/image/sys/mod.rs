@@ -15,9 +15,6 @@ pub use self::signals::*;
 use super::arch::{self, call};
 use super::{attach, forbidden};
 
-/// The flag of `clone` that stops the parent until the child ends or calls `exec`.
-pub const CLONE_VFORK: usize = 0x4000;
-
 /// An error number.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Errno(pub u32);

@@ -25,7 +25,6 @@ pub mod call {
     pub const SENDTO: usize = 206;
     pub const BRK: usize = 214;
     pub const STATX: usize = 291;
-    pub const CLONE3: usize = 435;
 }
 
 global_asm!(

@@ -56,7 +56,7 @@ pub unsafe fn permitted<const N: usize>(number: usize, arguments: [usize; N]) ->
 pub fn deals_with_others(number: usize, [first, _, _, fourth, ..]: [usize; 6]) -> bool {
     match number {
         NANOSLEEP | CLOCK_NANOSLEEP | SCHED_YIELD | CLOCK_GETTIME | GETTIMEOFDAY | TIMES => false,
-        SIGPROCMASK | SIGACTION | SIGALTSTACK | GETPID | GETTID | GETCPU | FUTEX | CLONE | CLONE3 => false,
+        SIGPROCMASK | SIGACTION | SIGALTSTACK | GETPID | GETTID | GETCPU | FUTEX | CLONE | sys::CLONE3 => false,
         BRK | MUNMAP | MREMAP | MPROTECT | MADVISE => false,
         MMAP => fourth & ANONYMOUS_AND_PRIVATE != ANONYMOUS_AND_PRIVATE,
         WRITE | WRITEV | PWRITE | PWRITEV | LSEEK | FSTAT | FSTATAT | FTRUNCATE | CLOSE => !is_temporary(first),

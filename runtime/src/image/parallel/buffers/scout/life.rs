@@ -33,12 +33,11 @@ struct Scout {
 static SCOUT: AtomicPtr<Scout> = AtomicPtr::new(core::ptr::null_mut());
 
 pub fn fork_scout(mission: &mut Mission, disguise: impl FnOnce()) -> Option<Side> {
-    const SHARED_ANONYMOUS: usize = sys::SHARED | 0x20;
     const BYTES: usize = size_of::<Mission>();
     (sys::kernel_version() >= OLDEST_KERNEL).then_some(())?;
     // SAFETY: The page is fresh, and holds a mission. The child runs none of the program until it is confined.
     unsafe {
-        let page = sys::syscall(call::MMAP, [0, BYTES, sys::READ_WRITE, SHARED_ANONYMOUS, usize::MAX]).ok()?;
+        let page = sys::allocate_shared(BYTES).ok()?;
         let shared = page as *mut Mission;
         shared.write(mission.clone());
         let child = sys::fork_unseen(0);

@@ -23,7 +23,6 @@ pub mod call {
     pub const PWRITEV: usize = 296;
     pub const GETCPU: usize = 309;
     pub const STATX: usize = 332;
-    pub const CLONE3: usize = 435;
 }
 
 global_asm!(
