@@ -156,7 +156,9 @@ fn unmovable_first() -> String {
 }
 
 fn sound_with_little_room_for_headers(sandbox: &Sandbox) {
-    assert_sound(sandbox, &unmovable_first(), &["-pie", "-no-pie"]);
+    assert_sound(sandbox, &unmovable_first(), &["-no-pie", "-pie"]);
+    // Programs look for their build id through a note segment, so two segments hold it.
+    assert_eq!(readelf(sandbox, "-l", "app.inst").matches(".note.gnu.build-id").count(), 2);
 }
 
 fn blank_note_segments(elf: &mut [u8]) {

@@ -25,7 +25,8 @@ pub fn renew(original: &Headers, additions: &Additions, loaded: &mut [u8]) {
     }
 }
 
-fn find(original: &Headers) -> Option<Range<usize>> {
+/// Where in the file the id is.
+pub fn find(original: &Headers) -> Option<Range<usize>> {
     // Sections come first because mold puts notes of different alignments in one segment.
     let sections = original.sections.iter().filter(|section| section.kind == elf::SHT_NOTE);
     let in_sections = sections.map(|section| (original.contents(section), section.alignment));

@@ -105,15 +105,11 @@ impl Segments {
         }
     }
 
-    /// Does with fewer headers: one for the new code and read-only data, and none for the last `notes` note segments.
-    /// Loaders need no notes but the properties, which have a segment of their own, and tools read the sections.
-    pub fn economise(&mut self, notes: usize) {
+    /// Does with fewer headers: one for the new code and read-only data, and none at the indices in `dropped`.
+    pub fn economise(&mut self, dropped: &[usize]) {
         self.is_thrifty = true;
-        for _ in 0..notes {
-            if let Some(index) = self.table.iter().rposition(|segment| segment.kind == elf::PT_NOTE) {
-                self.table.remove(index);
-            }
-        }
+        let kept = self.table.iter().enumerate().filter(|(index, _)| !dropped.contains(index));
+        self.table = kept.map(|(_, &segment)| segment).collect();
     }
 
     /// Loads `bytes` at `address`, in the newest segment if that has the same access.

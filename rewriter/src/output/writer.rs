@@ -11,7 +11,7 @@ use super::room::{self, Room, TABLE_OFFSET};
 use super::sections::Sections;
 use super::segments::{Move, Place, Segments};
 use super::{Access, Additions, OutputError, Section, build_id, symbols};
-use crate::headers::{DynamicEntry, FileHeader, Headers, Linking, SectionHeader, indices};
+use crate::headers::{DynamicEntry, FileHeader, Headers, Linking, ProgramHeader, SectionHeader, indices};
 
 const UNWIND_INDEX: &str = ".eh_frame_hdr";
 
@@ -66,14 +66,24 @@ fn make_room(original: &Headers, segments: &mut Segments, additions: &Additions,
 
     // GNU ld's `--rosegment`, the default on Fedora, leaves only a note or two between the headers and the code.
     let joined = loads.windows(2).filter(|pair| pair == &[Access::Execute, Access::Read]).count();
-    let notes = original.segments.iter().filter(|segment| segment.kind == elf::PT_NOTE).count();
-    for dropped in 0..=notes {
+    let notes = dispensable_notes(original);
+    for dropped in 0..=notes.len() {
         if let Some(room) = Room::at_start(original, count - joined - dropped) {
-            segments.economise(dropped);
+            segments.economise(&notes[..dropped]);
             return room;
         }
     }
     Room::Appended
+}
+
+/// The indices of the note segments that a file can run without, the last first. Tools read the sections, and the
+/// properties have a segment of their own. But programs such as Mesa's drivers look for their build id in memory.
+fn dispensable_notes(original: &Headers) -> Vec<usize> {
+    let id = build_id::find(original);
+    let holds_id =
+        |segment: &ProgramHeader| id.as_ref().is_some_and(|id| indices(segment.file_range()).contains(&id.start));
+    let notes = original.segments.iter().enumerate().filter(|(_, segment)| segment.kind == elf::PT_NOTE);
+    notes.filter(|(_, segment)| !holds_id(segment)).map(|(index, _)| index).rev().collect()
 }
 
 /// The original up to the end of its last segment, patched. Debug information beyond that is never copied.
