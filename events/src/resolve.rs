@@ -65,7 +65,10 @@ impl Machine<'_> {
     /// Of perf's modifiers, `u` asks for what the processor's events count anyway.
     fn modified(&self, name: &str, modifier: &str) -> Result<Vec<(i64, Counter)>, String> {
         let terms = self.terms(name)?;
-        let is_in_user_mode = |(_, counter): &(i64, Counter)| matches!(counter, Counter::Perf(requests) if requests.iter().all(|request| !request.in_kernel));
+        let is_in_user_mode = |(_, counter): &(i64, Counter)| match counter {
+            Counter::Perf(requests) => requests.iter().all(|request| !request.in_kernel),
+            _ => false,
+        };
         if modifier == "u" && terms.iter().all(is_in_user_mode) {
             return Ok(terms);
         }

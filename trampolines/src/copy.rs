@@ -57,7 +57,8 @@ pub struct Shortcut {
 
 /// Original code whose addresses an indirect jump translates, through the [`Target::Table`] of its copy.
 ///
-/// The table has an `i32` for each place where an instruction can start: where to go, as a distance from the original's start.
+/// The table has an `i32` for each place where an instruction can start: where to go, as a distance from the
+/// original's start.
 #[derive(Debug, Clone, Copy)]
 pub struct Translation {
     /// The copy.

@@ -87,8 +87,10 @@ pub struct Facts {
     pub system_call: bool,
     /// It puts the number of `clone` or `clone3` in the register that selects a system call.
     pub selects_clone: bool,
-    /// It starts by taking its return address off the stack.
+    /// It starts by taking its return address off the stack, or by reading what is there.
     pub takes_return_address: bool,
+    /// It starts by copying its return address from the register that holds it.
+    pub copies_return_address: bool,
     /// It loads the stack pointer from somewhere other than its own frame.
     pub loads_stack_pointer: bool,
     /// It makes a call after which the calling convention leaves no scratch register intact.

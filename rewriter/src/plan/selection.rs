@@ -128,9 +128,12 @@ fn obstacle(module: &Module, function: &Function) -> Option<&'static str> {
             site.kind == Kind::Call && site.end() < scan.length && site.target == piece.start() + u64::from(site.end())
         };
         let passes_own_address = |edge: &Edge| {
-            let callee = &module.pieces.list[edge.to.piece].scan.facts;
+            let facts = &module.pieces.list[edge.to.piece].scan.facts;
+            // With no symbols, the rest of a function that calls over its data seems to be the next function.
+            let is_own_rest = || edge.to.piece == index + 1 && piece.unwind_entry.is_none() && !scan.has(Kind::Return);
+            let reads = facts.takes_return_address || (facts.copies_return_address && is_own_rest());
             // `vfork` only keeps it safe from the child.
-            edge.kind == EdgeKind::Call && edge.to.offset == 0 && callee.takes_return_address && !callee.system_call
+            edge.kind == EdgeKind::Call && edge.to.offset == 0 && reads && !facts.system_call
         };
         if piece.edges.iter().any(passes_own_address) {
             return Some("calls a function that reads what follows the call");

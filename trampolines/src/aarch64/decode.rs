@@ -39,7 +39,12 @@ pub fn scan(code: Code, done: &dyn Fn(&Scan) -> bool) -> Scan {
         }
     }
     let code = Code { bytes: &code.bytes[..scan.length as usize], ..code };
+    scan.facts.copies_return_address = copies_return_address(code);
+    scan.facts.takes_return_address = reads_at_return_address(code);
     for call in scan.sites.iter_mut().filter(|site| site.calls()) {
+        if call.kind == Kind::Call && jumps_over_data(code, call) {
+            scan.facts.immovable = Some("reads its own address with a call");
+        }
         call.flags_needed_after = calls_tls_descriptor(code, call.offset)
             || liveness::reads_before_writing(code, call.end(), FLAGS | scan.facts.scratch_in_use);
     }
@@ -71,13 +76,50 @@ fn note_facts(code: Code, offset: u32, word: Word, form: Form, facts: &mut Facts
         Form::Anchored => facts.immovable = Some("signs its return address with its own address"),
         Form::Other => {
             facts.system_call |= word.is(0xffe0_001f, 0xd400_0001);
-            facts.selects_clone |= word.is(0x7fe0_001f, 0x5280_0008) && CLONE_CALLS.contains(&word.bits(5, 16)); // movz x8
+            let selects_call = word.is(0x7fe0_001f, 0x5280_0008); // movz x8
+            facts.selects_clone |= selects_call && CLONE_CALLS.contains(&word.bits(5, 16));
             facts.loads_stack_pointer |= word.added_constant().is_some()
                 && word.destination() == Register::SP
                 && ![Register::SP, Register::FRAME].contains(&word.source());
         }
         _ => {}
     }
+}
+
+fn copies_return_address(code: Code) -> bool {
+    Word::at(code, 0).and_then(Word::moved_register) == Some(Register::LINK)
+}
+
+/// Whether the code starts by loading through its return address, or by moving that past something. Only to copy it
+/// shows nothing, since `__builtin_return_address` does the same.
+fn reads_at_return_address(code: Code) -> bool {
+    let goes_on =
+        |word: &Word| matches!(word.form(), Form::Other | Form::Address(_) | Form::Page(_) | Form::Literal(_));
+    let mut holders = Register::LINK.bit();
+    for word in Word::all(code).map(|(_, word)| word).take(SEARCHED).take_while(goes_on) {
+        let copied = word.moved_register().or(word.added_constant().map(|_| word.source()));
+        let is_copy = copied.is_some_and(|source| holders & source.bit() != 0);
+        let advances = word.added_constant().is_some_and(|bytes| bytes > 0) && word.destination() == Register::LINK;
+        if (is_copy && advances) || (word.is_load() && word.form() == Form::Other && holders & word.source().bit() != 0)
+        {
+            return true;
+        }
+        if is_copy {
+            holders |= word.destination().bit();
+        } else if !word.is_store() {
+            let second = if word.is_load() { Register(word.bits(10, 5)).bit() } else { 0 };
+            holders &= !(word.destination().bit() | second);
+        }
+    }
+    false
+}
+
+/// Whether a call leads ahead in its own function, to code that takes the address of what lies between.
+fn jumps_over_data(code: Code, call: &Site) -> bool {
+    let offset = call.target.wrapping_sub(code.address);
+    let rest = code.bytes.get(offset as usize..).filter(|_| offset > call.end().into());
+    rest.map(|bytes| Code { address: call.target, bytes })
+        .is_some_and(|rest| copies_return_address(rest) || reads_at_return_address(rest))
 }
 
 fn literal_words(load: Word) -> u64 {
@@ -100,12 +142,11 @@ fn completion(code: Code, offset: u32, page: Register) -> Option<u64> {
 fn slot_loaded_into(code: Code, offset: u32, mut register: Register, across_branches: bool) -> Option<u64> {
     let mut in_page = None;
     for (offset, word) in Word::before(code, offset).take(SEARCHED) {
-        let is_store = word.is(0x0a40_0000, 0x0800_0000);
         match word.form() {
             Form::Page(_) if word.destination() == register => {
                 return Some(word.target(code.address + u64::from(offset))? + in_page?);
             }
-            Form::Other if word.destination() == register && !is_store => match word.moved_register() {
+            Form::Other if word.destination() == register && !word.is_store() => match word.moved_register() {
                 Some(source) => register = source,
                 None if in_page.is_none() => (in_page, register) = (Some(word.load_offset()?), word.source()),
                 None => return None,

@@ -123,6 +123,14 @@ impl Word {
         self.is(0xffe0_ffe0, 0xaa00_03e0).then(|| Register(self.bits(16, 5)))
     }
 
+    pub const fn is_load(self) -> bool {
+        self.is(0x0a40_0000, 0x0840_0000)
+    }
+
+    pub const fn is_store(self) -> bool {
+        self.is(0x0a40_0000, 0x0800_0000)
+    }
+
     pub const fn is_bti(self) -> bool {
         self.is(0xffff_ff3f, 0xd503_241f)
     }

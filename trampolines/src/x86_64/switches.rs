@@ -1,5 +1,6 @@
 //! A quicker way for an indirect jump whose target comes straight from a constant table: it reads a translated twin of
-//! the table. Nothing rests on the guess. Where the table or the index is not as expected, the jump goes on as any other.
+//! the table. Nothing rests on the guess. Where the table or the index is not as expected, the jump goes on as any
+//! other.
 
 use iced_x86::{FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register as Named};
 
