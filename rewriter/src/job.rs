@@ -27,6 +27,7 @@ pub fn list(input: &Path, selection: &Selection, debug_file: Option<&Path>) -> R
         defined_in_rewritten_libraries: &FxHashSet::default(),
         providers: &FxHashMap::default(),
         former_folder: None,
+        replaced_file: None,
         reproducible: false,
     };
     let functions = plan::survey(&parsed.binary, &options).map_err(|cause| Error::unrewritable(input, cause))?;
@@ -138,6 +139,7 @@ impl Job<'_> {
 
     fn write(&self, input: &Input, module_name: &str) -> Result<Written, Error> {
         let path = &input.file.path;
+        let replaced_file = self.copies.original(input.index).filter(|_| !self.request.reproducible);
         let options = plan::Options {
             module_name,
             matcher: &self.matcher,
@@ -146,6 +148,7 @@ impl Job<'_> {
             defined_in_rewritten_libraries: &self.exports_of_others(input),
             providers: &self.providers,
             former_folder: self.copies.former_folder(input.index).filter(|_| input.binary.may_load_libraries()),
+            replaced_file: replaced_file.as_deref(),
             reproducible: self.request.reproducible,
         };
         let planned = plan::instrument(&input.binary, &options);

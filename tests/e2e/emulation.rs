@@ -59,8 +59,10 @@ const ONLY_ON_THE_HOST: &[&str] = &[
     "events::the_list_agrees_with_perf",
     // The start files have too few notes for the case to arise: with no room, the headers go last.
     "elf_output::sound_with_little_room_for_headers",
-    // It is about x86-64's instructions.
-    "unusual_builds::data_after_a_call",
+    // The emulator would be the one to have the library, to lose its first thread, or to be started by the loader.
+    "unusual_builds::a_library_may_load_after",
+    "unusual_builds::a_vdso",
+    "unusual_builds::the_loader_may_be_run",
     // The compilers refuse the option for aarch64.
     "unusual_builds::split_stacks",
     "unusual_builds::stripped_basic_block_sections",

@@ -14,6 +14,7 @@ tests![
     ended_threads_hold_nothing,
     a_program_keeps_every_descriptor,
     a_reused_descriptor_is_left_alone,
+    a_program_may_disable_its_perf_events,
     awkward_programs_behave_as_before,
     an_event_that_cannot_be_counted_is_null_and_explained,
     the_list_agrees_with_perf,
@@ -157,6 +158,17 @@ fn a_reused_descriptor_is_left_alone(sandbox: &Sandbox) {
     assert_eq!(outcome.stdout, original.stdout);
     assert_exactly(&report, &[FAULTS, STORES], 40);
     assert!(report.function("touch").events[FAULTS_BY_READ].is_none_or(|amount| amount.estimated));
+}
+
+fn a_program_may_disable_its_perf_events(sandbox: &Sandbox) {
+    build(sandbox);
+    let (_, report) = count(sandbox, &[], &ALL, "disable");
+    assert_exactly(&report, &ALL, 80);
+    let (_, report) = count(sandbox, &[], &[], "disable_hot");
+    for function in ["after_once", "after_often"] {
+        // With no samples, all its time would be its caller's.
+        assert!(report.function(function).self_ns > report.function("disable").inclusive_ns / 50, "{report:#?}");
+    }
 }
 
 fn awkward_programs_behave_as_before(sandbox: &Sandbox) {

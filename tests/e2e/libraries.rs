@@ -10,6 +10,7 @@ tests![
     an_inherited_rpath_still_finds_its_library,
     a_library_with_no_soname_loads_once,
     a_library_needed_by_its_path_loads_once,
+    dlopen_finds_the_copy_by_any_name_of_the_original,
     versioned_symbols_bind_to_the_copy,
     a_full_dynamic_section_grows_and_survives_strip,
     a_program_still_reads_a_dynamic_section_that_grew,
@@ -119,6 +120,17 @@ fn a_library_needed_by_its_path_loads_once(sandbox: &Sandbox) {
         program(sandbox, "leaf", &["lib/libleaf.so"]);
         assert_leaf_is_replaced(sandbox, "libleaf.so");
     }
+}
+
+fn dlopen_finds_the_copy_by_any_name_of_the_original(sandbox: &Sandbox) {
+    library(sandbox, "leaf", &[]);
+    std::os::unix::fs::symlink("libleaf.so", sandbox.path("lib/libalias.so")).unwrap();
+    sandbox.compile("libraries/by_alias.c", "app", &["-Llib", "-lleaf", IN_LIB]);
+    sandbox.rewrite("app", "app.inst", &["--lib", "libleaf*"]);
+    for program in ["app", "app.inst"] {
+        sandbox.program(program).args(["libleaf.so", "libalias.so", "lib/libleaf.so"]).succeeds();
+    }
+    assert_leaf_was_measured(sandbox);
 }
 
 fn versioned_symbols_bind_to_the_copy(sandbox: &Sandbox) {

@@ -16,9 +16,15 @@ tests![
     gprof_still_gets_its_profile,
     origin_keeps_its_meaning_in_dlopen,
     an_import_without_a_version_has_its_library,
+    a_failed_dlopen_leaves_nothing_behind,
+    a_library_may_load_after_the_first_thread_has_ended,
+    a_thread_may_start_on_a_dirty_stack,
+    a_vdso_may_be_linked_below_zero,
+    the_loader_may_be_run_by_name,
 ];
 
 const BLOCKS: &str = "unusual_builds/blocks.c";
+const HOST: &str = "loading/host.c";
 
 fn stripped_basic_block_sections_are_no_functions(sandbox: &Sandbox) {
     for flags in [&["-O2"][..], &["-O2", "-fno-PIE", "-no-pie", "-fuse-ld=lld"], &["-O0"]] {
@@ -119,6 +125,56 @@ fn an_import_without_a_version_has_its_library(sandbox: &Sandbox) {
     sandbox.compile_and_rewrite("unusual_builds/importer.c", &["-L.", "-lplugin", "-Wl,-rpath,$ORIGIN"]);
     sandbox.program("app.inst").succeeds();
     assert_eq!(sandbox.report(".").function("plugin_entry").module.as_deref(), Some("libplugin.so"));
+}
+
+fn a_failed_dlopen_leaves_nothing_behind(sandbox: &Sandbox) {
+    sandbox.compile("loading/resolved.c", "plain.so", &["-shared", "-fPIC"]);
+    sandbox.rewrite("plain.so", "measured.so", &[]);
+    sandbox.compile("loading/resolved.c", "broken.so", &["-shared", "-fPIC", "-DBROKEN", "./measured.so"]);
+    sandbox.compile_and_rewrite(HOST, &[]);
+    for program in ["app", "app.inst"] {
+        let run = sandbox.program(program).args(["retry", "./broken.so", "./measured.so"]);
+        run.env("INSTR_EVENTS", "task-clock").succeeds();
+        let report = sandbox.report(".");
+        assert_eq!((report.calls("choose_step"), report.calls("increment")), (3, 100), "{program}");
+        assert!(report.processes[0].finished);
+    }
+}
+
+fn a_library_may_load_after_the_first_thread_has_ended(sandbox: &Sandbox) {
+    build_plugin(sandbox, "plain.so");
+    sandbox.rewrite("plain.so", "measured.so", &[]);
+    sandbox.compile_and_rewrite(HOST, &[]);
+    for program in ["app", "app.inst"] {
+        let outcome = sandbox.program(program).args(["orphan", "./measured.so"]).env("INSTR_OUT", "out").succeeds();
+        assert_eq!((&*outcome.stderr, sandbox.report("out").calls("plugin_step")), ("", 100), "{program}");
+    }
+}
+
+fn a_thread_may_start_on_a_dirty_stack(sandbox: &Sandbox) {
+    for kind in ["-pie", "-static"] {
+        sandbox.compile_and_rewrite(HOST, &[kind]);
+        sandbox.program("app.inst").arg("dirty").succeeds();
+        assert_eq!(sandbox.report(".").calls("worker"), 2, "{kind}");
+    }
+}
+
+/// A library that is linked in the same way stands in for the vDSO of gVisor or RHEL 7.
+fn a_vdso_may_be_linked_below_zero(sandbox: &Sandbox) {
+    let like_vdso =
+        ["-shared", "-fPIC", "-nostdlib", "-fuse-ld=lld", "-Wl,-z,rodynamic,--image-base=0xffffffffff700000"];
+    sandbox.compile("faults/plugin.c", "vdso.so", &like_vdso);
+    sandbox.compile_and_rewrite(HOST, &[]);
+    sandbox.program("app.inst").arg("dirty").env("LD_PRELOAD", "./vdso.so").succeeds();
+    assert_eq!(sandbox.report(".").calls("worker"), 2);
+}
+
+fn the_loader_may_be_run_by_name(sandbox: &Sandbox) {
+    sandbox.compile("libraries/own_dynamic.c", "app", &["-fuse-ld=lld", "-Wl,--no-as-needed", "-lm"]);
+    sandbox.rewrite("app", "app.inst", &["--lib", "libm.so*"]);
+    let [original, measured] = ["app", "app.inst"].map(|program| sandbox.launched(&["ld.so"], program).succeeds());
+    measured.expect_same_as(&original);
+    assert!(sandbox.runs(".")[0].starts_with("instr-app.inst-"));
 }
 
 fn floats_among_the_code_stay_as_they_are(sandbox: &Sandbox) {

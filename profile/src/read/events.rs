@@ -98,7 +98,7 @@ pub fn add(thread: &mut Thread, sources: &Sources, registry: &Registry) -> Vec<S
     for event in sources.cells.counts.events.lines().filter_map(EventLine::parse) {
         match sources.values(&event) {
             Ok(values) => {
-                let lost = "the program closed its descriptor, so some counts were lost; avoid closing all descriptors";
+                let lost = "the program disabled it or closed its descriptor, so some counts were lost";
                 let metric = registry.register(&event, values.is_interrupted.then(|| lost.to_owned()));
                 sources.place(&event, &values, metric, thread);
                 sums.push(Sum { metric, terms: values.terms });

@@ -42,6 +42,12 @@ impl<'a> Copies<'a> {
         self.copies.iter().find(|(copied, _)| *copied == index).map(|(_, name)| name.as_os_str())
     }
 
+    /// The absolute path of an object, if it is a rewritten library.
+    pub fn original(&self, index: usize) -> Option<PathBuf> {
+        let object = &self.closure.objects[index];
+        self.file_name(index).map(|_| object.origin.join(object.file_name()))
+    }
+
     fn folder_of_output(&self, index: usize) -> PathBuf {
         if index == ROOT { self.output_folder.to_owned() } else { self.output_folder.join(self.folder_name) }
     }

@@ -2,6 +2,8 @@
 //!
 //! They go above the file. If its static data puts that out of the code's reach, they go below it.
 
+use std::path::Path;
+
 use instr_runtime::MARK;
 use instr_runtime::layout::module::{Descriptor, Table};
 use instr_trampolines::OutOfReach;
@@ -76,12 +78,14 @@ fn build_at(
         address: descriptor,
         catalog: tables.add(catalog.names.as_bytes()),
         packed_catalog: tables.add(&catalog.packed_names),
-        former_folder: tables.add(options.former_folder.map_or(&[][..], |path| path.as_os_str().as_encoded_bytes())),
+        former_folder: tables.add_path(options.former_folder),
         original_dynamic: plan
             .module
             .binary
             .segment_address(PT_DYNAMIC)
             .map_or(0, |at| at.wrapping_sub(descriptor) as i64),
+        is_library: (plan.module.binary.kind == FileKind::Library).into(),
+        replaced_file: tables.add_path(options.replaced_file),
     };
     let mut data = image.data.to_vec();
     data[image.descriptor as usize..][..size_of::<Descriptor>()].copy_from_slice(description.as_bytes());
@@ -136,6 +140,10 @@ impl Tables {
         let start = (self.address + self.bytes.len() as u64).wrapping_sub(self.descriptor) as i64;
         self.bytes.extend_from_slice(elements.as_bytes());
         Table { start, length: elements.len() as u64 }
+    }
+
+    fn add_path(&mut self, path: Option<&Path>) -> Table {
+        self.add(path.map_or(&[][..], |path| path.as_os_str().as_encoded_bytes()))
     }
 }
 

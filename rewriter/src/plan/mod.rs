@@ -55,6 +55,8 @@ pub struct Options<'a> {
     pub providers: &'a FxHashMap<String, String>,
     /// What `$ORIGIN` meant in the input, if the output goes in another folder.
     pub former_folder: Option<&'a Path>,
+    /// The input's absolute path, if the output is to load in the place of that library.
+    pub replaced_file: Option<&'a Path>,
     /// See [`Request`](crate::Request).
     pub reproducible: bool,
 }

@@ -78,6 +78,7 @@ impl Knowledge {
             ("seccomp_load", Traits::SECCOMP_LOAD | Traits::WAITS),
             ("prctl", Traits::PRCTL | Traits::WAITS),
             ("syscall", Traits::SYSCALL),
+            ("_dl_allocate_tls", Traits::PREPARES_THREAD | Traits::WAITS),
             ("clone __clone", Traits::CLONE | Traits::WAITS),
             ("dlopen", Traits::DLOPEN | Traits::WAITS),
             ("dlmopen", Traits::DLMOPEN | Traits::WAITS),

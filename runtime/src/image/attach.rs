@@ -37,6 +37,8 @@ static mut DESCRIPTOR: Descriptor = unsafe { core::mem::zeroed() };
 static PROCESS: AtomicPtr<Process> = AtomicPtr::new(core::ptr::null_mut());
 static FIRST_FUNCTION: AtomicU32 = AtomicU32::new(0);
 static DISABLED: AtomicBool = AtomicBool::new(false);
+/// The loader has called the module's initialiser.
+static IS_INITIALISED: AtomicBool = AtomicBool::new(false);
 
 pub fn is_disabled() -> bool {
     DISABLED.load(Ordering::Relaxed)
@@ -69,6 +71,28 @@ pub fn process() -> Option<&'static Process> {
         DISABLED.store(process.is_none(), Ordering::Relaxed);
         process
     })
+}
+
+/// From now on, the loader will call the module's finaliser before it unmaps it.
+pub fn note_initialiser() {
+    let registered = known_process().filter(|_| may_vanish());
+    IS_INITIALISED.store(true, Ordering::Relaxed);
+    if let Some(process) = registered.filter(|process| process.notice_fork(true).is_some()) {
+        process.modules.load_again(tables());
+        settle(process);
+    }
+}
+
+/// A library's resolvers of indirect functions run while `dlopen` can still fail, which unmaps it with no notice.
+/// Until its initialiser runs it records, but nothing outside it may point into it.
+fn may_vanish() -> bool {
+    tables().descriptor().is_library != 0 && !IS_INITIALISED.load(Ordering::Relaxed)
+}
+
+/// The module stays until its finaliser has run.
+fn settle(process: &Process) {
+    process.header().ended = 0;
+    gates::install(process);
 }
 
 /// Opens the fast path to this module's probes.
@@ -114,12 +138,15 @@ fn register() -> Option<&'static Process> {
         process.warn("cannot record a module: the process has too many measured functions; filter some out");
         return None;
     };
-    process.header().ended = 0;
     // SAFETY: Probes find the page all zeros both before and after.
     unsafe { sys::wipe_on_fork(attachment_page(), arch::LARGEST_PAGE) };
     FIRST_FUNCTION.store(first, Ordering::Relaxed);
     PROCESS.store(core::ptr::from_ref(process).cast_mut(), Ordering::Release);
-    gates::install(process);
+    if may_vanish() {
+        process.modules.unload(tables);
+    } else {
+        settle(process);
+    }
     Some(process)
 }
 

@@ -6,7 +6,7 @@ use super::arch::{self, CALL_PUSH};
 use super::modules::Loaded;
 use super::thread::Thread;
 use super::unwind::Position;
-use super::{attach, freestanding, gates, sys};
+use super::{attach, counters, freestanding, gates, sys};
 use crate::layout::module::Traits;
 
 /// See `Hooks` in the tool's half of this crate.
@@ -56,6 +56,9 @@ fn handle_with_signals_blocked(event: &Event) {
     }
     let arrived = arch::ticks();
     let signals = sys::SignalsBlocked::new();
+    if event.hook == Hook::Load && !counters::is_rehearsal(event) {
+        attach::note_initialiser();
+    }
     let Some(process) = attach::process() else { return };
     let inside = process.sandbox.is_on().then(|| process.sandbox.enter());
     if matches!(inside, Some(None)) {

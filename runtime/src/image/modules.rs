@@ -46,6 +46,10 @@ impl Tables {
         self.slice(self.descriptor().former_folder)
     }
 
+    pub fn replaced_file(self) -> &'static [u8] {
+        self.slice(self.descriptor().replaced_file)
+    }
+
     pub fn original_dynamic(self) -> Option<usize> {
         let offset = self.descriptor().original_dynamic;
         (offset != 0).then(|| self.0.wrapping_add(offset as usize))

@@ -10,6 +10,7 @@ use crate::layout::module::Traits;
 
 const PR_SET_SECCOMP: u32 = 22;
 const PR_SET_TSC: u32 = 26;
+const PR_TASK_PERF_EVENTS_DISABLE: u32 = 31;
 const PR_SET_NO_NEW_PRIVS: u32 = 38;
 const PR_TSC_SIGSEGV: usize = 2;
 const SECCOMP_MODE_STRICT: usize = 1;
@@ -33,6 +34,10 @@ pub enum Change {
     Lodger,
     /// A child of some kind, which may be a lodger.
     UnknownChild,
+    /// A thread with this control block.
+    Thread(usize),
+    /// All perf events that the thread has opened will stop, the runtime's too.
+    DisabledEvents,
 }
 
 impl Change {
@@ -43,6 +48,7 @@ impl Change {
         let is_system_call = |number: usize| traits.has(Traits::SYSCALL) && first as u32 == number as u32;
         // Libraries find out what the kernel has by making these calls with arguments that it must refuse.
         let of_prctl = |option: usize, value: usize, filter: usize| match (option as u32, value as u32 as usize) {
+            (PR_TASK_PERF_EVENTS_DISABLE, _) => Some(Self::DisabledEvents),
             (PR_SET_NO_NEW_PRIVS, _) => Some(Self::NoNewPrivileges),
             (PR_SET_SECCOMP, SECCOMP_MODE_FILTER) if filter != 0 => Some(Self::Filter),
             (PR_SET_SECCOMP, SECCOMP_MODE_STRICT) | (PR_SET_TSC, PR_TSC_SIGSEGV) => Some(Self::NoClock),
@@ -50,6 +56,7 @@ impl Change {
         };
         let of_clone = |flags| (flags & (CLONE_VM | CLONE_VFORK | CLONE_SETTLS) == CLONE_VM).then_some(Self::Lodger);
         match () {
+            _ if traits.has(Traits::PREPARES_THREAD) => (first != 0).then_some(Self::Thread(first)),
             _ if traits.has(Traits::DROPS_RIGHTS) => Some(Self::FewerRights),
             _ if traits.has(Traits::SECCOMP_LOAD) => Some(Self::Filter),
             _ if traits.has(Traits::PRCTL) => of_prctl(first, second, third),
@@ -67,10 +74,20 @@ impl Change {
     }
 }
 
+/// On aarch64, glibc leaves the thread's word as it finds it in a stack that the program provides.
+fn clear_thread_word(control_block: usize) {
+    let offset = arch::thread_word_place() as usize - arch::thread_pointer();
+    // SAFETY: The C library is setting that control block up, and no thread uses it yet.
+    unsafe { ((control_block + offset) as *mut usize).write(0) };
+}
+
 impl Process {
     #[cold]
     #[inline(never)]
     pub fn prepare_for(&'static self, change: Change) {
+        if let Change::Thread(control_block) = change {
+            return clear_thread_word(control_block);
+        }
         if self.sandbox.has_no_clock() {
             return arch::set_thread_word(0);
         }
@@ -91,6 +108,11 @@ impl Process {
             Change::NoClock => self.give_up_clock(),
             Change::Lodger => _ = Thread::current(self).and_then(Thread::expect_lodger),
             Change::UnknownChild => _ = Thread::current(self).and_then(Thread::allow_for_lodgers),
+            Change::DisabledEvents => Thread::current(self).into_iter().for_each(|thread| {
+                thread.sampler.expect_disabling();
+                thread.counting.expect_disabling();
+            }),
+            Change::Thread(_) => {}
         }
     }
 }

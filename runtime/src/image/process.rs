@@ -75,7 +75,7 @@ impl Process {
     pub fn find_or_create(runtime_id: u64) -> Result<&'static Self, &'static str> {
         const INCOMPATIBLE: &str = "cannot record a module that another version of instr rewrote; rewrite them all";
         let marker = format!("{MARKER}{runtime_id:016x}");
-        let maps = Maps::of("self");
+        let maps = Maps::own();
         let mut markers = maps.named().filter_map(|(start, name)| Some((start, name.strip_prefix(b"/memfd:")?)));
         match markers.find(|(_, name)| name.starts_with(MARKER.as_bytes())) {
             // SAFETY: `create`, in the same build of the runtime, put the state there for good.

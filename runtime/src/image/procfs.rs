@@ -3,7 +3,14 @@
 use alloc::format;
 use alloc::vec::Vec;
 
-use super::sys;
+use super::sys::{self, Errno, File};
+
+/// The path of one of this process's files. Once its first thread has ended, `self` has no memory, no descriptors and
+/// no folder, but the running thread has.
+pub fn own(file: impl core::fmt::Display) -> Vec<u8> {
+    let first_has_ended = File::open_terminated(b"/proc/self/exe\0", sys::PATH_ONLY).err() == Some(Errno::MISSING);
+    format!("/proc/{}/{file}", if first_has_ended { "thread-self" } else { "self" }).into_bytes()
+}
 
 pub fn number(text: &[u8], radix: u32) -> Option<u64> {
     u64::from_str_radix(core::str::from_utf8(text).ok()?, radix).ok()
@@ -37,6 +44,10 @@ impl Maps {
         Self(sys::read_file(format!("/proc/{process}/maps").as_bytes()).unwrap_or_default())
     }
 
+    pub fn own() -> Self {
+        Self(sys::read_file(&own("maps")).unwrap_or_default())
+    }
+
     pub fn lines(&self) -> impl Iterator<Item = &[u8]> {
         self.0.split(|&byte| byte == b'\n')
     }
@@ -47,6 +58,11 @@ impl Maps {
             let name = line.splitn(6, |&byte| byte == b' ').nth(5)?.trim_ascii_start();
             Some((number(line.split(|&byte| byte == b'-').next()?, 16)? as usize, name))
         })
+    }
+
+    /// The name of the mapping that holds a mapped address.
+    pub fn name_at(&self, address: usize) -> Option<&[u8]> {
+        self.named().take_while(|&(start, _)| start <= address).last().map(|(_, name)| name)
     }
 }
 
@@ -59,7 +75,7 @@ impl Auxiliary {
     const SECURE: u64 = 23;
 
     pub fn read() -> Self {
-        Self(sys::read_file(b"/proc/self/auxv").unwrap_or_default())
+        Self(sys::read_file(&own("auxv")).unwrap_or_default())
     }
 
     pub fn get(&self, key: u64) -> Option<usize> {
@@ -75,7 +91,7 @@ impl Environment {
     /// A process that runs with more privileges than its user gets an empty one.
     pub fn read(auxiliary: &Auxiliary) -> Self {
         let trusted = auxiliary.get(Auxiliary::SECURE) == Some(0);
-        Self(if trusted { sys::read_file(b"/proc/self/environ").unwrap_or_default() } else { Vec::new() })
+        Self(if trusted { sys::read_file(&own("environ")).unwrap_or_default() } else { Vec::new() })
     }
 
     /// A variable's value, unless it is empty.

@@ -24,6 +24,8 @@ const LARGE_STACK_BYTES: u32 = 8192;
 /// Rings are read at timed probes only. A second, slower one covers long stretches without any.
 const SLOW_PERIOD: u32 = 128;
 const SLOW_STACK_BYTES: u32 = 128;
+/// A new event starts a new period, so a thread that keeps disabling its events is sampled in another way.
+const MOST_DISABLINGS: u8 = 4;
 
 enum Source {
     None,
@@ -51,15 +53,33 @@ pub struct Sampler {
     pub cut_short: u32,
     source: Source,
     samples: u32,
+    /// How often the program has disabled the rings' events, and whether it has since they were opened.
+    disablings: u8,
+    is_disabled: bool,
 }
 
 impl Sampler {
-    pub const OFF: Self = Self { news: core::ptr::null(), seen: 0, cut_short: 0, source: Source::None, samples: 0 };
+    pub const OFF: Self = Self {
+        news: core::ptr::null(),
+        seen: 0,
+        cut_short: 0,
+        source: Source::None,
+        samples: 0,
+        disablings: 0,
+        is_disabled: false,
+    };
 
     pub fn stop(&mut self) {
         if let Source::Perf { fast, slow, .. } = core::mem::replace(&mut self.source, Source::None) {
             fast.close();
             slow.close();
+        }
+    }
+
+    /// With no descriptors, the events cannot be enabled again. The next hook finds news, and replaces them.
+    pub fn expect_disabling(&mut self) {
+        if matches!(self.source, Source::Perf { .. }) {
+            (self.is_disabled, self.seen) = (true, u64::MAX);
         }
     }
 
@@ -143,10 +163,15 @@ impl Thread {
     /// Returns whether there is a way to sample.
     #[cold]
     pub fn start_sampling(&mut self) -> bool {
+        self.choose_source().inspect(|()| self.tree.settle()).is_some()
+    }
+
+    fn choose_source(&mut self) -> Option<()> {
         // A child does not inherit the rings, and its hooks must not get as far as looking for news there.
-        if let Some(Ok((fast, slow))) = self.process.wipes_on_fork.then(open_rings) {
-            (self.sampler.news, self.sampler.source) =
-                (fast.head().as_ptr(), Source::Perf { fast, slow, period: FIRST_PERIOD, stack_bytes: STACK_BYTES });
+        let suits_perf = self.process.wipes_on_fork && self.sampler.disablings <= MOST_DISABLINGS;
+        if let Some(Ok((fast, slow))) = suits_perf.then(open_rings) {
+            (self.sampler.news, self.sampler.seen) = (fast.head().as_ptr(), 0);
+            self.sampler.source = Source::Perf { fast, slow, period: FIRST_PERIOD, stack_bytes: STACK_BYTES };
             self.cell().sampling = sampling::PERF;
         } else if let Some(clock) = self.process.clock_page.coarse_clock() {
             self.sampler.news = clock.tick_word();
@@ -158,12 +183,20 @@ impl Thread {
             self.sampler.source = Source::Counter { period };
             self.cell().sampling = sampling::TICK;
         } else {
-            return false;
+            return None;
         }
         self.cell().sample_weight =
             if matches!(self.sampler.source, Source::Tick { .. }) { TICK_PERIOD } else { FIRST_PERIOD };
-        self.tree.settle();
-        true
+        Some(())
+    }
+
+    #[cold]
+    fn replace_disabled(&mut self, [fast, slow]: [Ring; 2]) {
+        (self.sampler.is_disabled, self.sampler.disablings) = (false, self.sampler.disablings.saturating_add(1));
+        if self.choose_source().is_some() {
+            fast.retire();
+            slow.close();
+        }
     }
 
     /// Records the samples of the `elapsed` ticks that the top frame has just been given.
@@ -173,7 +206,7 @@ impl Thread {
             Source::Perf { fast, slow, period, .. } => {
                 let watched = self.ended_import(modules, event).map(|_| self.path_before(modules, event, None));
                 self.read_rings(modules, [fast, slow], period, elapsed, watched.as_ref());
-                self.adapt_fast_ring();
+                if self.sampler.is_disabled { self.replace_disabled([fast, slow]) } else { self.adapt_fast_ring() }
             }
             _ => {
                 let (weight, path) = (self.sampler.take_ticks(), self.path_before(modules, event, entering));

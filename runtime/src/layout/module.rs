@@ -30,6 +30,10 @@ shared! {
         pub former_folder: Table,
         /// The dynamic section that the module's code knows as `_DYNAMIC`, or 0. The loader's may be a longer copy.
         pub original_dynamic: i64,
+        /// 1 for a library, and 0 for a program.
+        pub is_library: u64,
+        /// The path of the library that the module is a copy of, if `--lib` made it; else empty.
+        pub replaced_file: Table,
     }
 
     /// An array in the module.
@@ -126,6 +130,8 @@ impl Traits {
     pub const STEP: Self = Self(1 << 16);
     /// `INSTR_UNDER` names it. Only the runtime sets this.
     pub const PHASE: Self = Self(1 << 17);
+    /// It is `_dl_allocate_tls`, to which glibc passes a new thread's control block.
+    pub const PREPARES_THREAD: Self = Self(1 << 22);
     /// It makes the system call `clone` or `clone3` itself, with flags that are not known.
     pub const BARE_CLONE: Self = Self(1 << 23);
     /// It is `clone`.
@@ -144,8 +150,8 @@ impl Traits {
     pub const DLMOPEN: Self = Self(1 << 30);
     /// It is `monstartup`, with which a program built with `-pg` starts its own profile.
     pub const MONSTARTUP: Self = Self(1 << 31);
-    /// The last nine: the runtime acts before such a function runs.
-    pub const INTERCEPTED: Self = Self(u32::MAX << 23);
+    /// The last ten: the runtime acts before such a function runs.
+    pub const INTERCEPTED: Self = Self(u32::MAX << 22);
 
     /// Whether any of the traits in `other` is present.
     pub const fn has(self, other: Self) -> bool {

@@ -13,6 +13,8 @@ mod pool;
 mod set;
 mod settings;
 
+use core::ops::Range;
+
 use instr_events::MOST_COUNTERS;
 
 pub use self::accounting::usage;
@@ -25,6 +27,7 @@ use super::events::{Event, Hook};
 use super::sys::{self, SignalsBlocked};
 use super::thread::Thread;
 use crate::layout::counters::Count;
+use crate::layout::module::Traits;
 use crate::layout::process::{Kind, gap};
 
 /// How many empty probes are measured.
@@ -44,6 +47,14 @@ pub struct Counting {
     has_returned: bool,
     /// The countdowns of the functions below this number are in memory.
     prefaulted: u32,
+    /// The program disables its perf events before the next probe.
+    expects_disabling: bool,
+}
+
+impl Counting {
+    pub fn expect_disabling(&mut self) {
+        self.expects_disabling = self.set.as_ref().is_some_and(|set| set.perf_counters().next().is_some());
+    }
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -77,6 +88,20 @@ impl Thread {
         self.cell().clock += preempted;
         self.counting.interval_start = self.last_probe();
         self.charge_counts(|whole| whole, 0);
+        if core::mem::take(&mut self.counting.expects_disabling) {
+            self.drop_disabled_counters();
+        }
+    }
+
+    /// The end of the probe opens new ones. Nothing is lost if that probe follows the call which disabled them.
+    #[cold]
+    fn drop_disabled_counters(&mut self) {
+        let Some(set) = self.counting.set.take() else { return };
+        if !self.top_traits().has(Traits::PRCTL | Traits::SYSCALL) {
+            set.perf_counters().for_each(|counter| self.note_error(counter, Count::INTERRUPTED));
+        }
+        set.close();
+        self.process.lock().counters.take_back(set);
     }
 
     /// Gives a part of the last interval's counts to the top frame.
@@ -254,9 +279,18 @@ impl Thread {
     }
 }
 
+fn own_image() -> Range<usize> {
+    address_of!("instr_image")..address_of!("instr_relocations")
+}
+
+/// Whether the runtime itself has called the hook.
+pub fn is_rehearsal(event: &Event) -> bool {
+    own_image().contains(&event.here.pc)
+}
+
 /// Gates and meters run outside the two reads, so their first run would pass for the program's page fault.
 fn prefault_own_code() {
-    for page in (address_of!("instr_image")..address_of!("instr_relocations")).step_by(page_bytes()) {
+    for page in own_image().step_by(page_bytes()) {
         // SAFETY: All of the image is mapped and readable.
         unsafe { (page as *const u8).read_volatile() };
     }

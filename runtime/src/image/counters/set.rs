@@ -233,6 +233,12 @@ impl Set {
         self.knows_costs = true;
     }
 
+    /// The counters that are perf events.
+    pub fn perf_counters(&self) -> impl Iterator<Item = usize> {
+        let is_perf = |source| matches!(source, Source::Processor(_) | Source::Log(_) | Source::Member { .. });
+        (0..self.used_slots).filter(move |&counter| is_perf(self.slots[counter].sources[0]))
+    }
+
     /// The counters whose descriptor the program has closed.
     pub fn interrupted(&self) -> impl Iterator<Item = usize> {
         (0..self.used_slots).filter(|&counter| self.slots[counter].is_interrupted)

@@ -6,7 +6,7 @@ use core::sync::atomic::{AtomicBool, Ordering};
 
 use super::loader::{self, Symbol, Symbols};
 use super::patch::{self, AddressSpace, Redirection};
-use super::{Gate, Gates, Handlers, arrivals, code, names};
+use super::{Gate, Gates, Handlers, arrivals, code, file_id, names};
 use crate::image::arch::page_bytes;
 use crate::image::modules::Tables;
 use crate::image::parallel::{Action, Family};
@@ -109,14 +109,14 @@ pub fn close_own(process: &Process) {
     let words = arrivals::stop_watching(objects(process));
     if !words.is_empty() {
         // SAFETY: The words are as they were at first.
-        let _ = unsafe { AddressSpace::new(&Maps::of("self")).write(&words, page_bytes()) };
+        let _ = unsafe { AddressSpace::new(&Maps::own()).write(&words, page_bytes()) };
     }
 }
 
 #[cold]
 #[inline(never)]
 fn redirect(process: &Process, libraries: &[(Symbols, Family)], is_new_module: bool) {
-    let (objects, maps): (Vec<Symbols>, _) = (objects(process).collect(), Maps::of("self"));
+    let (objects, maps): (Vec<Symbols>, _) = (objects(process).collect(), Maps::own());
     let (objects, space) = (objects.iter().copied(), AddressSpace::new(&maps));
     let own_file = space.file_around(code::handlers().run);
     let is_own = |object: &loader::Object| own_file.contains(&(object.dynamic as usize));
@@ -148,6 +148,7 @@ fn redirect(process: &Process, libraries: &[(Symbols, Family)], is_new_module: b
         let mut words = patch::words(redirections, objects.clone());
         let own = objects.clone().map(|library| library.object).find(|object| is_new_module && is_own(object));
         words.extend(own.zip(attach::tables().original_dynamic()).into_iter().flat_map(|(own, at)| own.updates_of(at)));
+        words.extend(own.and_then(|own| file_id::words(own, attach::tables().replaced_file())).into_iter().flatten());
         words.extend(arrivals::watch(objects));
         // SAFETY: Each replacement does what its function does.
         unsafe { space.write(&words, page_bytes()) }.ok()

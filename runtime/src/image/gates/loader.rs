@@ -1,6 +1,9 @@
 //! The objects that the dynamic loader has loaded, read from its list for debuggers.
 
+use alloc::boxed::Box;
 use core::ffi::{CStr, c_char};
+
+use crate::image::procfs::Auxiliary;
 
 const DT_NEEDED: usize = 1;
 const DT_PLTRELSZ: usize = 2;
@@ -50,19 +53,45 @@ struct ProgramHeader {
     rest: [usize; 4],
 }
 
-/// The program's dynamic section, given where the kernel says that its program headers are; 0 if it has none.
-///
-/// # Safety
-/// There must be that many headers at that address.
-pub unsafe fn dynamic_section(headers: usize, count: usize) -> usize {
+/// The program headers of the file that the kernel started.
+pub struct Headers(&'static [ProgramHeader]);
+
+impl Headers {
+    const PT_LOAD: u32 = 1;
     const PT_DYNAMIC: u32 = 2;
     const PT_PHDR: u32 = 6;
-    // SAFETY: Passed on to the caller.
-    let all = (0..count).map(|index| unsafe { &*(headers as *const ProgramHeader).add(index) });
-    let address = |kind| all.clone().find(|header| header.kind == kind).map(|header| header.address);
-    address(PT_DYNAMIC)
-        .zip(address(PT_PHDR))
-        .map_or(0, |(dynamic, own)| headers.wrapping_sub(own).wrapping_add(dynamic))
+
+    pub fn new(auxiliary: &Auxiliary) -> Self {
+        let start = auxiliary.get(Auxiliary::PROGRAM_HEADERS).filter(|&start| start != 0);
+        let table = start.zip(auxiliary.get(Auxiliary::PROGRAM_HEADER_COUNT));
+        // SAFETY: The kernel says that they are there.
+        Self(table.map_or(&[], |(start, count)| unsafe { core::slice::from_raw_parts(start as _, count) }))
+    }
+
+    fn address(&self, kind: u32) -> Option<usize> {
+        self.0.iter().find(|header| header.kind == kind).map(|header| header.address)
+    }
+
+    /// The address of the dynamic section, if the file says where its headers load, as a dynamic program does.
+    pub fn dynamic_section(&self) -> Option<usize> {
+        let bias = (self.0.as_ptr() as usize).wrapping_sub(self.address(Self::PT_PHDR)?);
+        Some(bias.wrapping_add(self.address(Self::PT_DYNAMIC)?))
+    }
+
+    /// If the file is the loader, as in `ld.so PROGRAM`, the address of the dynamic section of that program.
+    pub fn program_of_loader(&self) -> Option<usize> {
+        const AFTER_ELF_HEADER: usize = 64;
+        const SMALLEST_PAGE: usize = 4096;
+        let bias = (self.0.as_ptr() as usize).wrapping_sub(AFTER_ELF_HEADER);
+        let follows_elf_header = self.address(Self::PT_PHDR).is_none_or(|own| own == AFTER_ELF_HEADER);
+        (follows_elf_header && bias.is_multiple_of(SMALLEST_PAGE) && self.address(Self::PT_LOAD)? == 0).then_some(())?;
+        let dynamic = (bias + self.address(Self::PT_DYNAMIC)?) as _;
+        entry(dynamic, DT_DEBUG).is_none().then_some(())?;
+        let loader: &Object = Box::leak(Box::new(Object { bias, path: c"".as_ptr(), dynamic, next: None }));
+        // SAFETY: This is the loader's name for the structure.
+        let debug = unsafe { &*(loader.symbols()?.find("_r_debug")? as *const Debug) };
+        Some(debug.first?.dynamic as usize)
+    }
 }
 
 /// Each is a tag and a value.
@@ -129,10 +158,13 @@ pub struct Symbols {
 }
 
 impl Object {
-    pub fn file_name(&self) -> &'static [u8] {
+    pub fn path(&self) -> &'static [u8] {
         // SAFETY: The loader gives every object a path, if only an empty one.
-        let path = unsafe { CStr::from_ptr(self.path) }.to_bytes();
-        path.rsplit(|&byte| byte == b'/').next().unwrap_or_default()
+        unsafe { CStr::from_ptr(self.path) }.to_bytes()
+    }
+
+    pub fn file_name(&self) -> &'static [u8] {
+        self.path().rsplit(|&byte| byte == b'/').next().unwrap_or_default()
     }
 
     /// The words to write so that the dynamic section at `original` says what the loader's does, if that is another.
@@ -144,9 +176,12 @@ impl Object {
         })
     }
 
-    /// The loader adds the bias to these entries, unless the section is read-only.
+    /// The loader adds the bias to these entries, unless the section is read-only. The comparison is signed because
+    /// gVisor and Linux before 3.14, as in RHEL 7, link the vDSO just below address zero.
     fn table<T>(&self, tag: usize) -> Option<*const T> {
-        entry(self.dynamic, tag).map(|address| if address < self.bias { address + self.bias } else { address } as _)
+        let address = entry(self.dynamic, tag)?;
+        let lacks_bias = (address as isize) < self.bias as isize;
+        Some(if lacks_bias { address.wrapping_add(self.bias) } else { address } as _)
     }
 
     pub fn symbols(&'static self) -> Option<Symbols> {

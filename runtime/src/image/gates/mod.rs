@@ -6,6 +6,7 @@
 
 mod arrivals;
 pub mod code;
+mod file_id;
 mod install;
 pub mod loader;
 mod names;

@@ -5,7 +5,7 @@ use alloc::vec::Vec;
 
 use super::join;
 use crate::image::arch::{O_DIRECTORY, O_NOFOLLOW};
-use crate::image::procfs::Maps;
+use crate::image::procfs::{self, Maps};
 use crate::image::sys::{self, Errno, File};
 use crate::layout::run::{EXTENSION, HOSTS_FOLDER, NAME_FILE, file_name};
 
@@ -75,7 +75,7 @@ pub fn all_in(out: &[u8]) -> Vec<Vec<u8>> {
 }
 
 fn absolute_path(folder: &File) -> sys::Result<Vec<u8>> {
-    sys::read_link(format!("/proc/self/fd/{}", folder.0).as_bytes())
+    sys::read_link(&procfs::own(format_args!("fd/{}", folder.0)))
 }
 
 /// Whether `process` is, or has now become, the run's process of this rank.

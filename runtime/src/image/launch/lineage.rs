@@ -9,7 +9,7 @@ use core::mem::{MaybeUninit, offset_of};
 
 use super::{folder, join};
 use crate::image::arch::O_NOFOLLOW;
-use crate::image::procfs::{Environment, Status};
+use crate::image::procfs::{self, Environment, Status};
 use crate::image::sys::{self, File};
 use crate::layout::process::Header;
 use crate::layout::run::{EXTENSION, HOSTS_FOLDER};
@@ -19,7 +19,8 @@ pub fn earlier_folder(environment: &Environment, status: Status, host: &[u8]) ->
     let mut places = alloc::vec![out.to_vec()];
     // Listing folders costs time, so others are tried only if no shell has vouched for this one.
     let shells = environment.get("PWD");
-    if !out.starts_with(b"/") && shells.is_none_or(|shells| sys::read_link(b"/proc/self/cwd").as_deref() != Ok(shells))
+    if !out.starts_with(b"/")
+        && shells.is_none_or(|shells| sys::read_link(&procfs::own("cwd")).as_deref() != Ok(shells))
     {
         places.extend(shells.into_iter().chain([&b".."[..], b"../.."]).map(|place| join(&[place, out])));
     }

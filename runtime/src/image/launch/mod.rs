@@ -15,7 +15,7 @@ pub use self::settings::Settings;
 use super::conditions::{self, Meters};
 use super::counters;
 use super::gates::loader;
-use super::procfs::{self, Auxiliary, Environment, Status};
+use super::procfs::{self, Auxiliary, Environment, Maps, Status};
 use super::sys::{self, Errno};
 use crate::layout::run::file_name;
 
@@ -45,7 +45,12 @@ impl Launch {
         let auxiliary = Auxiliary::read();
         let environment = Environment::read(&auxiliary);
         let status = Status::of("self");
-        let executable = sys::read_link(b"/proc/self/exe").unwrap_or_default();
+        let headers = loader::Headers::new(&auxiliary);
+        let program_of_loader = headers.program_of_loader();
+        let executable = match program_of_loader {
+            Some(dynamic) => Maps::own().name_at(dynamic).unwrap_or_default().to_vec(),
+            None => sys::read_link(&procfs::own("exe")).unwrap_or_default(),
+        };
         let program = executable.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
         let host = file_name(&sys::host_name());
         let rank = RANK_VARIABLES.iter().find_map(|name| procfs::number(environment.get(name)?, 10)?.try_into().ok());
@@ -54,16 +59,13 @@ impl Launch {
             Err(error) => Err(format!("cannot record: /proc/self/stat: {error}; mount /proc")),
         };
         folder.iter().for_each(|folder| conditions::store_labels(&environment, folder));
-        let [headers, count] =
-            [Auxiliary::PROGRAM_HEADERS, Auxiliary::PROGRAM_HEADER_COUNT].map(|key| auxiliary.get(key).unwrap_or(0));
         Self {
             folder: folder.map(|path| &*path.leak()).map_err(|message| &*message.leak()),
             program: program.to_vec().leak(),
             host: host.leak(),
             rank,
             stack_start: status.unwrap_or_default().stack_start,
-            // SAFETY: The kernel says that they are there.
-            program_dynamic: unsafe { loader::dynamic_section(headers, count) },
+            program_dynamic: program_of_loader.or_else(|| headers.dynamic_section()).unwrap_or(0),
             throttle: !environment.get("INSTR_THROTTLE").is_some_and(settings::is_off),
             settings: Settings::read(&environment),
             meters: Meters::start(&environment),

@@ -72,7 +72,10 @@ impl Residence {
 /// The exact figure, as the process ends.
 pub fn note_peak_rss(usage: &mut Usage) {
     let mut buffer = [const { core::mem::MaybeUninit::uninit() }; 2048];
-    let status = File::open_terminated(b"/proc/self/status\0", 0).and_then(|file| file.read_once(&mut buffer));
+    // The first thread, which `self` stands for, may have ended.
+    let open = |path: &[u8]| File::open_terminated(path, 0);
+    let file = open(b"/proc/thread-self/status\0").or_else(|_| open(b"/proc/self/status\0"));
+    let status = file.and_then(|file| file.read_once(&mut buffer));
     let line = status.unwrap_or_default().split(|&byte| byte == b'\n').find_map(|line| line.strip_prefix(b"VmHWM:"));
     let kibibytes = line.and_then(|line| procfs::number(line.strip_suffix(b"kB")?.trim_ascii(), 10));
     usage.peak_rss = kibibytes.unwrap_or(0) << 10;

@@ -67,7 +67,7 @@ impl Backing {
         if error != Errno::MISSING {
             return Err(error);
         }
-        let maps = Maps::of("self");
+        let maps = Maps::own();
         let (_, name) = maps.named().find(|&(start, _)| start == self.mapped_at).ok_or(error)?;
         if name.ends_with(b" (deleted)") {
             return Err(Errno::DELETED);

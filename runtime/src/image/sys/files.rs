@@ -50,8 +50,8 @@ pub struct File(pub usize);
 /// What `fstat` says.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub struct Identity {
-    device: u64,
-    inode: u64,
+    pub device: u64,
+    pub inode: u64,
     pub owner: u32,
 }
 

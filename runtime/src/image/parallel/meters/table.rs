@@ -114,11 +114,12 @@ const PRINTS: [(&str, &str, u8); FIRST_FIXED] = [
     ("__dprintf_chk", "__vdprintf_chk", 3),
 ];
 
-/// Measured code's own calls of the last three are seen in any case. This is for everyone else's.
-const ALWAYS: [(&str, Use); 6] = [
+/// Measured code's own calls of the last four are seen in any case. This is for everyone else's.
+const ALWAYS: [(&str, Use); 7] = [
     ("dladdr", Use::Describe { has_extra: false }),
     ("dladdr1", Use::Describe { has_extra: true }),
     ("backtrace", Use::Backtrace),
+    ("_dl_allocate_tls", Use::Announce(Traits::PREPARES_THREAD)),
     ("clone", Use::Announce(Traits::CLONE)),
     ("prctl", Use::Announce(Traits::PRCTL)),
     ("syscall", Use::Announce(Traits::SYSCALL)),
