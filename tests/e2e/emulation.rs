@@ -75,6 +75,7 @@ const ON_REQUEST: &[&str] = &[
     "accuracy::the_callers_of",
     "advice::",
     "analyze::",
+    "events::a_program_may_disable",
     "exports::page::",
     "faults::rights::an_inherited",
     "gates::killed_children",
