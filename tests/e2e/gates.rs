@@ -153,7 +153,9 @@ fn a_child_that_shares_its_parents_thread_pointer(sandbox: &Sandbox) {
     }
     sandbox.compile_and_rewrite("faults/lodger_host.c", &[&part, "-static", "-s"]);
     assert_eq!(sandbox.program("app.inst").arg("thread").succeeds().stdout, "done: 1\n");
-    assert!(sandbox.report(".").functions.iter().any(|function| function.calls == 40_000));
+    let report = sandbox.report(".");
+    assert_eq!(report.processes[0].threads, 2);
+    assert!(report.functions.iter().any(|function| function.calls == 40_000));
 }
 
 fn killed_children_that_shared_it(sandbox: &Sandbox) {

@@ -97,7 +97,13 @@ fn by_code(plan: &Plan, index: usize) -> Traits {
         callees.any(|edge| !plan.is_measured(edge.to.piece))
             || piece.scan.sites.iter().any(|site| site.calls() && unmeasured(site))
     });
-    let clones = function.any_scan(pieces, |scan| scan.facts.system_call && scan.facts.selects_clone)
+    // glibc ends the unwind entry, and so the piece, between the number of the call and the call.
+    let leads_to_system_call = |piece: &Piece| {
+        let next = piece.edges.iter().filter(|edge| edge.is_jump()).map(|edge| &pieces.list[edge.to.piece]);
+        next.chain([piece]).any(|piece| piece.scan.facts.system_call)
+    };
+    let clones = function.any_scan(pieces, |scan| scan.facts.selects_clone)
+        && function.parts(pieces).any(leads_to_system_call)
         && !is_known_to_clone(module.binary.soname, &plan.selection.labels[index].names[0].0);
     let observed = [
         (clones, Traits::BARE_CLONE),
