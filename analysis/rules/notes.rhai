@@ -12,3 +12,8 @@ if run.contention >= 0.2 && (run.ranks > 1 || run.threads > 1) {
     note(`The run waited for a processor for ${bound}${percent(run.contention)} of its time, so only large ` +
         "differences count as findings. Give each rank and thread a core of its own.");
 }
+
+if run.slow_core >= 0.25 && run.ranks > 1 {
+    note(`A rank's core took ${percent(run.slow_core)} longer for a fixed loop than the fastest did, so an imbalance ` +
+        "that this explains is no finding. Its sibling thread may have been busy, or its clock slower.");
+}

@@ -23,6 +23,10 @@ pub struct Conditions {
     pub work_ns: u64,
     /// For how much of that it ran.
     pub running_work_ns: u64,
+    /// What a fixed loop took on its core, as a mean over its run.
+    pub yardstick_ns: f64,
+    /// What that loop took at the least.
+    pub least_yardstick_ns: f64,
     /// What all the processors of its host used while it ran, as RAPL counts it.
     pub host_joules: Option<f64>,
 }
@@ -38,9 +42,12 @@ impl Conditions {
         self.running_work_ns.max(self.work_ns.saturating_sub(self.queued_ns)).min(self.work_ns)
     }
 
-    pub(crate) fn read(recorded: &layout::Conditions, wall_ns: u64) -> Self {
+    pub(crate) fn read(recorded: &layout::Conditions, wall_ns: u64, tick_ns: f64) -> Self {
         let is_unambiguous = wall_ns as f64 / 1e9 * MOST_WATTS < recorded.energy_range_uj as f64 / 1e6;
+        let [yardstick_ns, least_yardstick_ns] = recorded.yardstick_ticks.map(|ticks| f64::from(ticks) * tick_ns);
         Self {
+            yardstick_ns,
+            least_yardstick_ns,
             running_ns: recorded.running_ns,
             queued_ns: recorded.queued_ns,
             work_ns: recorded.work_ns,
@@ -115,8 +122,8 @@ mod tests {
             energy_range_uj: 1_000_000_000,
             ..zerocopy::FromZeros::new_zeroed()
         };
-        let short = Conditions::read(&recorded, 1_000_000_000);
+        let short = Conditions::read(&recorded, 1_000_000_000, 1.0);
         assert_eq!((short.host_joules, short.contention(2.0), short.contention(10.0)), (Some(5.0), 0.25, 0.1));
-        assert_eq!(Conditions::read(&recorded, 3_000_000_000).host_joules, None);
+        assert_eq!(Conditions::read(&recorded, 3_000_000_000, 1.0).host_joules, None);
     }
 }

@@ -4,6 +4,7 @@ mod energy;
 mod engine;
 mod facts;
 mod places;
+mod statistics;
 mod study;
 #[cfg(test)]
 mod tests;

@@ -74,6 +74,25 @@ fn a_rank_that_shares_its_core_is_no_imbalance() {
 }
 
 #[test]
+fn a_rank_with_a_slow_core_is_no_imbalance() {
+    let on_cores = |yardsticks_ns: [f64; 2]| {
+        let mut profile = ranks(&[
+            &[("main;solve", 1, 460 * MS), ("main;MPI_Barrier", 1, 1)],
+            &[("main;solve", 1, 350 * MS), ("main;MPI_Barrier", 1, 110 * MS)],
+        ]);
+        for (process, yardstick_ns) in profile.processes.iter_mut().zip(yardsticks_ns) {
+            (process.conditions.yardstick_ns, process.conditions.least_yardstick_ns) = (yardstick_ns, 500.0);
+        }
+        let analysis = analyse(&[profile], "").unwrap();
+        (analysis.findings.len(), analysis.notes.iter().any(|note| note.contains("took 30% longer")))
+    };
+    assert_eq!(on_cores([650.0, 500.0]), (0, true));
+    assert_eq!(on_cores([520.0, 500.0]), (1, false));
+    assert_eq!(on_cores([500.0, 650.0]), (1, true));
+    assert_eq!(on_cores([650.0, 650.0]), (1, true));
+}
+
+#[test]
 fn processor_times_show_an_imbalance_that_a_crowded_machine_blurs() {
     let crowded = |running_ms: [u64; 2]| {
         let mut profile = ranks(&[

@@ -54,7 +54,7 @@ pub fn read(file: &ProcessFile, names: &Names, events: &Registry) -> (Extras, Pr
         program: text(&header.program),
         ending,
         wall_ns,
-        conditions: Conditions::read(&header.conditions, wall_ns),
+        conditions: Conditions::read(&header.conditions, wall_ns, tick_ns),
         memory: parallel::memory(&header.usage),
         threads,
         gaps: gaps(file),

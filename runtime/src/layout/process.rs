@@ -95,6 +95,8 @@ shared! {
         pub work_ns: u64,
         /// For how much of that the calling thread ran.
         pub running_work_ns: u64,
+        /// The ticks that a fixed loop took on that thread's core: the mean of many trials, and the least.
+        pub yardstick_ticks: [u32; 2],
     }
 
     /// The start of every cell.
@@ -355,7 +357,7 @@ mod tests {
     fn version_1_keeps_its_layout() {
         assert_eq!(VERSION, 1);
         let sizes = [size_of::<Header>(), size_of::<Module>(), size_of::<Thread>(), size_of::<Function>()];
-        assert_eq!(sizes, [504, 24, 64, 120]);
+        assert_eq!(sizes, [512, 24, 64, 120]);
         assert_eq!(
             [offset_of!(Header, tick_scale), offset_of!(Header, host), offset_of!(Header, usage)],
             [64, 80, 408]

@@ -8,9 +8,10 @@ use serde::Serialize;
 use super::actors::actor;
 use super::imbalance::{Imbalance, Search};
 use super::roles::{Exchange, Role};
-use super::team::{Team, Wait, best, mean, most, slowest};
+use super::team::{Team, Wait};
 use super::tree::{ROOT, Tree};
 use crate::rules::places::Place;
+use crate::rules::statistics::{best, mean, most, slowest};
 
 /// Times the contention, the most that one call waits for a rank that has lost its processor.
 const PREEMPTION_NS: f64 = 60e6;

@@ -2,8 +2,9 @@
 
 use serde::Serialize;
 
-use super::team::{Over, Team, best, mean, most};
+use super::team::{Over, Team};
 use super::tree::{ROOT, Tree};
+use crate::rules::statistics::{best, mean, most};
 
 /// Fractions of 1. Useful time is that outside MPI and OpenSHMEM, or for threads outside the OpenMP runtime.
 #[derive(Debug, Clone, Copy, Serialize)]

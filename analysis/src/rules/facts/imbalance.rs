@@ -4,9 +4,10 @@ use serde::Serialize;
 
 use super::actors::{actor, is_main};
 use super::roles::{Role, starts_with_any};
-use super::team::{Over, Team, Wait, best, gain, mean, most, slowest};
+use super::team::{Over, Team, Wait};
 use super::tree::Tree;
 use crate::rules::places::Place;
+use crate::rules::statistics::{best, gain, mean, most, slowest};
 
 /// Work that some members of a team have more of than others, while those wait.
 #[derive(Debug, Serialize)]

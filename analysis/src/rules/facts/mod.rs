@@ -22,7 +22,6 @@ use self::imbalance::{Imbalance, Search};
 pub use self::phases::{Phase, Phases};
 use self::replay::Traced;
 use self::team::Team;
-pub use self::team::{best, most};
 use self::tree::Tree;
 use super::Sources;
 use crate::communication::Communication;
@@ -44,6 +43,8 @@ pub struct Run {
     pub traced: bool,
     /// The greatest share of its time for which a rank waited for a processor.
     pub contention: f64,
+    /// How much longer than the fastest core at its best a rank's core took for a fixed loop, at most.
+    pub slow_core: f64,
     /// The sum over processes, as far as it was recorded.
     pub peak_rss_bytes: u64,
     pub events: Vec<String>,
@@ -78,6 +79,7 @@ impl Run {
             worth_ns: worth_ns as u64,
             traced: !profile.timelines.is_empty(),
             contention: ranks.contention(),
+            slow_core: ranks.slow_core(),
             peak_rss_bytes: processes().filter_map(|it| it.memory.peak_rss_bytes).fold(0, u64::saturating_add),
             events,
             efficiency: Efficiency::of(&tree, &ranks, &regions),

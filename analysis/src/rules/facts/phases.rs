@@ -6,9 +6,10 @@ use instr_profile::Profile;
 
 use super::actors::{actor, helpers};
 use super::roles::{Exchange, Role};
-use super::team::{Team, most};
+use super::team::Team;
 use super::tree::Tree;
 use crate::rules::places::Place;
+use crate::rules::statistics::most;
 
 /// A function's name, and that of the MPI call if it is the function's communication that is meant.
 pub type PhaseName<'a> = (&'a str, Option<&'a str>);

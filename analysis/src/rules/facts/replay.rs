@@ -8,8 +8,9 @@ use rustc_hash::FxHashMap;
 use super::delays::{Kind, Site, Tally};
 use super::history::History;
 use super::roles::{Exchange, Role};
-use super::team::{Team, best};
+use super::team::Team;
 use super::tree::{ROOT, Tree};
+use crate::rules::statistics::best;
 
 /// A shorter wait is lost in the cost of the call. Polls with no more between them are one wait.
 const LEAST_WAIT_NS: u64 = 20_000;

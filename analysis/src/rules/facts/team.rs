@@ -5,6 +5,7 @@ use serde::Serialize;
 
 use super::roles::{Exchange, Role};
 use super::tree::{ROOT, Share, Tree};
+use crate::rules::statistics::{best, gain, mean, most, slowest, unevenness};
 
 /// Generous costs of a call that does not wait. Only what takes longer on every member counts as waiting.
 const CALL_NS: f64 = 20_000.0;
@@ -43,6 +44,8 @@ pub struct Member {
     pub contention: f64,
     /// For a rank, what all its work took: as it happened, and without waiting for a processor. Otherwise zeros.
     pub effort_ns: [f64; 2],
+    /// How many times longer than the fastest rank's core at its best its core took for equal work, at most.
+    slowness: f64,
 }
 
 impl Member {
@@ -89,11 +92,14 @@ impl Team {
         let leads = ranks.filter_map(|threads| threads.iter().copied().max_by_key(claim));
         let leads: Vec<usize> = leads.filter(|&thread| process(thread).rank.is_some() == has_ranks).collect();
         let span_ns = most(leads.iter().map(|&thread| tree.threads[thread].1.time_ns as f64 - outside[thread]));
+        let bests = leads.iter().map(|&thread| process(thread).conditions.least_yardstick_ns);
+        let fastest_ns = bests.filter(|&time| time > 0.0).fold(f64::INFINITY, f64::min);
         let member = |&thread: &usize| {
             let conditions = process(thread).conditions;
             let contention = conditions.contention(span_ns).min(0.75);
             let effort_ns = [conditions.work_ns, conditions.undisturbed_work_ns()].map(|time| time as f64);
-            Member { thread, number: process(thread).rank.unwrap_or(0), contention, effort_ns }
+            let slowness = (conditions.yardstick_ns / fastest_ns).max(1.0);
+            Member { thread, number: process(thread).rank.unwrap_or(0), contention, effort_ns, slowness }
         };
         let least_jitter = if tree.profile.has_dependences { LEAST_JITTER_UNDER_WATCHES } else { LEAST_JITTER };
         Self { over: Over::Ranks, members: leads.iter().map(member).collect(), root: ROOT, span_ns, least_jitter }
@@ -188,12 +194,20 @@ impl Team {
         most(self.members.iter().map(|member| member.contention))
     }
 
+    /// The most by which a member's core was slower than the fastest at its best: 0.1 if it took a tenth longer.
+    pub fn slow_core(&self) -> f64 {
+        most(self.members.iter().map(|member| member.slowness - 1.0))
+    }
+
     /// Whether the times of equal work could hardly differ as much as these do.
     pub fn is_uneven(&self, times: &[f64], is_paced: bool) -> bool {
         let running: Vec<f64> = times.iter().zip(&self.members).map(|(&time, it)| it.undisturbed_ns(time)).collect();
         let contention = self.contention();
         if is_paced {
             return unevenness(times) >= LEAST_UNEVENNESS + 0.2 * contention;
+        }
+        if self.speeds_explain(times) {
+            return false;
         }
         if self.efforts_confirm(times, &running) {
             return true;
@@ -205,6 +219,15 @@ impl Team {
             && gain(&running) >= LEAST_SAMPLED_NS * contention
             && slowest(&running) == slowest(times)
             && gain(times) >= self.preempted_ns()
+    }
+
+    /// Whether the slowest member may have had no more work than the others, but a slower core.
+    fn speeds_explain(&self, times: &[f64]) -> bool {
+        let member = slowest(times);
+        let own_slowness = self.members[member].slowness;
+        let on_its_core = |(&time, other): (&f64, &Member)| time * (own_slowness / other.slowness).max(1.0);
+        let scaled: Vec<f64> = times.iter().zip(&self.members).map(on_its_core).collect();
+        mean(&scaled) > (1.0 - LEAST_UNEVENNESS) * times[member]
     }
 
     fn least_unevenness_of_efforts(&self) -> f64 {
@@ -227,8 +250,9 @@ impl Team {
 
     /// The most waiting that chance differences from step to step cause, for this much work on each member.
     pub fn jitter_ns(&self, work_ns: f64, is_paced: bool) -> f64 {
-        let margin = if is_paced { 0.5 } else { 2.0 };
-        (work_ns * (self.least_jitter + margin * self.contention())).max(self.preempted_ns())
+        let by_machine =
+            if is_paced { 0.5 * self.contention() } else { 2.0 * self.contention() + 0.5 * self.slow_core() };
+        (work_ns * (self.least_jitter + by_machine)).max(self.preempted_ns())
     }
 
     /// Estimates the waiting in each call from the profile alone.
@@ -255,32 +279,4 @@ impl Team {
         };
         tree.subtree(self.root).filter_map(wait).collect()
     }
-}
-
-pub fn most(values: impl IntoIterator<Item = f64>) -> f64 {
-    values.into_iter().fold(0.0, f64::max)
-}
-
-pub fn mean(values: &[f64]) -> f64 {
-    values.iter().sum::<f64>() / values.len().max(1) as f64
-}
-
-/// What spreading these times evenly would take off the longest.
-pub fn gain(times: &[f64]) -> f64 {
-    most(times.iter().copied()) - mean(times)
-}
-
-/// That as a share of the longest.
-fn unevenness(times: &[f64]) -> f64 {
-    gain(times) / most(times.iter().copied()).max(1.0)
-}
-
-/// The item with the greatest value.
-pub fn best<T>(items: impl IntoIterator<Item = T>, value: impl Fn(&T) -> f64) -> Option<T> {
-    items.into_iter().map(|item| (value(&item), item)).max_by(|one, other| one.0.total_cmp(&other.0)).map(|it| it.1)
-}
-
-/// The place of the greatest value.
-pub fn slowest(times: &[f64]) -> usize {
-    best(0..times.len(), |&member| times[member]).unwrap_or(0)
 }

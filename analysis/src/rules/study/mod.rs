@@ -9,8 +9,9 @@ use serde::Serialize;
 use self::fit::Law;
 use self::series::Series;
 pub use self::series::{Kind, arrange};
-use super::facts::{Phase, Phases, best, most};
+use super::facts::{Phase, Phases};
 use super::places::Place;
+use super::statistics::{best, most};
 
 /// A function with less than this share of every run is left out.
 const LEAST_SHARE: f64 = 0.005;
