@@ -6,12 +6,12 @@
 use std::error::Error;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::{env, fs};
+use std::{env, fs, panic, thread};
 
 use object::read::elf::ElfFile64;
 use object::{Endianness, Object, ObjectSection, ObjectSymbol};
 
-type Result<T> = std::result::Result<T, Box<dyn Error>>;
+type Result<T> = std::result::Result<T, Box<dyn Error + Send + Sync>>;
 
 const HOOKS: [&str; 9] =
     ["enter", "leave", "resume", "jump_away", "enter_keeping_flags", "leave_keeping_flags", "start", "load", "unload"];
@@ -48,14 +48,19 @@ fn main() -> Result<()> {
         println!("cargo::rerun-if-changed={}", watched.display());
     }
     let out = PathBuf::from(env::var("OUT_DIR")?);
-    for target in &TARGETS {
-        let description = match Compiler::find(target)? {
-            Some(compiler) => describe(target, &compile(&compiler, &out)?)?,
-            None => "None".to_owned(),
-        };
-        fs::write(out.join(format!("{}.rs", target.arch)), description)?;
-    }
-    Ok(())
+    // Most other crates wait for this one.
+    thread::scope(|scope| {
+        let builds = TARGETS.each_ref().map(|target| scope.spawn(|| build(target, &out)));
+        builds.into_iter().try_for_each(|build| build.join().unwrap_or_else(|cause| panic::resume_unwind(cause)))
+    })
+}
+
+fn build(target: &Target, out: &Path) -> Result<()> {
+    let description = match Compiler::find(target)? {
+        Some(compiler) => describe(target, &compile(&compiler, out)?)?,
+        None => "None".to_owned(),
+    };
+    Ok(fs::write(out.join(format!("{}.rs", target.arch)), description)?)
 }
 
 impl<'t> Compiler<'t> {
@@ -179,7 +184,8 @@ fn describe(target: &Target, linked: &Path) -> Result<String> {
         hooks += &format!("{hook}: {}, ", symbol(hook)?);
     }
     Ok(format!(
-        "Some(&Image {{ page_bytes: {}, data: {}, code: {}, eh_frame: ({}, {}), descriptor: {}, countdown_base: {}, hooks: Hooks {{ {hooks} }} }})",
+        "Some(&Image {{ page_bytes: {}, data: {}, code: {}, eh_frame: ({}, {}), \
+         descriptor: {}, countdown_base: {}, hooks: Hooks {{ {hooks} }} }})",
         target.largest_page,
         part("data", &[".data"])?,
         part("code", &[".text", ".rodata", ".rela.dyn"])?,

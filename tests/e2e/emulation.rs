@@ -29,7 +29,7 @@ const ON_A_MACHINE: &[&str] = &[
     "faults::rights::the_strict_mode",
     "input_limits::a_filter_that_the_program",
     "run_folders::a_file_size_limit",
-    // The emulator cannot map a page a second time with `mremap`, which the throttle needs where the file is not mapped.
+    // The emulator cannot map a page twice with `mremap`, which the throttle needs where the file is not mapped.
     "faults::limits::running_out_of_descriptors",
     "faults::storage::a_disk_that_has_room_again",
     "faults::storage::a_folder_renamed",

@@ -20,7 +20,7 @@
 //! | `arch: x86_64` | only this target |
 //! | `cc: gcc` | no Clang build (implied for Fortran) |
 //! | `link: dynamic` | no static builds |
-//! | `link: all` | also with gold, lld and mold, as a static PIE, with packed relocations, and with 3 GiB of static data |
+//! | `link: all` | also with gold, lld and mold, as a static PIE, with packed relocations, and with 3 GiB of data |
 //! | `exit: -9` | the exit status, negative for a signal (default 0) |
 //! | `calls: f=3 g=10` | entries to each ELF symbol, over all threads and processes |
 //! | `imports: qsort=3` | calls to each import; not checked in static builds |

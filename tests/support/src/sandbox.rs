@@ -28,7 +28,7 @@ pub struct Sandbox {
     instr: PathBuf,
     /// What [`Self::compile`] builds for and [`Self::program`] runs.
     pub arch: Arch,
-    /// Programs run on a whole emulated machine, which boots for each command.
+    /// Programs run on a whole emulated machine, which starts afresh for each command.
     pub is_machine: bool,
 }
 
