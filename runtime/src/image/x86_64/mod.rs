@@ -77,7 +77,9 @@ macro_rules! address_of {
     ($symbol:literal) => {{
         let address: usize;
         // SAFETY: It only computes an address.
-        unsafe { core::arch::asm!(concat!("lea {}, [rip + ", $symbol, "]"), out(reg) address, options(pure, nomem, nostack)) };
+        unsafe {
+            core::arch::asm!(concat!("lea {}, [rip + ", $symbol, "]"), out(reg) address, options(pure, nomem, nostack))
+        };
         address
     }};
 }
