@@ -68,6 +68,9 @@ fn is_library_through_and_through(function: &Function, category: Category) -> bo
     }
 }
 
+/// How the file names start of the libraries that run threads of their own for MPI.
+const MPI_LIBRARIES: [&str; 5] = ["libmpi.", "libmpich.", "libopen-pal.", "libopen-rte.", "libpmix."];
+
 impl Categories {
     /// Goes by [`Function::category`].
     pub fn of(profile: &Profile) -> Self {
@@ -87,6 +90,7 @@ impl Categories {
 
     /// Sums a self value of the threads' paths by category. An ordinary import under a call of another category, such
     /// as the `malloc` of an MPI call, is part of that call. So is all that a measured library calls to carry it out.
+    /// The threads that a measured MPI library starts count as MPI.
     pub fn divide<'a>(
         &self,
         profile: &Profile,
@@ -94,11 +98,21 @@ impl Categories {
         value: impl Fn(&CallPath) -> u64,
     ) -> Shares {
         const COMPUTE: (Category, bool) = (Category::Compute, false);
+        let around_root = |root: &CallPath| {
+            let function = root.function.map(|id| &profile.functions[id.0]).filter(|it| it.address.is_some());
+            let module = function.map_or("", |function| &function.module);
+            if MPI_LIBRARIES.iter().any(|library| module.starts_with(library)) {
+                (Category::Mpi, true)
+            } else {
+                COMPUTE
+            }
+        };
         let (mut shares, mut of_path) = (Shares::default(), Vec::new());
         for thread in threads {
             of_path.clear();
             for path in &thread.paths {
-                let outer @ (around, is_inside) = path.parent.map_or(COMPUTE, |parent| of_path[parent]);
+                let outer @ (around, is_inside) =
+                    path.parent.map_or_else(|| around_root(path), |parent| of_path[parent]);
                 let is_part = |id: FunctionId| {
                     // On aarch64, libgomp waits in `syscall`, which a static program has among its own functions.
                     let function = &profile.functions[id.0];
@@ -184,5 +198,13 @@ mod tests {
             profile.functions[import.0].address = None;
         }
         assert_eq!(Categories::of(&profile).shares(&profile, &profile.processes[0].threads), [300, 21, 0, 0, 4000]);
+    }
+
+    #[test]
+    fn the_threads_of_a_rewritten_mpi_library_do_not_compute() {
+        let mut profile = Profile::default().with_rank(&[&[("main", 1, 1)], &[("progress;event_base_loop", 1, 20)]]);
+        let start = profile.sketch_function("progress");
+        profile.functions[start.0].module = "libopen-pal.so.40".into();
+        assert_eq!(Categories::of(&profile).shares(&profile, &profile.processes[0].threads), [1, 20, 0, 0, 0]);
     }
 }
