@@ -93,6 +93,7 @@ pub fn join_threads(profile: &mut Profile) {
         let mut openings = Openings::default();
         // A worker starts after the thread that opened its region, which may itself be a worker.
         for thread in &mut process.threads {
+            lift_regions(thread, &functions);
             openings.adopt(thread, &functions);
             openings.learn(thread, &functions);
         }
@@ -111,14 +112,30 @@ pub fn join_threads(profile: &mut Profile) {
     }
 }
 
+/// LLVM's runtime, if it was measured too, calls a region from deep inside. The workers' part joins it at the opener.
+fn lift_regions(thread: &mut Thread, functions: &Functions) {
+    let opener = |path: usize| {
+        let parent = thread.paths[path].parent.filter(|&parent| functions.role(thread, parent) == Role::RunsRegions)?;
+        functions.opener(thread, parent).filter(|_| functions.role(thread, path) == Role::None)
+    };
+    if (0..thread.paths.len()).all(|path| opener(path).is_none()) {
+        return;
+    }
+    let (mut tree, mut places) = (NewTree::default(), Vec::new());
+    for (index, path) in thread.paths.iter().enumerate() {
+        let parent = opener(index).or(path.parent).map(|parent| places[parent]);
+        places.push(tree.add(parent, path, [Part::WHOLE; 2]));
+    }
+    tree.replace_in(thread);
+}
+
 impl Openings {
     fn learn(&mut self, thread: &Thread, functions: &Functions) {
         let mut known: FxHashMap<usize, usize> = FxHashMap::default();
         for (index, path) in thread.paths.iter().enumerate() {
             let (Some(parent), Some(function)) = (path.parent, path.function) else { continue };
             let role = functions.role(thread, index);
-            let is_region =
-                role == Role::None && matches!(functions.role(thread, parent), Role::Opens | Role::RunsRegions);
+            let is_region = role == Role::None && functions.role(thread, parent) == Role::Opens;
             let opener = (is_region || role == Role::MakesTasks).then(|| functions.opener(thread, parent)).flatten();
             // An opening with no calls is one that `adopt` has copied.
             let Some(opener) = opener.filter(|&opener| thread.paths[opener].cost.calls > 0) else { continue };
@@ -156,8 +173,7 @@ impl Openings {
         for (index, path) in thread.paths.iter().enumerate() {
             let own = || match path.parent {
                 None => as_region(index).or_else(|| as_task(index)),
-                Some(parent) if functions.role(thread, parent) != Role::RunsRegions => None,
-                Some(parent) => as_region(index).filter(|_| functions.opener(thread, parent).is_none()),
+                Some(parent) => as_region(index).filter(|_| functions.role(thread, parent) == Role::RunsRegions),
             };
             let inherited = path.parent.and_then(|parent| claims[parent]).map(|(claims, _)| (claims, false));
             claims.push(inherited.or_else(|| Some((own()?, true))));
@@ -225,5 +241,15 @@ mod tests {
         let totals = Totals::of(&profile);
         assert_eq!(totals.call_tree()[0].cost.inclusive_ns, 21);
         assert_eq!(Categories::of(&profile).shares(&profile, totals.threads()), [21, 0, 0, 300, 0]);
+    }
+
+    #[test]
+    fn a_region_that_the_runtime_calls_from_inside_has_one_path() {
+        let opener: &[_] = &[("__kmpc_fork_call", 1, 0), ("__kmpc_fork_call;__kmp_invoke_microtask;body", 1, 1)];
+        let mut profile = Profile::default().with_rank(&[opener, &[("__kmp_invoke_microtask;body", 1, 20)]]);
+        join_threads(&mut profile);
+        let body = Some(profile.sketch_function("body"));
+        let tree = Totals::of(&profile).call_tree();
+        assert_eq!(Vec::from_iter(tree.iter().filter(|it| it.function == body).map(|it| it.cost.self_ns)), [21]);
     }
 }
