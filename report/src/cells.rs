@@ -51,7 +51,7 @@ impl<'a> Cells<'a> {
 
     pub fn legend(&self) -> impl Iterator<Item = String> {
         let method = if self.totals.threads().any(|thread| thread.placement == Placement::Ticked) {
-            "sampled coarsely, as the system denies perf events"
+            "sampled coarsely, as perf events are denied or the program disables them"
         } else {
             "sampled"
         };

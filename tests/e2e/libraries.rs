@@ -127,8 +127,11 @@ fn dlopen_finds_the_copy_by_any_name_of_the_original(sandbox: &Sandbox) {
     std::os::unix::fs::symlink("libleaf.so", sandbox.path("lib/libalias.so")).unwrap();
     sandbox.compile("libraries/by_alias.c", "app", &["-Llib", "-lleaf", IN_LIB]);
     sandbox.rewrite("app", "app.inst", &["--lib", "libleaf*"]);
+    let [original, spare] = ["lib/libleaf.so", "spare.so"];
+    std::fs::copy(sandbox.path(original), sandbox.path(spare)).unwrap();
     for program in ["app", "app.inst"] {
-        sandbox.program(program).args(["libleaf.so", "libalias.so", "lib/libleaf.so"]).succeeds();
+        sandbox.program(program).args([original, spare, "libleaf.so", "libalias.so"]).succeeds();
+        std::fs::rename(sandbox.path("lib/new.so"), sandbox.path(original)).unwrap();
     }
     assert_leaf_was_measured(sandbox);
 }

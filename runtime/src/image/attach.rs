@@ -7,6 +7,7 @@ use super::launch::{self, Launch, filter, folder};
 use super::modules::Tables;
 use super::parallel::phases;
 use super::process::Process;
+use super::procfs::Maps;
 use super::sys::{self, Errno, File};
 use super::thread::{ATTACHED, COUNTDOWNS};
 use super::{arch, gates};
@@ -37,8 +38,8 @@ static mut DESCRIPTOR: Descriptor = unsafe { core::mem::zeroed() };
 static PROCESS: AtomicPtr<Process> = AtomicPtr::new(core::ptr::null_mut());
 static FIRST_FUNCTION: AtomicU32 = AtomicU32::new(0);
 static DISABLED: AtomicBool = AtomicBool::new(false);
-/// The loader has called the module's initialiser.
-static IS_INITIALISED: AtomicBool = AtomicBool::new(false);
+/// The loader will call the module's finaliser before it unmaps it.
+static WILL_BE_FINALISED: AtomicBool = AtomicBool::new(false);
 
 pub fn is_disabled() -> bool {
     DISABLED.load(Ordering::Relaxed)
@@ -73,10 +74,10 @@ pub fn process() -> Option<&'static Process> {
     })
 }
 
-/// From now on, the loader will call the module's finaliser before it unmaps it.
+/// The loader has called the module's initialiser.
 pub fn note_initialiser() {
     let registered = known_process().filter(|_| may_vanish());
-    IS_INITIALISED.store(true, Ordering::Relaxed);
+    WILL_BE_FINALISED.store(true, Ordering::Relaxed);
     if let Some(process) = registered.filter(|process| process.notice_fork(true).is_some()) {
         process.modules.load_again(tables());
         settle(process);
@@ -86,7 +87,7 @@ pub fn note_initialiser() {
 /// A library's resolvers of indirect functions run while `dlopen` can still fail, which unmaps it with no notice.
 /// Until its initialiser runs it records, but nothing outside it may point into it.
 fn may_vanish() -> bool {
-    tables().descriptor().is_library != 0 && !IS_INITIALISED.load(Ordering::Relaxed)
+    tables().descriptor().is_library != 0 && !WILL_BE_FINALISED.load(Ordering::Relaxed)
 }
 
 /// The module stays until its finaliser has run.
@@ -142,6 +143,9 @@ fn register() -> Option<&'static Process> {
     unsafe { sys::wipe_on_fork(attachment_page(), arch::LARGEST_PAGE) };
     FIRST_FUNCTION.store(first, Ordering::Relaxed);
     PROCESS.store(core::ptr::from_ref(process).cast_mut(), Ordering::Release);
+    if may_vanish() && gates::is_permanent(process, &Maps::own()) {
+        WILL_BE_FINALISED.store(true, Ordering::Relaxed);
+    }
     if may_vanish() {
         process.modules.unload(tables);
     } else {

@@ -12,6 +12,11 @@ pub fn own(file: impl core::fmt::Display) -> Vec<u8> {
     format!("/proc/{}/{file}", if first_has_ended { "thread-self" } else { "self" }).into_bytes()
 }
 
+/// The absolute path of an open file, with no links in it.
+pub fn path_of(file: &File) -> sys::Result<Vec<u8>> {
+    sys::read_link(&own(format_args!("fd/{}", file.0)))
+}
+
 pub fn number(text: &[u8], radix: u32) -> Option<u64> {
     u64::from_str_radix(core::str::from_utf8(text).ok()?, radix).ok()
 }

@@ -52,6 +52,13 @@ fn objects(process: &Process) -> impl Iterator<Item = Symbols> + Clone + use<> {
     loader::objects(process.launch.program_dynamic).filter_map(loader::Object::symbols)
 }
 
+/// Whether this module came with the program, and so stays to the end.
+pub fn is_permanent(process: &Process, maps: &Maps) -> bool {
+    let own_file = AddressSpace::new(maps).file_around(code::handlers().run);
+    loader::permanent_objects(process.launch.program_dynamic)
+        .any(|object| own_file.contains(&(object.dynamic as usize)))
+}
+
 /// Redirects what is worth watching, as this module is loaded.
 pub fn install(process: &Process) {
     if objects(process).next().is_some() {
@@ -120,7 +127,7 @@ fn redirect(process: &Process, libraries: &[(Symbols, Family)], is_new_module: b
     let (objects, space) = (objects.iter().copied(), AddressSpace::new(&maps));
     let own_file = space.file_around(code::handlers().run);
     let is_own = |object: &loader::Object| own_file.contains(&(object.dynamic as usize));
-    IS_PERMANENT.store(loader::permanent_objects(process.launch.program_dynamic).any(is_own), Ordering::Relaxed);
+    IS_PERMANENT.store(is_permanent(process, &maps), Ordering::Relaxed);
 
     // Meters come first, since they look up the functions that gates would hide.
     let (mut redirections, mut watching) = if is_new_module && IS_PERMANENT.load(Ordering::Relaxed) {
@@ -148,7 +155,8 @@ fn redirect(process: &Process, libraries: &[(Symbols, Family)], is_new_module: b
         let mut words = patch::words(redirections, objects.clone());
         let own = objects.clone().map(|library| library.object).find(|object| is_new_module && is_own(object));
         words.extend(own.zip(attach::tables().original_dynamic()).into_iter().flat_map(|(own, at)| own.updates_of(at)));
-        words.extend(own.and_then(|own| file_id::words(own, attach::tables().replaced_file())).into_iter().flatten());
+        let permanent = own.filter(|_| IS_PERMANENT.load(Ordering::Relaxed));
+        words.extend(permanent.and_then(|own| file_id::words(own, attach::tables().replaced_file())).iter().flatten());
         words.extend(arrivals::watch(objects));
         // SAFETY: Each replacement does what its function does.
         unsafe { space.write(&words, page_bytes()) }.ok()

@@ -16,7 +16,7 @@ use core::cell::UnsafeCell;
 use core::ops::Range;
 use core::sync::atomic::{AtomicUsize, Ordering};
 
-pub use self::install::{close_own, install};
+pub use self::install::{close_own, install, is_permanent};
 use super::parallel::{self, Action};
 use super::thread::Thread;
 

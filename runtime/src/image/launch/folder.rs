@@ -36,7 +36,7 @@ pub fn open(out: &[u8], program: &[u8], run: &[u8]) -> sys::Result<Vec<u8>> {
         Err(Errno::EXISTS) => {}
         Err(error) => return Err(error),
     }
-    absolute_path(&folder)
+    procfs::path_of(&folder)
 }
 
 /// A link is not kept: whoever else can write there may have planted it.
@@ -67,15 +67,11 @@ pub fn of_process(pid: u32) -> Option<Vec<u8>> {
 /// The absolute paths of what may be runs in `out`.
 pub fn all_in(out: &[u8]) -> Vec<Vec<u8>> {
     let list = |parent: File| {
-        let (place, names) = (absolute_path(&parent)?, parent.entries()?.into_iter());
+        let (place, names) = (procfs::path_of(&parent)?, parent.entries()?.into_iter());
         let place = place.strip_suffix(b"/").unwrap_or(&place);
         Ok(names.filter(|name| name.starts_with(PREFIX)).map(|name| join(&[place, &name])).collect())
     };
     File::open(out, O_DIRECTORY).and_then(list).unwrap_or_default()
-}
-
-fn absolute_path(folder: &File) -> sys::Result<Vec<u8>> {
-    sys::read_link(&procfs::own(format_args!("fd/{}", folder.0)))
 }
 
 /// Whether `process` is, or has now become, the run's process of this rank.
