@@ -22,13 +22,13 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     }
     // Each of these may refuse a run.
     let totals = &Totals::of(&profile);
-    let _ = html::write(&mut sink(), totals, &[(); 0]);
     if !profile.timelines.is_empty() {
         let _ = perfetto::write(&mut sink(), totals);
         let _ = otf2::write(&folder, totals);
     }
-    // Compiling the rules costs more than all the rest, so only a fixed quarter of the inputs get that far.
-    if data.iter().fold(0, |parity, byte| parity ^ byte) % 4 == 0 {
+    // The page's scripts and compiling the rules cost far more than the rest, so only an eighth of the inputs go on.
+    if data.iter().fold(0, |parity, byte| parity ^ byte) % 8 == 0 {
+        let _ = html::write(&mut sink(), totals, &[(); 0]);
         let (profiles, power_model) = (&[profile], &PowerModel::default());
         let _ = Analysis::new(Request { profiles, scripts: &[], power_model, sources: Rc::new(NoSources) });
     }
