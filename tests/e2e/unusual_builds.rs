@@ -18,6 +18,8 @@ tests![
     an_import_without_a_version_has_its_library,
     a_failed_dlopen_leaves_nothing_behind,
     a_library_may_load_after_the_first_thread_has_ended,
+    libraries_may_share_a_name,
+    a_hash_table_may_start_at_a_wild_index,
     a_thread_may_start_on_a_dirty_stack,
     a_vdso_may_be_linked_below_zero,
     the_loader_may_be_run_by_name,
@@ -149,6 +151,25 @@ fn a_library_may_load_after_the_first_thread_has_ended(sandbox: &Sandbox) {
         let outcome = sandbox.program(program).args(["orphan", "./measured.so"]).env("INSTR_OUT", "out").succeeds();
         assert_eq!((&*outcome.stderr, sandbox.report("out").calls("plugin_step")), ("", 100), "{program}");
     }
+}
+
+fn libraries_may_share_a_name(sandbox: &Sandbox) {
+    build_plugin(sandbox, "plain.so");
+    sandbox.compile("loading/resolved.c", "other.so", &["-shared", "-fPIC"]);
+    sandbox.rewrite("plain.so", "first.so", &[]);
+    sandbox.rewrite("other.so", "second.so", &[]);
+    sandbox.compile(HOST, "app", &[]);
+    sandbox.program("app").args(["namesakes", "first.so", "second.so", "first.so"]).succeeds();
+    let report = sandbox.report(".");
+    assert_eq!((report.calls("plugin_step"), report.calls("increment")), (200, 100));
+}
+
+fn a_hash_table_may_start_at_a_wild_index(sandbox: &Sandbox) {
+    build_plugin(sandbox, "plain.so");
+    // One bucket, the first index, one word of the filter, its shift, that word, the bucket, and the end of its chain.
+    sandbox.write("table", [1, u32::MAX, 1, 6, 0, 0, u32::MAX, 1].map(u32::to_le_bytes).concat());
+    sandbox.tool(sandbox.arch.tool("objcopy")).args(["--update-section=.gnu.hash=table", "plain.so"]).succeeds();
+    assert!(sandbox.instr(&["list", "plain.so"]).succeeds().stdout.contains("plugin_step"));
 }
 
 fn a_thread_may_start_on_a_dirty_stack(sandbox: &Sandbox) {

@@ -73,14 +73,16 @@ impl<'a> Dynamic<'a> {
 
     /// The dynamic symbols up to the last that a hash table knows, which includes all that are exported.
     pub fn symbols(&self, image: &Image<'a>) -> SymbolTable<'a> {
-        let by_gnu_hash = self
-            .bytes_from(image, elf::DT_GNU_HASH)
-            .and_then(|bytes| GnuHashTable::<FileHeader64<LE>>::parse(LE, bytes).ok()?.symbol_table_length(LE));
+        let all = self.unbounded_symbols(image);
+        let by_gnu_hash = self.bytes_from(image, elf::DT_GNU_HASH).and_then(|bytes| {
+            let table = GnuHashTable::<FileHeader64<LE>>::parse(LE, bytes).ok()?;
+            // Counting on from a wild first index would overflow.
+            (table.symbol_base() as usize <= all.symbols.len()).then(|| table.symbol_table_length(LE))?
+        });
         let count = by_gnu_hash.or_else(|| {
             let table = HashTable::<FileHeader64<LE>>::parse(LE, self.bytes_from(image, elf::DT_HASH)?);
             Some(table.ok()?.symbol_table_length())
         });
-        let all = self.unbounded_symbols(image);
         SymbolTable { symbols: all.symbols.get(..count.unwrap_or(0) as usize).unwrap_or_default(), ..all }
     }
 

@@ -7,7 +7,6 @@ use super::launch::{self, Launch, filter, folder};
 use super::modules::Tables;
 use super::parallel::phases;
 use super::process::Process;
-use super::procfs::Maps;
 use super::sys::{self, Errno, File};
 use super::thread::{ATTACHED, COUNTDOWNS};
 use super::{arch, gates};
@@ -143,7 +142,7 @@ fn register() -> Option<&'static Process> {
     unsafe { sys::wipe_on_fork(attachment_page(), arch::LARGEST_PAGE) };
     FIRST_FUNCTION.store(first, Ordering::Relaxed);
     PROCESS.store(core::ptr::from_ref(process).cast_mut(), Ordering::Release);
-    if may_vanish() && gates::is_permanent(process, &Maps::own()) {
+    if may_vanish() && gates::is_permanent(process) {
         WILL_BE_FINALISED.store(true, Ordering::Relaxed);
     }
     if may_vanish() {

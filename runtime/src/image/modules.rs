@@ -46,6 +46,11 @@ impl Tables {
         self.slice(self.descriptor().former_folder)
     }
 
+    /// What the loader has added to the file's addresses.
+    pub fn bias(self) -> usize {
+        self.0.wrapping_sub(self.descriptor().address as usize)
+    }
+
     pub fn replaced_file(self) -> &'static [u8] {
         self.slice(self.descriptor().replaced_file)
     }

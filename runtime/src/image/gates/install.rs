@@ -52,11 +52,16 @@ fn objects(process: &Process) -> impl Iterator<Item = Symbols> + Clone + use<> {
     loader::objects(process.launch.program_dynamic).filter_map(loader::Object::symbols)
 }
 
+/// Tells the loader's entry for this module. Neither sign is enough alone: files may share a name, or be loaded twice,
+/// and a prelinked library has the bias of a program that is not position-independent.
+fn own_object(space: &AddressSpace) -> impl Fn(&loader::Object) -> bool + use<> {
+    let (own_file, own_bias) = (space.file_around(code::handlers().run), attach::tables().bias());
+    move |object| object.bias == own_bias && own_file.contains(&(object.dynamic as usize))
+}
+
 /// Whether this module came with the program, and so stays to the end.
-pub fn is_permanent(process: &Process, maps: &Maps) -> bool {
-    let own_file = AddressSpace::new(maps).file_around(code::handlers().run);
-    loader::permanent_objects(process.launch.program_dynamic)
-        .any(|object| own_file.contains(&(object.dynamic as usize)))
+pub fn is_permanent(process: &Process) -> bool {
+    loader::permanent_objects(process.launch.program_dynamic).any(own_object(&AddressSpace::new(&Maps::own())))
 }
 
 /// Redirects what is worth watching, as this module is loaded.
@@ -125,9 +130,8 @@ pub fn close_own(process: &Process) {
 fn redirect(process: &Process, libraries: &[(Symbols, Family)], is_new_module: bool) {
     let (objects, maps): (Vec<Symbols>, _) = (objects(process).collect(), Maps::own());
     let (objects, space) = (objects.iter().copied(), AddressSpace::new(&maps));
-    let own_file = space.file_around(code::handlers().run);
-    let is_own = |object: &loader::Object| own_file.contains(&(object.dynamic as usize));
-    IS_PERMANENT.store(is_permanent(process, &maps), Ordering::Relaxed);
+    let is_own = own_object(&space);
+    IS_PERMANENT.store(loader::permanent_objects(process.launch.program_dynamic).any(&is_own), Ordering::Relaxed);
 
     // Meters come first, since they look up the functions that gates would hide.
     let (mut redirections, mut watching) = if is_new_module && IS_PERMANENT.load(Ordering::Relaxed) {
