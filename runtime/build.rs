@@ -34,6 +34,9 @@ const TARGETS: [Target; 2] = [
 /// Names a second `rustc`, for an architecture whose library cargo's own lacks.
 const SECOND_COMPILER: &str = "INSTR_RUNTIME_RUSTC";
 
+/// `cargo clippy` sets it.
+const UNDER_CLIPPY: &str = "CLIPPY_ARGS";
+
 /// A `rustc` that has a target's library.
 struct Compiler<'t> {
     path: PathBuf,
@@ -43,7 +46,7 @@ struct Compiler<'t> {
 
 fn main() -> Result<()> {
     println!("cargo::rustc-check-cfg=cfg(image)");
-    println!("cargo::rerun-if-env-changed=CLIPPY_ARGS");
+    println!("cargo::rerun-if-env-changed={UNDER_CLIPPY}");
     for watched in [Path::new("src"), Path::new("image.ld")] {
         println!("cargo::rerun-if-changed={}", watched.display());
     }
@@ -57,7 +60,12 @@ fn main() -> Result<()> {
 
 fn build(target: &Target, out: &Path) -> Result<()> {
     let description = match Compiler::find(target)? {
-        Some(compiler) => describe(target, &compile(&compiler, out)?)?,
+        // Clippy needs no image, and optimising one takes far longer than checking its code.
+        Some(compiler) if env::var_os(UNDER_CLIPPY).is_some() => {
+            compile(&compiler, out, "metadata")?;
+            "None".to_owned()
+        }
+        Some(compiler) => describe(target, &compile(&compiler, out, "link")?)?,
         None => "None".to_owned(),
     };
     Ok(fs::write(out.join(format!("{}.rs", target.arch)), description)?)
@@ -116,7 +124,7 @@ impl<'t> Compiler<'t> {
     }
 }
 
-fn compile(compiler: &Compiler, out: &Path) -> Result<PathBuf> {
+fn compile(compiler: &Compiler, out: &Path, emit: &str) -> Result<PathBuf> {
     let target = compiler.target;
     let image = out.join(format!("{}.elf", target.arch));
     let libraries = LIBRARIES.map(|name| compile_library(compiler, name, out));
@@ -127,7 +135,7 @@ fn compile(compiler: &Compiler, out: &Path) -> Result<PathBuf> {
         .arg(format!("-Clink-args=-Timage.ld --no-dynamic-linker -znorelro -zmax-page-size={}", target.largest_page))
         .arg("-Clink-args=--no-eh-frame-hdr --entry=instr_start")
         .args(libraries.into_iter().collect::<Result<Vec<_>>>()?)
-        .args(["src/lib.rs", "-o"])
+        .args([&format!("--emit={emit}"), "src/lib.rs", "-o"])
         .arg(&image))?;
     Ok(image)
 }

@@ -84,7 +84,7 @@ fn a_rank_with_a_slow_core_is_no_imbalance() {
             (process.conditions.yardstick_ns, process.conditions.least_yardstick_ns) = (yardstick_ns, 500.0);
         }
         let analysis = analyse(&[profile], "").unwrap();
-        (analysis.findings.len(), analysis.notes.iter().any(|note| note.contains("took 30% longer")))
+        (analysis.findings.len(), analysis.notes.iter().any(|note| note.contains("took 30.0% longer")))
     };
     assert_eq!(on_cores([650.0, 500.0]), (0, true));
     assert_eq!(on_cores([520.0, 500.0]), (1, false));
