@@ -97,6 +97,8 @@ pub struct Process {
     pub program: String,
     /// How far it got.
     pub ending: Ending,
+    /// When recording started, in nanoseconds since 1970 on its host.
+    pub started_ns: u64,
     /// From the start of recording to the last thing recorded.
     pub wall_ns: u64,
     /// The most memory that it held.

@@ -29,6 +29,7 @@ impl Profile {
             host: "node1".into(),
             program: "app".into(),
             ending: Ending::Finished,
+            started_ns: 0,
             wall_ns: threads.iter().map(|thread| thread.time_ns + thread.overhead_ns).max().unwrap_or(0),
             memory: Default::default(),
             conditions: Default::default(),

@@ -48,8 +48,19 @@ pub struct Totals<'a> {
     pub time_ns: u64,
     /// An estimate of the time that measuring added, over all threads.
     pub overhead_ns: u64,
-    /// The wall time of the longest process.
+    /// From the first start of a process to the last end, on the host where that is longest.
     pub wall_ns: u64,
+}
+
+/// Hosts' clocks may disagree, so each has a span of its own.
+fn wall_ns<'a>(processes: impl Iterator<Item = &'a Process>) -> u64 {
+    let mut spans: FxHashMap<&str, (u64, u64)> = FxHashMap::default();
+    for process in processes {
+        let (first, last) = spans.entry(&process.host).or_insert((u64::MAX, 0));
+        *first = process.started_ns.min(*first);
+        *last = process.started_ns.saturating_add(process.wall_ns).max(*last);
+    }
+    spans.into_values().map(|(first, last)| last - first).max().unwrap_or(0)
 }
 
 impl<'a> Totals<'a> {
@@ -93,7 +104,7 @@ impl<'a> Totals<'a> {
             functions: by_id.into_iter().flatten().collect(),
             time_ns: threads().map(|thread| thread.time_ns).fold(0, u64::saturating_add),
             overhead_ns: threads().map(|thread| thread.overhead_ns).fold(0, u64::saturating_add),
-            wall_ns: parts.iter().map(|part| part.process.wall_ns).max().unwrap_or(0),
+            wall_ns: wall_ns(parts.iter().map(|part| part.process)),
             parts,
         }
     }

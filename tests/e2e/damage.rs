@@ -1,7 +1,7 @@
 //! One case of each kind of damage to a profile that could hurt its reader. `scripts/fuzz` looks for more.
 
 use instr_runtime::layout::parallel::Traffic;
-use instr_runtime::layout::process::{CELL_BYTES, FIRST_CELL, Header, Kind, Link};
+use instr_runtime::layout::process::{CELL_BYTES, FIRST_CELL, Header, Kind, Link, Page};
 use instr_runtime::layout::trace::{Run as Ranks, TraceBlock};
 use instr_testkit::{Mpi, Report, Sandbox};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
@@ -10,13 +10,14 @@ use crate::input_limits::{assert_refused, capped};
 
 tests![
     a_lost_cell_is_reported,
+    a_lost_countdown_adds_no_calls,
     a_catalog_that_fails_its_checksum_is_reported,
     a_catalog_that_unpacks_to_endless_lines,
     ranks_that_no_job_has,
     communicators_that_no_job_has,
 ];
 
-/// A traced run of two ranks, and the file of one of them.
+/// A run, and the file of one of its processes.
 struct Recording<'a> {
     sandbox: &'a Sandbox,
     run: String,
@@ -25,10 +26,15 @@ struct Recording<'a> {
 }
 
 impl<'a> Recording<'a> {
+    /// Makes a traced run of two ranks.
     fn new(sandbox: &'a Sandbox) -> Self {
         sandbox.compile_with(Mpi::OPEN_MPI.c, "fuzz/traffic.c", "app", &["-O2"]);
         sandbox.rewrite("app", "app.inst", &[]);
         Mpi::OPEN_MPI.launch(sandbox, 2, "app.inst").env("INSTR_TRACE", "1").succeeds();
+        Self::read(sandbox)
+    }
+
+    fn read(sandbox: &'a Sandbox) -> Self {
         let run = sandbox.runs(".").remove(0);
         let first_in = |folder: String| format!("{folder}/{}", sandbox.entries(&folder)[0]);
         let path = first_in(first_in(format!("{run}/hosts")));
@@ -67,6 +73,17 @@ impl<'a> Recording<'a> {
         capped(self.sandbox, &["analyze"]).succeeds();
         capped(self.sandbox, &["export", "--to", "perfetto", "-o", "perfetto"]).succeeds();
     }
+}
+
+fn a_lost_countdown_adds_no_calls(sandbox: &Sandbox) {
+    sandbox.compile_and_rewrite("faults/trials.c", &[]);
+    sandbox.program("app.inst").succeeds();
+    let mut stale = Recording::read(sandbox);
+    let page = Page::read_from_prefix(&stale.bytes[stale.find(Kind::Page)..]).unwrap().0;
+    // A full disk leaves this: a header that does not reach the page, and whatever was there before.
+    stale.bytes[page.start as usize..][..page.bytes as usize].fill(0);
+    stale.change(0, |header: &mut Header| header.file_bytes = page.start);
+    assert!((1..=3_000_000).contains(&sandbox.report(".").calls("hot")));
 }
 
 fn a_lost_cell_is_reported(sandbox: &Sandbox) {

@@ -40,6 +40,7 @@ const ON_A_MACHINE: &[&str] = &[
     // The emulator makes no process that shares its parent's memory.
     "gates::killed_children",
     // The kernel must start the program itself.
+    "faults::clocks::",
     "faults::storage::snapshots_follow_children",
     "mpi_launches::descendants_with_no",
     "run_folders::an_exec_of_a_measured",
@@ -76,9 +77,17 @@ const ON_REQUEST: &[&str] = &[
     "advice::",
     "analyze::",
     "events::a_program_may_disable",
+    "events::a_time_window",
+    "events::awkward_programs",
     "exports::page::",
+    "exports::profiles::",
+    "exports::traces::",
     "faults::rights::an_inherited",
     "gates::killed_children",
+    "input_limits::the_depth",
+    "input_limits::the_number",
+    "messages::lammps",
+    "messages::polls",
 ];
 
 /// Exceptions to that.

@@ -114,6 +114,7 @@ const MODULES: &[(&str, Tests)] = &[
     ("exports::page", exports::page::TESTS),
     ("exports::profiles", exports::profiles::TESTS),
     ("exports::traces", exports::traces::TESTS),
+    ("faults::clocks", faults::clocks::TESTS),
     ("faults::crowds", faults::crowds::TESTS),
     ("faults::limits", faults::limits::TESTS),
     ("faults::rights", faults::rights::TESTS),

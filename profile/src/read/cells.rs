@@ -131,7 +131,7 @@ impl ProcessFile {
                 (_, Some(Kind::Thread)) => parser.add_thread(offset, &header),
                 (_, Some(Kind::Function)) => {
                     length = size_of::<layout::Function>() as u32;
-                    parser.add_function(offset)
+                    parser.add_function(offset, &header)
                 }
                 (_, Some(Kind::Traffic)) => parser.traffic(offset).map(|cell| traffic.push(cell)),
                 (_, Some(Kind::Tally)) => parser.add_tally(offset),
@@ -219,13 +219,18 @@ impl Parser {
         Some(())
     }
 
-    fn add_function(&mut self, offset: u32) -> Option<()> {
+    fn add_function(&mut self, offset: u32, header: &Header) -> Option<()> {
         let cell: layout::Function = self.at(offset)?;
         let &(thread, Known::Thread) = self.known.get(&cell.link.owner)? else { return None };
-        let changing = cell.credit & 1 != 0;
-        let countdown = (cell.countdown != 0 && !changing).then(|| self.file.aside(cell.countdown)).flatten();
-        let left = countdown.map_or(0, layout::Countdown::left);
-        let untimed_calls = (cell.credit / 2).saturating_add_signed(-i64::from(left));
+        let is_changing = cell.credit & 1 != 0;
+        let left = if cell.countdown == 0 || is_changing {
+            0
+        } else {
+            // Where the countdown is lost or stale, only the calls before its last refill are certain.
+            let countdown = (cell.countdown < header.file_bytes).then(|| self.file.aside(cell.countdown)).flatten();
+            countdown.map_or(cell.review.skipped.into(), |it| i64::from(layout::Countdown::left(it)))
+        };
+        let untimed_calls = (cell.credit / 2).saturating_add_signed(-left);
         let functions = &mut self.threads[thread].functions;
         self.known.insert(offset, (thread, Known::Function(functions.len())));
         functions.push(FunctionCell { cell, untimed_calls, last_node: None });

@@ -71,8 +71,7 @@ impl Profile {
             let details = gaps.first().map(|gap| format!(" ({gap})")).unwrap_or_default();
             return Err(ReadError::Empty { folder: folder.to_owned(), details });
         }
-        processes
-            .sort_by_cached_key(|(extras, process)| (process.rank, process.host.clone(), extras.header.started_ns));
+        processes.sort_by_cached_key(|(_, process)| (process.rank, process.host.clone(), process.started_ns));
         let (extras, mut processes): (Vec<_>, Vec<_>) = processes.into_iter().unzip();
         let functions = names.finish(&mut processes, &mut gaps);
         let mut profile =

@@ -53,6 +53,7 @@ pub fn read(file: &ProcessFile, names: &Names, events: &Registry) -> (Extras, Pr
         host: text(&header.host),
         program: text(&header.program),
         ending,
+        started_ns: header.started_ns,
         wall_ns,
         conditions: Conditions::read(&header.conditions, wall_ns, tick_ns),
         memory: parallel::memory(&header.usage),

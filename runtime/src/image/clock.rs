@@ -27,6 +27,8 @@ impl Pair {
 
 pub struct Calibration {
     first: Pair,
+    /// How far the kernel's clock has jumped since: in a time namespace, or over a suspension or a checkpoint.
+    jumps_ns: AtomicU64,
     next_refinement: AtomicU64,
     /// Nanoseconds in 2³² ticks.
     scale: AtomicU64,
@@ -34,16 +36,25 @@ pub struct Calibration {
 
 impl Calibration {
     pub fn start() -> Self {
-        Self { first: Pair::now(), next_refinement: AtomicU64::new(0), scale: AtomicU64::new(1 << 32) }
+        Self { first: Pair::now(), jumps_ns: 0.into(), next_refinement: 0.into(), scale: (1 << 32).into() }
     }
 
     /// Measures again whenever the baseline has doubled, and returns the scale.
     pub fn refine(&self, now: u64) -> u64 {
-        if now >= self.next_refinement.load(Relaxed) {
+        const LEAST_JUMP_NS: u64 = 1_000_000;
+        const LEAST_JUMP_PARTS: u64 = 20;
+        let due = self.next_refinement.load(Relaxed);
+        if now >= due {
             let pair = Pair::now();
             let ticks = pair.ticks.saturating_sub(self.first.ticks).max(1);
-            let scale = (u128::from(pair.nanoseconds - self.first.nanoseconds) << 32) / u128::from(ticks);
-            self.scale.store((scale as u64).max(1), Relaxed);
+            let with_jumps_ns = pair.nanoseconds.wrapping_sub(self.first.nanoseconds);
+            let [elapsed_ns, expected_ns] =
+                [with_jumps_ns.wrapping_sub(self.jumps_ns.load(Relaxed)), self.nanoseconds_in(ticks)];
+            if due != 0 && elapsed_ns.abs_diff(expected_ns) > LEAST_JUMP_NS + expected_ns / LEAST_JUMP_PARTS {
+                self.jumps_ns.store(with_jumps_ns.wrapping_sub(expected_ns), Relaxed);
+            } else {
+                self.scale.store((((u128::from(elapsed_ns) << 32) / u128::from(ticks)) as u64).max(1), Relaxed);
+            }
             self.next_refinement.store(pair.ticks + ticks, Relaxed);
         }
         self.scale.load(Relaxed)

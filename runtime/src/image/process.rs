@@ -225,7 +225,7 @@ impl Process {
     /// Prints the process's one line, unless it has.
     pub fn warn(&self, message: &str) {
         if !self.warned.swap(true, Ordering::Relaxed) {
-            sys::warn(message);
+            self.launch.error_stream.warn(message);
         }
     }
 

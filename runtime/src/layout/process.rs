@@ -194,7 +194,7 @@ shared! {
         pub cut_short: u32,
         /// Unused.
         pub reserved: u32,
-        /// The runtime's working state; readers ignore it.
+        /// The runtime's working state. Readers use only `skipped` and `last_node`.
         pub review: Review,
     }
 

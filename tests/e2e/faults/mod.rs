@@ -1,6 +1,7 @@
 //! When the world around a measured program fails, the program is unharmed, what was recorded opens, and what is
 //! missing is said.
 
+pub mod clocks;
 pub mod crowds;
 pub mod limits;
 pub mod rights;

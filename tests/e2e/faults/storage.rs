@@ -11,6 +11,7 @@ tests![
     a_read_only_folder_costs_one_line,
     a_deleted_starting_folder_costs_one_line,
     a_folder_deleted_in_mid_run_costs_one_line,
+    no_complaint_goes_into_a_data_file,
     a_folder_renamed_in_mid_run_is_followed,
     without_shared_mappings_nothing_is_lost,
     nfs_and_lustre_get_snapshots,
@@ -75,6 +76,12 @@ fn a_folder_deleted_in_mid_run_costs_one_line(sandbox: &Sandbox) {
         let outcome = run.run().expect_one_complaint_more_than(&original);
         assert!(outcome.stderr.contains("deleted"), "{outcome}");
     }
+}
+
+fn no_complaint_goes_into_a_data_file(sandbox: &Sandbox) {
+    build_trials(sandbox);
+    sandbox.program("app.inst").args(["data", "rm -r instr-*", "fork"]).succeeds();
+    assert_eq!(sandbox.read("data"), b"");
 }
 
 fn a_folder_renamed_in_mid_run_is_followed(sandbox: &Sandbox) {

@@ -60,6 +60,8 @@ pub struct Listed {
 pub struct Report {
     /// The report's own estimate of the time that measuring added, as a fraction of the original's.
     pub slowdown: f64,
+    /// From the first start of a process to the last end.
+    pub wall_ns: u64,
     /// Sums over all threads and processes.
     pub functions: Vec<Function>,
     /// The call tree; empty without `--tree`.

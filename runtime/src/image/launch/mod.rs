@@ -16,7 +16,7 @@ use super::conditions::{self, Meters};
 use super::counters;
 use super::gates::loader;
 use super::procfs::{self, Auxiliary, Environment, Maps, Status};
-use super::sys::{self, Errno};
+use super::sys::{self, Errno, ErrorStream};
 use crate::layout::run::file_name;
 
 /// It is never freed, so that any module's copy of the runtime may read it.
@@ -27,6 +27,7 @@ pub struct Launch {
     pub host: &'static [u8],
     pub rank: Option<u32>,
     pub stack_start: usize,
+    pub error_stream: ErrorStream,
     /// The address of the program's dynamic section, or 0.
     pub program_dynamic: usize,
     pub throttle: bool,
@@ -65,6 +66,7 @@ impl Launch {
             host: host.leak(),
             rank,
             stack_start: status.unwrap_or_default().stack_start,
+            error_stream: ErrorStream::present(),
             program_dynamic: program_of_loader.or_else(|| headers.dynamic_section()).unwrap_or(0),
             throttle: !environment.get("INSTR_THROTTLE").is_some_and(settings::is_off),
             settings: Settings::read(&environment),

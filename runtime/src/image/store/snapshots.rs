@@ -7,7 +7,7 @@ use core::sync::atomic::Ordering;
 use super::Store;
 use crate::image::arch;
 use crate::image::process::Process;
-use crate::image::sys::{self, Errno};
+use crate::image::sys::Errno;
 use crate::image::thread::Thread;
 use crate::layout::process::{FIRST_CELL, gap};
 
@@ -45,7 +45,7 @@ impl Store {
 
     fn complain(&mut self, error: Errno) {
         if !core::mem::replace(&mut self.has_warned, true) {
-            sys::warn(match error {
+            self.error_stream.warn(match error {
                 Errno::DELETED => "the profile's folder was deleted while the program ran, so this run is lost",
                 _ => "the profile's file cannot grow, so the rest of this run is incomplete; the report says why",
             });

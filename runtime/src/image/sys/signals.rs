@@ -1,6 +1,8 @@
 //! Keeps the program's signals and the runtime out of each other's way.
 
-use super::{Errno, arch, call, filled, syscall};
+use core::mem::ManuallyDrop;
+
+use super::{Errno, File, Identity, arch, call, filled, syscall};
 
 /// The alternate signal stack, if the thread is running on it.
 pub fn active_signal_stack() -> Option<core::ops::Range<usize>> {
@@ -36,7 +38,23 @@ impl Drop for SignalsBlocked {
     }
 }
 
-/// Prints the one line that a measured program may print.
+/// The file that standard error was at the start. A program that closes it may get its number for a data file.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct ErrorStream(Option<Identity>);
+
+impl ErrorStream {
+    pub fn present() -> Self {
+        Self(ManuallyDrop::new(File(2)).identity().ok())
+    }
+
+    pub fn warn(self, message: &str) {
+        if self.0.is_some() && self == Self::present() {
+            warn(message);
+        }
+    }
+}
+
+/// Prints the one line that a measured program may print. Once the program runs, use [`ErrorStream`].
 pub fn warn(message: &str) {
     let parts = ["instr: ", message, "\n"].map(|part| [part.as_ptr() as usize, part.len()]);
     let _signals = SignalsBlocked::new();

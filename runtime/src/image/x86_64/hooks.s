@@ -90,17 +90,18 @@ instr_\name:
 .endm
 
 // Gives the time since the last probe to the node of the frame at rsi. Leaves the thread's cell in rdi and its
-// clock in rdx. If a handler's probes got in between, they took that time, and the exchange fails.
+// clock in rdx. If a handler's probes got in between, they took that time, and the exchange fails. Trying again would
+// never end in a program that steps itself.
 .macro charge
     mov rdi, [rcx + {thread_cell}]
-9:  rdtsc
+    rdtsc
     shl rdx, 32
     or rdx, rax
     mov rax, [rdi + {cell_last}]
     cmp rdx, rax
     cmovb rdx, rax
     cmpxchg [rdi + {cell_last}], rdx
-    jne 9b
+    cmovne rdx, rax
     add rax, [rcx + {thread_cost}]
     sub rdx, rax
     mov eax, [rsi + {frame_node}]
@@ -358,7 +359,9 @@ hook save_all
     push \register
     .endr
     pushfq
-    cld
+    // Clears the direction flag, and the trap flag of a program that steps itself: with signals blocked, a trap kills.
+    push 0
+    popfq
     sub rsp, 16 * 16
     and rsp, -16
     .irp n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15
