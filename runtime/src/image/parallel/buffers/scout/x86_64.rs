@@ -97,24 +97,29 @@ impl Context {
 }
 
 /// Runs one instruction, and then raises `SIGTRAP`.
-pub struct Stepper;
+pub struct Stepper {
+    is_stepping: bool,
+}
 
 impl Stepper {
     const SINGLE_STEP: usize = 1 << 8;
 
     pub fn new() -> Option<Self> {
-        Some(Self)
+        Some(Self { is_stepping: false })
     }
 
     /// The instruction has faulted, perhaps not for the first time. Fails if it cannot be stepped over.
     pub fn begin(&mut self, context: &mut Context) -> Option<()> {
         context.registers[Context::FLAGS] |= Self::SINGLE_STEP;
+        self.is_stepping = true;
         Some(())
     }
 
     /// Fails if the trap is not a step's.
     pub fn end(&mut self, context: &mut Context) -> Option<()> {
         let flags = &mut context.registers[Context::FLAGS];
-        (*flags & Self::SINGLE_STEP != 0).then(|| *flags &= !Self::SINGLE_STEP)
+        // A `popf` may have cleared the flag, or brought back the one that a step over `pushf` saved.
+        let is_step = core::mem::take(&mut self.is_stepping) || *flags & Self::SINGLE_STEP != 0;
+        is_step.then(|| *flags &= !Self::SINGLE_STEP)
     }
 }
