@@ -6,6 +6,7 @@ mod essential;
 mod order;
 mod rules;
 mod score;
+mod verb;
 
 pub use diff::{Change, Diff, FunctionChange, PathChange, Regression};
 pub use order::hot_first;

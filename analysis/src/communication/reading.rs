@@ -1,13 +1,14 @@
 //! Makes a [`History`] in one pass over a trace.
 
 use instr_profile::{
-    self as trace, Category, Communicator, Event, EventKind, Function, FunctionId, Message, Operation, Profile, Sight,
+    self as trace, Communicator, Event, EventKind, Function, FunctionId, Message, Operation, Profile, Sight,
     WATCH_SLOTS, Watched,
 };
 use rustc_hash::FxHashMap;
 
 use super::callers::{Callers, Code};
 use super::history::{Call, History, Id, Kind, Lane, Manner, Place, Sample, Survey, Transfer};
+use crate::verb::Verb;
 
 /// No sound trace has a greater time or size, and sums of such cannot overflow.
 const LARGEST: u64 = 1 << 50;
@@ -25,22 +26,18 @@ enum Purpose {
 impl Purpose {
     /// `None` for a function that is not MPI's or OpenSHMEM's.
     fn of(function: &Function) -> Option<Self> {
-        let is_mpi = [Category::Shmem, Category::Mpi].iter().position(|&it| it == function.category())? == 1;
-        let name = function.name.to_ascii_lowercase();
-        let verb = name.split_once('_').map_or("", |(_, verb)| verb);
-        let starts = |words: &[&str]| words.iter().any(|word| verb.starts_with(word));
-        let has = |words: &[&str]| words.iter().any(|word| verb.contains(word));
+        let verb = Verb::of(function)?;
+        let starts = |words| verb.starts_with_any(words);
         Some(match () {
-            () if (starts(&["init"]) && !starts(&["initialized"])) || name == "start_pes" => Self::Start,
-            () if starts(&["finalize"]) && !starts(&["finalized"]) => Self::End,
-            () if !is_mpi && starts(&["barrier_all", "sync_all"]) => Self::Barrier,
-            () if is_mpi && starts(&["get_count", "get_elements", "test_cancelled"]) => Self::Other(Manner::Inquiry),
-            () if is_mpi && starts(&["test", "iprobe", "improbe"]) => {
-                Self::Other(Manner::Poll { chooses: starts(&["testany", "testsome"]) })
-            }
-            () if is_mpi && starts(&["waitany", "waitsome"]) => Self::Other(Manner::Choice),
-            () if is_mpi && starts(&["pack", "unpack", "mrecv", "imrecv"]) => Self::Other(Manner::Packing),
-            () if is_mpi && (has(&["send", "recv"]) || starts(&["wait", "start", "get_address", "type_"])) => {
+            () if verb.starts_library() => Self::Start,
+            () if verb.ends_library() => Self::End,
+            () if !verb.is_mpi && starts("barrier_all sync_all") => Self::Barrier,
+            () if !verb.is_mpi => Self::Other(Manner::Fence),
+            () if starts("get_count get_elements test_cancelled") => Self::Other(Manner::Inquiry),
+            () if starts("test iprobe improbe") => Self::Other(Manner::Poll { chooses: starts("testany testsome") }),
+            () if starts("waitany waitsome") => Self::Other(Manner::Choice),
+            () if starts("pack unpack mrecv imrecv") => Self::Other(Manner::Packing),
+            () if verb.contains_any("send recv") || starts("wait start get_address type_") => {
                 Self::Other(Manner::Plain)
             }
             () => Self::Other(Manner::Fence),

@@ -6,6 +6,7 @@ use super::Study;
 use super::history::{Call, Kind, Lane, Manner, Transfer};
 use super::pace::{LEAST_WORK_NS, stretch};
 use super::uses::{Distance, Stream};
+use crate::verb::Verb;
 
 /// What it takes to believe that work does not depend on a transfer.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -53,11 +54,9 @@ pub fn streams<'a>(
 impl<'a> Judge<'a> {
     pub fn new(study: &'a Study, number: usize, standard: Standard) -> Self {
         let (history, functions) = (&study.model.history, &study.profile.functions);
-        let has_windows = history.places.iter().any(|place| {
-            let name = functions[place.callee.0].name.to_ascii_lowercase();
-            // A scout sees for itself whether shared memory is used.
-            name.starts_with("mpi_win_create") || (name.starts_with("mpi_win_allocate") && !name.contains("shared"))
-        });
+        let mut verbs = history.places.iter().filter_map(|place| Verb::of(&functions[place.callee.0]));
+        // A scout sees for itself whether shared memory is used.
+        let has_windows = verbs.any(|it| it.starts_with_any("win_create win_allocate") && !it.contains_any("shared"));
         let lane = &history.lanes[number];
         let mut judge = Self { study, number, lane, standard, has_windows, early_sends: FxHashSet::default() };
         if standard >= Standard::Scouted {

@@ -2,6 +2,8 @@
 
 use instr_profile::{Category, Function, Profile};
 
+use crate::verb::Verb;
+
 /// What a function's time means.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Role {
@@ -53,6 +55,9 @@ pub fn roles(profile: &Profile) -> Vec<Role> {
     };
     let static_program = main.filter(has_libc).map(|main| &main.module);
     let role = |function: &Function| {
+        if let Some(verb) = Verb::of(function) {
+            return communication(&verb);
+        }
         let symbol = function.symbol.as_deref().unwrap_or_default();
         let is_foreign = function.address.is_none()
             || starts_with_any(&function.module, SYSTEM_LIBRARIES)
@@ -60,7 +65,6 @@ pub fn roles(profile: &Profile) -> Vec<Role> {
                 starts_with_any(file, "/usr/include/ /usr/lib/ /rustc/")
             });
         match function.category() {
-            Category::Mpi | Category::Shmem => communication(symbol),
             _ if is_foreign && PACING.split_whitespace().any(|name| name == symbol.trim_start_matches("__")) => {
                 Role::Pacing
             }
@@ -73,16 +77,14 @@ pub fn roles(profile: &Profile) -> Vec<Role> {
     profile.functions.iter().map(role).collect()
 }
 
-fn communication(symbol: &str) -> Role {
-    let symbol = symbol.to_ascii_lowercase();
-    let name = symbol.split_once('_').map_or(&*symbol, |(_, name)| name);
-    let has_any = |words: &str| words.split_whitespace().any(|word| name.contains(word));
+fn communication(verb: &Verb) -> Role {
+    let has_any = |words| verb.contains_any(words);
     Role::Communication(match () {
-        _ if starts_with_any(name, "wtime wtick") => return Role::Pacing,
-        _ if starts_with_any(name, LOCAL_CALLS) || has_any("initialized finalized") => return Role::Library,
-        _ if starts_with_any(name, "init session_init") => return Role::Start,
-        _ if name.starts_with("finalize") => Exchange::Finish,
-        _ if name.starts_with("file_") => Exchange::Other,
+        _ if verb.starts_with_any("wtime wtick") => return Role::Pacing,
+        _ if verb.starts_with_any(LOCAL_CALLS) || has_any("initialized finalized") => return Role::Library,
+        _ if verb.starts_library() => return Role::Start,
+        _ if verb.ends_library() => Exchange::Finish,
+        _ if verb.starts_with_any("file_") => Exchange::Other,
         _ if has_any("barrier bcast broadcast reduce gather scatter alltoall scan win_fence sync to_all collect") => {
             Exchange::Collective
         }
