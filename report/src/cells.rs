@@ -2,7 +2,14 @@
 
 use instr_profile::{Cost, Function, Placement, Totals};
 
-use crate::units;
+use crate::table::Column;
+use crate::{Sort, units};
+
+/// A narrow terminal may drop it, unless the rows are in its order.
+pub(crate) fn per_call_column(sort: Option<Sort>, drop_order: u8) -> Column {
+    let column = Column::number("per call");
+    if sort == Some(Sort::PerCall) { column } else { column.optional(drop_order) }
+}
 
 pub(crate) struct Cells<'a> {
     totals: &'a Totals<'a>,

@@ -2,9 +2,9 @@
 
 use std::io::{self, Write};
 
-use crate::cells::Cells;
+use crate::cells::{Cells, per_call_column};
 use crate::table::{Column, Table};
-use crate::{Report, Sort, units};
+use crate::{Report, units};
 
 const USUAL_ROWS: usize = 30;
 
@@ -15,14 +15,13 @@ pub(crate) fn write_table(
     cells: &mut Cells,
     width: Option<usize>,
 ) -> io::Result<Option<String>> {
-    let per_call = Column::number("per call");
     let mut table = Table::new([
         Column::number("self"),
         Column::number("%"),
         Column::number("inclusive"),
         Column::number("%").optional(3),
         Column::number("calls"),
-        if report.options.sort == Some(Sort::PerCall) { per_call } else { per_call.optional(2) },
+        per_call_column(report.options.sort, 2),
         Column::name("function"),
         Column::text("module").optional(1),
         Column::text("source").optional(0),

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 
 use instr_profile::{CallPath, Function};
 
-use crate::cells::Cells;
+use crate::cells::{Cells, per_call_column};
 use crate::metrics::tables as metrics;
 use crate::table::{Column, Table};
 use crate::{Report, Sort, units};
@@ -87,14 +87,13 @@ pub(crate) fn write_table(
     let paths = report.totals.call_tree();
     let visits = shown(report, &paths, |_| true);
 
-    let per_call = Column::number("per call");
     let mut table = Table::new([
         Column::number("inclusive"),
         Column::number("%"),
         Column::number("self"),
         Column::number("%").optional(2),
         Column::number("calls"),
-        if report.options.sort == Some(Sort::PerCall) { per_call } else { per_call.optional(1) },
+        per_call_column(report.options.sort, 1),
         Column::name("call path"),
         Column::text("module").optional(3),
         Column::text("source").optional(0),

@@ -19,6 +19,13 @@ use crate::mapped::{FileId, MappedFile};
 /// run with more privilege than its user has.
 const PLAIN_MODE: u32 = 0o777;
 
+/// The folder in which an output's copies of libraries go.
+pub fn libraries_of(output: &Path) -> PathBuf {
+    let mut folder = output.as_os_str().to_owned();
+    folder.push(".libs");
+    folder.into()
+}
+
 /// `OUT` and `OUT.libs`.
 pub struct Destination {
     /// `OUT`, as the user wrote it.
@@ -50,8 +57,7 @@ impl Destination {
         }
         tempfile::tempfile_in(&folder)
             .map_err(|cause| Error::Write { path: output.to_owned(), cause: without_path(cause) })?;
-        let mut libraries_name = name.to_owned();
-        libraries_name.push(".libs");
+        let libraries_name = libraries_of(name.as_ref()).into_os_string();
         Ok(Self { file: output.to_owned(), libraries: output.with_file_name(&libraries_name), folder, libraries_name })
     }
 

@@ -14,7 +14,7 @@ mod plan;
 mod request;
 mod unwind;
 
-pub use destination::draft_prefix;
+pub use destination::{draft_prefix, libraries_of};
 pub use error::Error;
 pub use input::Source;
 pub use job::{list, rewrite};

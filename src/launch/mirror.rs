@@ -8,6 +8,7 @@ use std::path::{self, Path, PathBuf};
 use std::{fs, io};
 
 use anyhow::{Context, ensure};
+use instr_rewriter::libraries_of;
 use nix::sys::statvfs::{FsFlags, statvfs};
 
 use crate::output;
@@ -91,12 +92,6 @@ impl Drop for Mirror {
             output::warn(format_args!("the program left files beside itself; they are in {}", self.root.display()));
         }
     }
-}
-
-fn libraries_of(program: &Path) -> PathBuf {
-    let mut name = program.as_os_str().to_owned();
-    name.push(".libs");
-    name.into()
 }
 
 fn make_root(place: &Path) -> anyhow::Result<PathBuf> {
