@@ -5,7 +5,7 @@
 /// The offset from `tpidr_el0` of the word that leads to the thread's state. glibc leaves it unused.
 pub const THREAD_WORD: u32 = 8;
 /// The offset in the thread's state of the stack pointer at or above which an exit calls the runtime.
-pub const EXIT_LIMIT: u32 = 136;
+pub const EXIT_LIMIT: u32 = 128;
 /// How far after the `leave` hook a probe may jump in place of a plain `ret`, with the thread's word in `x17`.
 pub const RETURN_AFTER_LEAVE: u32 = 576;
 /// How far after the `enter` hook's return address the function's number is.

@@ -21,6 +21,8 @@ use crate::layout::process::{self as cells, Function, Node};
 
 /// No countdown's address is odd.
 pub(super) const NO_KEY: u32 = 1;
+/// A thread's id has 32 bits.
+const NO_ID: u64 = u64::MAX;
 
 /// A frame's own.
 #[derive(Clone, Copy, Default)]
@@ -113,11 +115,10 @@ pub struct ProbeWords {
     hash_factor: u64,
     /// The address of the running thread's id.
     pub(super) id_place: usize,
-    /// What that is while frames can be plain, or else no id.
+    /// What that is while frames can be plain, or else [`NO_ID`].
     plain_id: u64,
     /// It takes the place of a function's cell from `opener` to `inclusive`.
     pub(super) stand_in: [i64; 3],
-    has_plain_frames: bool,
     /// It comes just before the top frame's address, and is loaded with that.
     minus_one: isize,
 }
@@ -143,7 +144,7 @@ impl ProbeWords {
         let charge = |less_cost| Charge { clock: cell as usize + offset_of!(cells::Thread, clock), less_cost };
         (self.repeating, self.searching, self.less_careful_exit) = (charge(plain), charge(searching), careful);
         (self.last, self.ticks) = (cell as usize + offset_of!(cells::Thread, last), cells.0 + offset_of!(Node, ticks));
-        (self.id_place, self.plain_id) = (thread_id_place(), plain_id.map_or(u64::MAX, u64::from));
+        (self.id_place, self.plain_id) = (thread_id_place(), plain_id.map_or(NO_ID, u64::from));
         (self.hash_factor, self.minus_one) = (HASH_FACTOR.into(), -1);
     }
 }
@@ -168,9 +169,10 @@ pub fn needs_checks(thread: &Thread, node: &Node, distance: usize) -> bool {
 pub fn inform_probes(thread: &mut Thread, is_marked: bool) {
     let is_undisturbed = thread.sampler.is_idle() && !thread.lodging.is_shared();
     let plain_id = Some(thread.fast_path_id).filter(|&id| id == thread.library_id && is_undisturbed);
+    let had_plain_frames = thread.probe_words.plain_id != NO_ID;
     thread.probe_words.set(thread.cell, thread.tree.cells, thread.process.costs, plain_id);
     thread.probe_words.mark = if is_marked { ATTACHED } else { 0 };
-    if core::mem::replace(&mut thread.probe_words.has_plain_frames, plain_id.is_some()) && plain_id.is_none() {
+    if had_plain_frames && plain_id.is_none() {
         for place in Frames::places_up_to(thread.frames.place()) {
             let frame = thread.frames.at(place);
             (frame.operands.limit, frame.operands.key) = (frame.stack_pointer - 1, NO_KEY);
