@@ -114,11 +114,12 @@ const PRINTS: [(&str, &str, u8); FIRST_FIXED] = [
     ("__dprintf_chk", "__vdprintf_chk", 3),
 ];
 
-/// Measured code's own calls of the last four are seen in any case. This is for everyone else's.
-const ALWAYS: [(&str, Use); 7] = [
+/// Measured code's own calls of the announced ones are seen in any case. This is for everyone else's.
+const ALWAYS: &[(&str, Use)] = &[
     ("dladdr", Use::Describe { has_extra: false }),
     ("dladdr1", Use::Describe { has_extra: true }),
     ("backtrace", Use::Backtrace),
+    #[cfg(target_arch = "aarch64")]
     ("_dl_allocate_tls", Use::Announce(Traits::PREPARES_THREAD)),
     ("clone", Use::Announce(Traits::CLONE)),
     ("prctl", Use::Announce(Traits::PRCTL)),
@@ -177,7 +178,7 @@ pub fn prepare(
         }
         bits |= watching::IO;
     }
-    fixed.extend(ALWAYS.into_iter().filter_map(|(name, how)| Some((provider(name)?, name, how))));
+    fixed.extend(ALWAYS.iter().filter_map(|&(name, how)| Some((provider(name)?, name, how))));
     fixed.into_iter().fold(FIRST_FIXED, |index, (library, name, how)| {
         add(index, library, name, None, how).map_or(index, |()| index + 1)
     });
