@@ -218,7 +218,7 @@ impl Process {
             parallel::note_peak_rss(&mut self.header().usage);
             self.launch.meters.finish(&mut self.header().conditions);
             self.header().ended = arch::ticks();
-            self.lock().store.finish();
+            self.lock().store.finish(self);
         }
     }
 

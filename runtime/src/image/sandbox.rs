@@ -82,7 +82,7 @@ impl Process {
     pub fn give_up_clock(&self) {
         self.header().gaps |= gap::NO_CLOCK;
         if !self.sandbox.is_on() {
-            self.lock().store.snapshot_for_last_time();
+            self.lock().store.snapshot_for_last_time(self);
         }
         self.sandbox.has_no_clock.store(true, Ordering::Relaxed);
         arch::set_thread_word(0);
@@ -106,7 +106,7 @@ impl Process {
             memory_end: start + bytes,
         });
         self.header().gaps |= gap::SANDBOXED;
-        guarded.store.snapshot_for_last_time();
+        guarded.store.snapshot_for_last_time(self);
         sandbox.is_on.store(true, Ordering::Release);
     }
 

@@ -7,7 +7,7 @@ mod snapshots;
 use self::backing::Backing;
 use super::arch::call;
 use super::launch::Launch;
-use super::sys::{self, Errno, ErrorStream, File};
+use super::sys::{self, Errno, File};
 use crate::layout::process::{FIRST_CELL, Header, gap};
 
 /// The file grows by multiples of this, the largest page size.
@@ -36,8 +36,6 @@ pub struct Store {
     shared: usize,
     used: usize,
     file: Option<Backing>,
-    error_stream: ErrorStream,
-    has_warned: bool,
     /// How many snapshots have been taken since the process ended.
     late_snapshots: u32,
 }
@@ -52,23 +50,12 @@ impl Store {
         // SAFETY: It was only made to learn its address.
         unsafe { sys::unmap(busy, GRANULE) };
         let start = sys::allocate_near((busy - FAR.min(busy / 4)) & !(GRANULE - 1), GRANULE)?;
-        Ok(Self {
-            cells: Cells(start),
-            claimed: GRANULE,
-            mapped: 0,
-            shared: 0,
-            used: 0,
-            file: None,
-            error_stream: ErrorStream::default(),
-            has_warned: false,
-            late_snapshots: 0,
-        })
+        Ok(Self { cells: Cells(start), claimed: GRANULE, mapped: 0, shared: 0, used: 0, file: None, late_snapshots: 0 })
     }
 
     /// Starts an empty file. If that fails, recording goes on in memory, so that probes need no second mode. A forked
     /// child notes the failure in its parent's file, and only the first such child gets an error.
     pub fn begin(&mut self, launch: &Launch) -> sys::Result<()> {
-        self.error_stream = launch.error_stream;
         let created = launch.folder.ok().map(|run| with_zeros(|zeros| Backing::create(run, launch.host, zeros)));
         let mut outcome = Ok(());
         if let Some(Err(error)) = created {

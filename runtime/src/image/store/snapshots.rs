@@ -21,20 +21,27 @@ const PAUSE_PER_COST: u64 = 200;
 /// Finalisers go on running after the end has been marked. The first few that are new get a snapshot each.
 const MOST_LATE_SNAPSHOTS: u32 = 8;
 
+fn complaint(error: Errno) -> &'static str {
+    match error {
+        Errno::DELETED => "the profile's folder was deleted while the program ran, so this run is lost",
+        _ => "the profile's file cannot grow, so the rest of this run is incomplete; the report says why",
+    }
+}
+
 impl Store {
     /// The process ends now: has the next probe take a snapshot, and says so if the file has gone.
-    pub fn finish(&mut self) {
+    pub fn finish(&mut self, process: &Process) {
         self.late_snapshots = 0;
         self.header().snapshot_due = self.header().snapshot_due.min(AT_ONCE);
         if self.file.as_mut().is_some_and(|backing| backing.with_file(|_| Ok(())) == Err(Errno::DELETED)) {
-            self.complain(Errno::DELETED);
+            process.warn(complaint(Errno::DELETED));
         }
     }
 
     /// No system call may follow.
-    pub fn snapshot_for_last_time(&mut self) {
+    pub fn snapshot_for_last_time(&mut self, process: &Process) {
         if self.header().snapshot_due != 0 {
-            self.snapshot();
+            self.snapshot(process);
         }
     }
 
@@ -43,16 +50,7 @@ impl Store {
         self.header().write_error = error.0;
     }
 
-    fn complain(&mut self, error: Errno) {
-        if !core::mem::replace(&mut self.has_warned, true) {
-            self.error_stream.warn(match error {
-                Errno::DELETED => "the profile's folder was deleted while the program ran, so this run is lost",
-                _ => "the profile's file cannot grow, so the rest of this run is incomplete; the report says why",
-            });
-        }
-    }
-
-    fn snapshot(&mut self) {
+    fn snapshot(&mut self, process: &Process) {
         let (cells, shared, used, header) = (self.cells, self.shared, self.used, self.header());
         // SAFETY: The range is mapped, and only the kernel reads it.
         let bytes = |from: usize, to: usize| unsafe { core::slice::from_raw_parts((cells.0 + from) as _, to - from) };
@@ -76,7 +74,7 @@ impl Store {
             Err(Errno::TOO_MANY_FILES) if !has_ended => {}
             Err(error) => {
                 self.note_failure(error);
-                self.complain(error);
+                process.warn(complaint(error));
             }
         }
     }
@@ -86,7 +84,7 @@ impl Store {
         if before < self.header().snapshot_due {
             return;
         }
-        self.snapshot();
+        self.snapshot(process);
         let (now, header) = (arch::ticks(), self.header());
         if header.ended != 0 && self.late_snapshots < MOST_LATE_SNAPSHOTS {
             self.late_snapshots += 1;

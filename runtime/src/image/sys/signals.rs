@@ -39,7 +39,7 @@ impl Drop for SignalsBlocked {
 }
 
 /// The file that standard error was at the start. A program that closes it may get its number for a data file.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct ErrorStream(Option<Identity>);
 
 impl ErrorStream {
