@@ -18,6 +18,7 @@ tests![
     go_program,
     packed_program,
     musl_program_works_or_is_refused_by_name,
+    a_library_in_a_musl_program_runs_unrecorded,
     report_without_a_profile,
     wrong_usage,
 ];
@@ -172,6 +173,18 @@ fn musl_program_works_or_is_refused_by_name(sandbox: &Sandbox) {
             assert_refused(sandbox, &["musl"]);
         }
     }
+}
+
+fn a_library_in_a_musl_program_runs_unrecorded(sandbox: &Sandbox) {
+    let source = "libraries/first_tls.c";
+    sandbox.compile(source, "libfirst.so", &["-O2", "-DLIBRARY", "-shared", "-fPIC", "-nostdlib"]);
+    let musl = format!("-L{}", sandbox.arch.installed(&format!("lib/{}-linux-musl", sandbox.arch.name())));
+    sandbox.compile_with("musl-gcc", source, "app", &[&musl, "-L.", "-lfirst"]);
+    sandbox.make_folder("out");
+    sandbox.rewrite("libfirst.so", "out/libfirst.so", &[]);
+    let run_with = |folder| sandbox.program("app").env("LD_LIBRARY_PATH", folder).run();
+    let measured = run_with("out").expect_one_complaint_more_than(&run_with(".").expect_status(0));
+    assert!(measured.stderr.contains("musl"), "{measured}");
 }
 
 fn report_without_a_profile(sandbox: &Sandbox) {

@@ -81,6 +81,7 @@ impl Process {
             // SAFETY: `create`, in the same build of the runtime, put the state there for good.
             Some((start, name)) if name.starts_with(marker.as_bytes()) => Ok(unsafe { &*Self::place(start) }),
             Some(_) => Err(INCOMPATIBLE),
+            None if maps.named().any(|(_, path)| is_musl(path)) => Err("cannot record: it needs glibc, not musl"),
             None if arch::thread_word() != 0 => Err("cannot record a module: it needs glibc, /proc and memfd_create"),
             None => {
                 let forbidden = Forbidden::find()?;
@@ -246,6 +247,12 @@ impl Process {
         }
         Lock(self)
     }
+}
+
+/// It can load a library that needs no C library, and may keep thread-local data where glibc leaves the thread's word.
+fn is_musl(path: &[u8]) -> bool {
+    let name = path.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
+    name == b"libc.so" || name.starts_with(b"ld-musl-")
 }
 
 pub struct Lock<'a>(&'a Process);
