@@ -19,6 +19,8 @@ tests![
 
 /// So the copies must go above the static data, and be reached through veneers.
 const NO_ROOM_BELOW: &str = "-Wl,-Ttext-segment=0x20000";
+/// The flags with which `guarded.c` has its branch targets enforced.
+pub const GUARDING: &[&str] = &["-mbranch-protection=standard", "-nostartfiles", "-Wl,-z,force-bti"];
 
 /// Runs `app` and `app.inst` in the same way, and gives the profile if they agree.
 fn same_behaviour(sandbox: &Sandbox, run: impl Fn(&str) -> Run) -> Report {
@@ -38,8 +40,7 @@ fn calls<const N: usize>(report: &Report, names: [&str; N]) -> [u64; N] {
 }
 
 fn guarded(sandbox: &Sandbox, flags: &[&str]) {
-    let enforcing = ["-O2", "-mbranch-protection=standard", "-nostartfiles", "-Wl,-z,force-bti"];
-    sandbox.compile("aarch64/guarded.c", "app", &[&enforcing, flags].concat());
+    sandbox.compile("aarch64/guarded.c", "app", &[&["-O2"], GUARDING, flags].concat());
     for options in [&[][..], &["--exclude", "unmarked"]] {
         sandbox.rewrite("app", "app.inst", options);
         assert!(sandbox.tool("readelf").args(["-n", "app.inst"]).succeeds().stdout.contains("BTI"));

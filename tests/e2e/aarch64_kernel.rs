@@ -2,7 +2,14 @@
 
 use instr_testkit::{Report, Sandbox};
 
-tests![short_calls_add_up_on_a_slow_counter, a_signal_at_every_instruction, an_escape_from_every_instruction];
+use crate::aarch64::GUARDING;
+
+tests![
+    short_calls_add_up_on_a_slow_counter,
+    a_signal_at_every_instruction,
+    an_escape_from_every_instruction,
+    a_guarded_program_runs_on_where_mprotect_is_forbidden,
+];
 
 fn short_calls_add_up_on_a_slow_counter(sandbox: &Sandbox) {
     const CALLS: u64 = 100_000;
@@ -57,4 +64,12 @@ fn an_escape_from_every_instruction(sandbox: &Sandbox) {
     for (name, calls) in IN_A_PASS {
         assert!(report.calls(name).abs_diff(calls * passes) <= calls * signals, "{:?}", report.function(name));
     }
+}
+
+fn a_guarded_program_runs_on_where_mprotect_is_forbidden(sandbox: &Sandbox) {
+    sandbox.compile_and_rewrite("aarch64/guarded.c", GUARDING);
+    let launcher = sandbox.launcher("aarch64/no_new_code.c");
+    let run = |program| sandbox.launched(&[&launcher], program).env("ARM64_PROCESSOR", "max,pauth-impdef=on").run();
+    let measured = run("app.inst").expect_one_complaint_more_than(&run("app").expect_status(0));
+    assert!(measured.stderr.contains("mprotect"), "{measured}");
 }

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use instr_testkit::{Outcome, Sandbox};
+use instr_testkit::{Arch, Outcome, Sandbox};
 
 tests![
     a_copy_wins_over_ld_library_path_and_moves_with_the_program,
@@ -161,7 +161,12 @@ fn a_program_still_reads_a_dynamic_section_that_grew(sandbox: &Sandbox) {
         &["-fuse-ld=lld", "-Llib", "-Wl,--no-as-needed", "-lleaf", IN_LIB],
     );
     sandbox.rewrite("app", "app.inst", &["--lib", "libleaf*"]);
-    sandbox.program("app.inst").run().expect_same_as(&sandbox.program("app").succeeds());
+    let original = sandbox.program("app").succeeds();
+    sandbox.program("app.inst").run().expect_same_as(&original);
+    if sandbox.arch == Arch::HOST {
+        let unrecorded = sandbox.launched(&["prlimit", "--as=8000000"], "app.inst").succeeds();
+        assert!(unrecorded.stdout == original.stdout && unrecorded.stderr.contains("cannot record"), "{unrecorded}");
+    }
 }
 
 fn a_glob_matches_the_file_behind_a_link(sandbox: &Sandbox) {

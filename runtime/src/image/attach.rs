@@ -34,6 +34,9 @@ pub struct Attachment {
 // SAFETY: A descriptor is all integers.
 static mut DESCRIPTOR: Descriptor = unsafe { core::mem::zeroed() };
 
+const ROOM_TO_SET_UP: usize = 8 << 20;
+const ROOM_TO_READ_MAPS: usize = 512 << 10;
+
 static PROCESS: AtomicPtr<Process> = AtomicPtr::new(core::ptr::null_mut());
 static FIRST_FUNCTION: AtomicU32 = AtomicU32::new(0);
 static DISABLED: AtomicBool = AtomicBool::new(false);
@@ -116,9 +119,18 @@ pub fn publish(process: &Process) {
 #[cold]
 #[inline(never)]
 fn register() -> Option<&'static Process> {
+    arch::allow_indirect_branches().map_err(sys::warn).ok()?;
+    let process = join_process();
+    if process.is_none() && has_room(ROOM_TO_READ_MAPS) {
+        gates::update_dynamic_section_alone();
+    }
+    process
+}
+
+fn join_process() -> Option<&'static Process> {
     arch::check_processor().map_err(sys::warn).ok()?;
     let tables = tables();
-    if !has_room_to_set_up(tables) {
+    if !has_room(ROOM_TO_SET_UP + tables.catalog().len()) {
         sys::warn("cannot record: out of address space; raise `ulimit -v`");
         return None;
     }
@@ -142,20 +154,17 @@ fn register() -> Option<&'static Process> {
     unsafe { sys::wipe_on_fork(attachment_page(), arch::LARGEST_PAGE) };
     FIRST_FUNCTION.store(first, Ordering::Relaxed);
     PROCESS.store(core::ptr::from_ref(process).cast_mut(), Ordering::Release);
-    if may_vanish() && gates::is_permanent(process) {
-        WILL_BE_FINALISED.store(true, Ordering::Relaxed);
-    }
-    if may_vanish() {
+    if may_vanish() && !gates::is_permanent(process) {
         process.modules.unload(tables);
     } else {
+        WILL_BE_FINALISED.store(true, Ordering::Relaxed);
         settle(process);
     }
     Some(process)
 }
 
 /// Setting up allocates in many places, and a failure in any of them would end the program.
-fn has_room_to_set_up(tables: Tables) -> bool {
-    let bytes = (8 << 20) + tables.catalog().len();
+fn has_room(bytes: usize) -> bool {
     // SAFETY: It was only made to see that it can be.
     sys::allocate(bytes).map(|start| unsafe { sys::unmap(start, bytes) }).is_ok()
 }

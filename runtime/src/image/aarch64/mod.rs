@@ -12,7 +12,7 @@ use core::arch::asm;
 pub use self::calibration::Costs;
 pub use self::control_block::*;
 pub use self::operands::{Operands, ProbeWords, Top, inform_probes, needs_checks, probe_next_exit};
-pub use self::processor::{check_processor, page_bytes};
+pub use self::processor::{allow_indirect_branches, check_processor, page_bytes};
 use super::unwind::Position;
 use crate::layout::aarch64::{NUMBER, RESUME_BYTES, RESUME_START};
 

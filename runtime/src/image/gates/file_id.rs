@@ -2,6 +2,9 @@
 //!
 //! The loader knows the copy by the original's `DT_SONAME`. Asked for the original by a path or through a link, it
 //! opens the file and looks for an object with that device and inode. Finding none, it would load a second instance.
+//!
+//! A hook on `dlopen` could not stand in for this. It would miss the `DT_NEEDED` entries of what is opened, and would
+//! have to repeat the loader's search in order to know which file a name means.
 
 use super::loader::Object;
 use crate::image::arch::LARGEST_PAGE;

@@ -6,7 +6,7 @@ use core::sync::atomic::{AtomicBool, Ordering};
 
 use super::loader::{self, Symbol, Symbols};
 use super::patch::{self, AddressSpace, Redirection};
-use super::{Gate, Gates, Handlers, arrivals, code, file_id, names};
+use super::{Gate, Gates, Handlers, arrivals, code, file_id, names, own};
 use crate::image::arch::page_bytes;
 use crate::image::modules::Tables;
 use crate::image::parallel::{Action, Family};
@@ -50,18 +50,6 @@ impl Gates {
 
 fn objects(process: &Process) -> impl Iterator<Item = Symbols> + Clone + use<> {
     loader::objects(process.launch.program_dynamic).filter_map(loader::Object::symbols)
-}
-
-/// Tells the loader's entry for this module. Neither sign is enough alone: files may share a name, or be loaded twice,
-/// and a prelinked library has the bias of a program that is not position-independent.
-fn own_object(space: &AddressSpace) -> impl Fn(&loader::Object) -> bool + use<> {
-    let (own_file, own_bias) = (space.file_around(code::handlers().run), attach::tables().bias());
-    move |object| object.bias == own_bias && own_file.contains(&(object.dynamic as usize))
-}
-
-/// Whether this module came with the program, and so stays to the end.
-pub fn is_permanent(process: &Process) -> bool {
-    loader::permanent_objects(process.launch.program_dynamic).any(own_object(&AddressSpace::new(&Maps::own())))
 }
 
 /// Redirects what is worth watching, as this module is loaded.
@@ -130,15 +118,20 @@ pub fn close_own(process: &Process) {
 fn redirect(process: &Process, libraries: &[(Symbols, Family)], is_new_module: bool) {
     let (objects, maps): (Vec<Symbols>, _) = (objects(process).collect(), Maps::own());
     let (objects, space) = (objects.iter().copied(), AddressSpace::new(&maps));
-    let is_own = own_object(&space);
-    IS_PERMANENT.store(loader::permanent_objects(process.launch.program_dynamic).any(&is_own), Ordering::Relaxed);
+    let new_module = is_new_module.then(|| own::find(process.launch.program_dynamic, &space)).flatten();
+    if let Some(module) = &new_module {
+        module.update_dynamic_section(&space);
+    }
+    let permanent = new_module.filter(|module| module.is_permanent).map(|module| module.object);
+    if permanent.is_some() {
+        IS_PERMANENT.store(true, Ordering::Relaxed);
+    }
 
     // Meters come first, since they look up the functions that gates would hide.
-    let (mut redirections, mut watching) = if is_new_module && IS_PERMANENT.load(Ordering::Relaxed) {
-        process.parallel.prepare_meters(process, objects.clone(), |library| is_own(library.object))
-    } else {
-        Default::default()
-    };
+    let meters = permanent.map(|own| {
+        process.parallel.prepare_meters(process, objects.clone(), |library| core::ptr::eq(library.object, own))
+    });
+    let (mut redirections, mut watching) = meters.unwrap_or_default();
     let mut wanted = Vec::new();
     for &(library, family) in libraries {
         watching |= process.parallel.prepare(family, library, objects.clone());
@@ -157,9 +150,6 @@ fn redirect(process: &Process, libraries: &[(Symbols, Family)], is_new_module: b
             replacement,
         }));
         let mut words = patch::words(redirections, objects.clone());
-        let own = objects.clone().map(|library| library.object).find(|object| is_new_module && is_own(object));
-        words.extend(own.zip(attach::tables().original_dynamic()).into_iter().flat_map(|(own, at)| own.updates_of(at)));
-        let permanent = own.filter(|_| IS_PERMANENT.load(Ordering::Relaxed));
         words.extend(permanent.and_then(|own| file_id::words(own, attach::tables().replaced_file())).iter().flatten());
         words.extend(arrivals::watch(objects));
         // SAFETY: Each replacement does what its function does.

@@ -72,8 +72,13 @@ impl Headers {
         self.0.iter().find(|header| header.kind == kind).map(|header| header.address)
     }
 
+    /// The address of the program's dynamic section, or 0.
+    pub fn program_dynamic(&self) -> usize {
+        self.program_of_loader().or_else(|| self.dynamic_section()).unwrap_or(0)
+    }
+
     /// The address of the dynamic section, if the file says where its headers load, as a dynamic program does.
-    pub fn dynamic_section(&self) -> Option<usize> {
+    fn dynamic_section(&self) -> Option<usize> {
         let bias = (self.0.as_ptr() as usize).wrapping_sub(self.address(Self::PT_PHDR)?);
         Some(bias.wrapping_add(self.address(Self::PT_DYNAMIC)?))
     }

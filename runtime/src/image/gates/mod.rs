@@ -10,13 +10,15 @@ mod file_id;
 mod install;
 pub mod loader;
 mod names;
+mod own;
 pub mod patch;
 
 use core::cell::UnsafeCell;
 use core::ops::Range;
 use core::sync::atomic::{AtomicUsize, Ordering};
 
-pub use self::install::{close_own, install, is_permanent};
+pub use self::install::{close_own, install};
+pub use self::own::{is_permanent, update_dynamic_section_alone};
 use super::parallel::{self, Action};
 use super::thread::Thread;
 

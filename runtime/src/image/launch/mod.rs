@@ -47,8 +47,7 @@ impl Launch {
         let environment = Environment::read(&auxiliary);
         let status = Status::of("self");
         let headers = loader::Headers::new(&auxiliary);
-        let program_of_loader = headers.program_of_loader();
-        let executable = match program_of_loader {
+        let executable = match headers.program_of_loader() {
             Some(dynamic) => Maps::own().name_at(dynamic).unwrap_or_default().to_vec(),
             None => sys::read_link(&procfs::own("exe")).unwrap_or_default(),
         };
@@ -67,7 +66,7 @@ impl Launch {
             rank,
             stack_start: status.unwrap_or_default().stack_start,
             error_stream: ErrorStream::present(),
-            program_dynamic: program_of_loader.or_else(|| headers.dynamic_section()).unwrap_or(0),
+            program_dynamic: headers.program_dynamic(),
             throttle: !environment.get("INSTR_THROTTLE").is_some_and(settings::is_off),
             settings: Settings::read(&environment),
             meters: Meters::start(&environment),

@@ -115,6 +115,11 @@ pub fn stack_pointers_of_call(above: usize, _end: usize) -> impl Iterator<Item =
     core::iter::once(above)
 }
 
+/// Linux checks no program's indirect branches on x86-64.
+pub fn allow_indirect_branches() -> Result<(), &'static str> {
+    Ok(())
+}
+
 /// Every x86-64 processor can run the probes.
 pub fn check_processor() -> Result<(), &'static str> {
     Ok(())
