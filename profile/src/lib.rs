@@ -1,6 +1,7 @@
 //! Reads a profile folder into one model of processes, threads and call paths.
 
 mod balance;
+mod category;
 mod conditions;
 mod dependence;
 mod locate;
@@ -15,7 +16,8 @@ mod timeline;
 mod totals;
 mod trace;
 
-pub use balance::{Categories, Shares, Spread};
+pub use balance::Spread;
+pub use category::{Categories, Category, Shares};
 pub use conditions::{Conditions, LabelError};
 pub use dependence::*;
 pub use locate::{LocateError, Located, locate, locate_named};

@@ -7,7 +7,7 @@ use instr_profile::{Cost, FunctionCost, FunctionId, Totals};
 
 use crate::cells::Cells;
 use crate::text::write_wrapped;
-use crate::{flat, metrics, records, tree};
+use crate::{flat, metrics, parallel, records, summary, tree};
 
 /// The name of the path that gathers calls past the call tree's size limit.
 pub const OTHER_PATHS: &str = "(other paths)";
@@ -96,6 +96,16 @@ impl<'a> Report<'a> {
     /// Writes a row for each function or, for a tree, each path.
     pub fn write_csv(&self, out: &mut dyn Write) -> io::Result<()> {
         if self.options.tree { records::write_paths_csv(out, self) } else { records::write_functions_csv(out, self) }
+    }
+
+    /// What ran, and what is missing.
+    pub(crate) fn write_heading(&self, out: &mut dyn Write, width: Option<usize>) -> io::Result<()> {
+        let lines = summary::header(self.totals)
+            .into_iter()
+            .chain(parallel::overview(self.totals))
+            .chain(summary::caveats(self.totals));
+        lines.into_iter().try_for_each(|line| write_wrapped(out, &line, width))?;
+        writeln!(out)
     }
 
     pub(crate) fn name(&self, function: Option<FunctionId>) -> &'a str {
