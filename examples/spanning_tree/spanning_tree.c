@@ -24,7 +24,8 @@ PHASE long generate(Edge *edges, int pe, int pes) {
     long count = 0;
     for (long number = pe; number < EDGES; number += pes)
         edges[count++] =
-            (Edge){scramble(3 * number) % VERTICES, scramble(3 * number + 1) % VERTICES, scramble(3 * number + 2) >> 12};
+            (Edge){scramble(3 * number) % VERTICES, scramble(3 * number + 1) % VERTICES,
+                   scramble(3 * number + 2) >> 12};
     return count;
 }
 
