@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use crate::cells::{Cells, per_call_column};
-use crate::table::{Column, Table};
+use crate::table::{Column, Table, not_shown};
 use crate::{Report, units};
 
 const USUAL_ROWS: usize = 30;
@@ -46,6 +46,6 @@ pub(crate) fn write_table(
     Ok((!rest.is_empty()).then(|| {
         let share = cells.share(rest.iter().map(|entry| entry.cost.self_ns).fold(0, u64::saturating_add));
         let functions = units::counted(rest.len(), "more function");
-        format!("Not shown: {functions} with {share} of the time (--top N, --all).")
+        not_shown(format_args!("{functions} with {share} of the time"))
     }))
 }

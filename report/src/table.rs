@@ -1,6 +1,7 @@
 //! Aligned columns that fit a terminal by dropping the optional ones and then shortening names.
 
 use std::borrow::Cow;
+use std::fmt::Display;
 use std::io::{self, Write};
 
 use unicode_width::UnicodeWidthStr;
@@ -15,6 +16,11 @@ const NARROWEST_NAME_WIDTH: usize = 8;
 const WIDEST_TEXT: usize = 32;
 /// In a pipe, a longer cell pushes the rest of its own row along rather than widening every row.
 const WIDEST_PADDING: usize = 72;
+
+/// The sentence under a table that was cut short, given its `rest`, such as `3 more functions`.
+pub fn not_shown(rest: impl Display) -> String {
+    format!("Not shown: {rest} (--top N, --all).")
+}
 
 #[derive(Clone, Copy, PartialEq)]
 enum Kind {

@@ -7,7 +7,7 @@ use instr_profile::{CallPath, Function};
 
 use crate::cells::{Cells, per_call_column};
 use crate::metrics::tables as metrics;
-use crate::table::{Column, Table};
+use crate::table::{Column, Table, not_shown};
 use crate::{Report, Sort, units};
 
 /// The table shows this many paths however small they are, and beyond them those that are not negligible.
@@ -73,7 +73,8 @@ pub(crate) fn write_metrics(out: &mut dyn Write, report: &Report, width: Option<
             let CallPath { function, cost, amounts, .. } = &paths[visit.index];
             metrics::Row { indent: guides.indent(&visit), name: report.name(*function), cost: *cost, amounts }
         });
-        metrics::write_table(out, report, group, rows, width)
+        let all_rows = paths.iter().filter(|path| group.shows(&path.amounts)).count();
+        metrics::write_table(out, report, group, rows, all_rows, width)
     })
 }
 
@@ -124,10 +125,7 @@ pub(crate) fn write_table(
     Ok(rest().map(|cost| cost.inclusive_ns).max().map(|largest_ns| {
         let count = units::counted(paths.len() - visits.len(), "more path");
         let together = cells.share(rest().map(|cost| cost.self_ns).fold(0, u64::saturating_add));
-        format!(
-            "Not shown: {count} with {together} of the time, none over {} (--top N, --all).",
-            cells.share(largest_ns)
-        )
+        not_shown(format_args!("{count} with {together} of the time, none over {}", cells.share(largest_ns)))
     }))
 }
 

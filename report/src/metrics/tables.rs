@@ -7,7 +7,7 @@ use instr_profile::{Amounts, Cost, Metric, MetricId, Totals, Unit};
 
 use super::derived::{Basis, Ratio};
 use super::{amount, counted, how_to_record};
-use crate::table::{Column, Table};
+use crate::table::{Column, Table, not_shown};
 use crate::text::write_wrapped;
 use crate::{Report, units};
 
@@ -81,15 +81,17 @@ fn write_functions_of(out: &mut dyn Write, report: &Report, group: &Group, width
         cost: entry.cost,
         amounts: &entry.amounts,
     });
-    write_table(out, report, group, rows, width)
+    write_table(out, report, group, rows, functions.len(), width)
 }
 
 /// In a tree, inclusive values lead; in a list of functions, self values do. The others fill what room is left.
+/// `rows` are the first of `all_rows`.
 pub(crate) fn write_table<'a>(
     out: &mut dyn Write,
     report: &Report,
     group: &Group,
-    rows: impl Iterator<Item = Row<'a>>,
+    rows: impl ExactSizeIterator<Item = Row<'a>>,
+    all_rows: usize,
     width: Option<usize>,
 ) -> io::Result<()> {
     let (Group { noun, metrics, is_asked_for }, is_tree) = (group, report.options.tree);
@@ -99,7 +101,7 @@ pub(crate) fn write_table<'a>(
         metrics.iter().flat_map(|(_, metric)| [Column::number(metric.name.clone()), Column::number(other).optional(0)]);
     let columns = columns.chain(ratios.iter().map(|ratio| Column::number(ratio.title)));
     let mut table = Table::new(columns.chain([Column::name(if is_tree { "call path" } else { "function" })]));
-    let (mut any_row, mut any_estimate) = (false, false);
+    let (any_row, rest, mut any_estimate) = (rows.len() > 0, all_rows - rows.len(), false);
     let mut mark = |text: String, estimated: bool| {
         any_estimate |= estimated;
         units::marked(text, estimated)
@@ -126,7 +128,6 @@ pub(crate) fn write_table<'a>(
             |ratio: &Ratio| ratio.of(amounts, basis).map(|(value, estimated)| mark(ratio.spell(value), estimated));
         cells.extend(ratios.iter().map(ratio).map(Option::unwrap_or_default).chain([name.to_owned()]));
         table.push_indented(indent, cells);
-        any_row = true;
     }
     if !any_row && !is_asked_for {
         return Ok(());
@@ -142,7 +143,11 @@ pub(crate) fn write_table<'a>(
     let estimate = "~ estimate: shared out among untimed calls, scaled up from a multiplexed counter, or incomplete.";
     let notes = metrics.iter().filter_map(|(_, metric)| Some(format!("{}: {}.", metric.name, metric.note.as_ref()?)));
     let advice = how_to_record(report.totals).filter(|_| *noun == "bytes");
-    notes
+    let left_out =
+        (rest > 0).then(|| not_shown(units::counted(rest, if is_tree { "more path" } else { "more function" })));
+    left_out
+        .into_iter()
+        .chain(notes)
         .chain(any_estimate.then(|| estimate.to_owned()))
         .chain(advice)
         .try_for_each(|line| write_wrapped(out, &line, width))

@@ -8,7 +8,7 @@ use instr_profile::{Ending, Process, Shares, Spread, Traffic};
 
 use super::numbered_threads;
 use super::records::{self, Figures};
-use crate::table::{Column, Table};
+use crate::table::{Column, Table, not_shown};
 use crate::units::{bytes, count, counted, duration, percent, share};
 use crate::{Report, metrics};
 
@@ -22,7 +22,7 @@ const MOST_RANKS_IN_A_GRID: usize = 8;
 /// The rows that fit, and a sentence about the rest.
 fn first_rows<T>(report: &Report, usual: usize, mut rows: Vec<T>, noun: &str) -> (Vec<T>, Vec<String>) {
     let rest = rows.drain(report.options.rows.limit(usual).min(rows.len())..).count();
-    (rows, Vec::from_iter((rest > 0).then(|| format!("Not shown: {} (--top N, --all).", counted(rest, noun)))))
+    (rows, Vec::from_iter((rest > 0).then(|| not_shown(counted(rest, noun)))))
 }
 
 fn rank(process: &Process) -> String {

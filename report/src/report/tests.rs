@@ -1,4 +1,4 @@
-use instr_profile::{CallPath, Ending, Profile};
+use instr_profile::{CallPath, Ending, Profile, Unit};
 use proptest::prelude::*;
 use serde_json::{Value, json};
 use unicode_width::UnicodeWidthStr;
@@ -94,6 +94,16 @@ fn tables_say_what_they_leave_out_and_json_leaves_out_nothing() {
         ["functions", "paths"].map(|key| document[key].as_array().unwrap().len())
     };
     assert_eq!([lengths(Rows::Usual), lengths(Rows::Top(3))], [[101, 101], [3, 3]]);
+}
+
+#[test]
+fn a_table_of_counts_says_what_it_leaves_out_too() {
+    let profile = solver().with_metric("page-faults", Unit::Count, &[1, 2, 3, 4]);
+    for (options, rest) in [(FLAT, "3 more functions"), (TREE, "3 more paths")] {
+        let text = table(&profile, Options { rows: Rows::Top(1), ..options }, None);
+        assert!(text.ends_with(&format!("\nNot shown: {rest} (--top N, --all).\n")), "{text}");
+        assert!(!table(&profile, options, None).contains("Not shown"));
+    }
 }
 
 #[test]
