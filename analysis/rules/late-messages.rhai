@@ -29,6 +29,10 @@ for it in run.delays {
     } else {
         `Post the receive with MPI_Irecv before ${work}, or let the sender go on with MPI_Isend.`
     };
+    if it.slack_ns < saving / 2 {
+        advice += ` That alone saves at most ${duration(it.slack_ns)}, since rank ${it.late_rank} works for the rest ` +
+            `of the run: also make ${work} faster, or give part of it to rank ${it.waiting_rank}.`;
+    }
     let finding = it.place + #{
         rule: `late-${it.kind}`,
         saving_ns: saving,

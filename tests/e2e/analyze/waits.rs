@@ -21,10 +21,14 @@ fn a_late_send_is_found_and_an_early_one_is_not(sandbox: &Sandbox) {
         expect(sandbox, ("late-sender", 2, traced), |[finding]| {
             finding.assert_is("late-sender", "produce", &line("late send"), 720);
             assert!(finding.proven == traced && finding.evidence.contains(&line("receive")), "{finding:#?}");
-            assert!(finding.advice.contains("before assemble"), "{finding:#?}");
+            assert!(finding.advice.contains("before assemble") && !finding.advice.contains("alone"), "{finding:#?}");
         });
         expect(sandbox, ("early-sender", 2, traced), |[]| {});
     }
+    expect(sandbox, ("busy-sender", 2, true), |[late, uneven]| {
+        assert_eq!([&late.rule, &uneven.rule], ["late-sender", "load-imbalance"]);
+        assert!(late.advice.contains("make assemble faster"), "{late:#?}");
+    });
 }
 
 fn a_late_receive_holds_up_a_large_send(sandbox: &Sandbox) {

@@ -50,6 +50,8 @@ pub struct Delay {
     pub place: Place,
     /// The rank that is late most.
     pub late_rank: u32,
+    /// The time for which it does not work. Changing only the order of its calls can save no more.
+    pub slack_ns: u64,
     /// The function whose work makes it late.
     pub cause: Place,
     /// The part of the waiting that this function explains.
@@ -186,11 +188,12 @@ impl Judge<'_> {
         if wait_ns < 0.25 * worth_ns {
             return None;
         }
+        let work = team.work(tree, ROOT);
         let saving_ns = if kind == Kind::Collective {
             tally.by_waiter.values().sum::<f64>() / team.members.len() as f64
         } else {
             // The run cannot become shorter than the work of the ranks that are not late.
-            let (latecomers, work) = (large(&tally.by_late), team.work(tree, ROOT));
+            let latecomers = large(&tally.by_late);
             let all_are_late = latecomers.len() == work.len();
             let others = (0..work.len()).filter(|member| all_are_late || !latecomers.contains_key(member));
             wait_ns.min(team.span_ns - most(others.map(|member| work[member])))
@@ -212,6 +215,7 @@ impl Judge<'_> {
             kind,
             place: Place { after: earlier.and_then(|node| tree.id(node)), ..at(site)? },
             late_rank: team.members[late].number,
+            slack_ns: (team.span_ns - work[late]) as u64,
             cause: tree.place(cause)?,
             cause_share: under_cause.map(|(_, time)| time).sum::<f64>() / tally.by_cause.values().sum::<f64>().max(1.0),
             cause_is_common: times[waiter] > 0.02 * times[late],
