@@ -39,6 +39,11 @@ fn find_run(path: &Path) -> anyhow::Result<PathBuf> {
     Ok(run.folder)
 }
 
+/// Says what is missing from a run, where the results will not. `label` tells it from other runs.
+pub fn warn_of_caveats(label: &str, totals: &Totals) {
+    instr_report::caveats(totals).iter().for_each(|caveat| output::warn(format_args!("{label}{caveat}")));
+}
+
 #[derive(clap::Args)]
 pub struct ScopeArgs {
     /// Only this MPI rank
@@ -137,7 +142,7 @@ impl ViewArgs {
         });
         let report = Report { totals, options: Options { tree: self.tree, sort, rows: self.rows.rows() } };
         if self.format.format != Format::Table {
-            instr_report::caveats(totals).iter().for_each(output::warn);
+            warn_of_caveats("", totals);
         }
         let view = self.show.map(|show| match show {
             Show::Ranks => View::Ranks,

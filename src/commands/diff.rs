@@ -7,14 +7,14 @@ use std::process::ExitCode;
 
 use instr_analysis::{Change, Diff, Regression};
 use instr_profile::{Cost, Totals};
-use instr_report::table::{Column, Table};
+use instr_report::table::{Column, Table, not_shown};
 use instr_report::text::{shorten, write_wrapped};
 use instr_report::units::{self, counted, duration};
 use instr_report::{OTHER_PATHS, csv, json};
 use serde::Serialize;
 
 use crate::output::{self, Format, FormatArg};
-use crate::reporting::{RowsArgs, parse_percent, read_profile};
+use crate::reporting::{RowsArgs, parse_percent, read_profile, warn_of_caveats};
 
 /// Show what got slower or faster between two runs
 #[derive(clap::Args)]
@@ -64,8 +64,8 @@ struct Row<'a> {
 pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let profiles = [read_profile(&args.before)?, read_profile(&args.after)?];
     let runs = profiles.each_ref().map(Totals::of);
-    for (label, totals) in ["before", "after"].into_iter().zip(&runs) {
-        instr_report::caveats(totals).iter().for_each(|caveat| output::warn(format_args!("{label}: {caveat}")));
+    for (label, totals) in ["before: ", "after: "].into_iter().zip(&runs) {
+        warn_of_caveats(label, totals);
     }
     let diff = Diff::new(runs.each_ref());
     let regressions = args.fail_above.map(|threshold| diff.regressions(threshold, args.floor)).unwrap_or_default();
@@ -182,7 +182,8 @@ fn write_table(out: &mut dyn Write, args: &Args, runs: &[Totals; 2], diff: &Diff
     let (all, noun) = if args.tree { (diff.paths.len(), "more path") } else { (diff.functions.len(), "more function") };
     if all > shown.len() {
         let rest = counted(all - shown.len(), noun);
-        writeln!(out, "\nNot shown: {rest} that changed less (--top N, --all).")?;
+        writeln!(out)?;
+        write_wrapped(out, &not_shown(format_args!("{rest} that changed less")), width)?;
     }
     Ok(())
 }

@@ -8,7 +8,7 @@ use clap::error::ErrorKind;
 use instr_profile::Totals;
 use instr_report::export::{Measure, callgrind, cube, folded, html, otf2, perfetto, tau};
 
-use crate::reporting::{ProfileArg, ScopeArgs};
+use crate::reporting::{ProfileArg, ScopeArgs, warn_of_caveats};
 use crate::{destination, output};
 
 /// Write a run as a web page, or for another tool's viewer
@@ -63,7 +63,7 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     crate::interruption::remove_drafts_on_signal(&args.output)?;
     let profile = args.profile.read()?;
     let totals = &Totals::within(&profile, args.scope.scope())?;
-    instr_report::caveats(totals).iter().for_each(output::warn);
+    warn_of_caveats("", totals);
     let path = &args.output;
     match args.to {
         Target::Html => {

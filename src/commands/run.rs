@@ -12,6 +12,7 @@ use instr_profile::{Profile, Totals};
 use instr_report::units;
 use instr_rewriter::{Outcome, Verdict};
 
+use crate::destination::is_standard_output;
 use crate::launch::{Launcher, Mirror, Run, Signals, ending, find_program};
 use crate::output::{self, quoted};
 use crate::reporting::ViewArgs;
@@ -70,7 +71,7 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     }
     // Created now, so that a wrong path does not cost a whole run.
     let create = |path: &PathBuf| File::create(path).with_context(|| format!("cannot write {}", path.display()));
-    let report_file = args.report.as_ref().map(create).transpose()?;
+    let report_file = args.report.as_ref().filter(|path| !is_standard_output(path)).map(create).transpose()?;
 
     let has_launcher = launcher.is_some();
     let mut command = launcher.unwrap_or_else(|| Command::new(&mirror.command));

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use instr_analysis::{Advice, Score, Scored};
 use instr_profile::Totals;
-use instr_report::table::{Column, Table};
+use instr_report::table::{Column, Table, not_shown};
 use instr_report::text::write_wrapped;
 use instr_report::units::{self, counted, fine_percent};
 use instr_report::{Rows, csv, json};
@@ -14,7 +14,7 @@ use serde::Serialize;
 
 use crate::destination;
 use crate::output::{self, Format, FormatArg, quoted};
-use crate::reporting::{ProfileArg, RowsArgs, parse_percent};
+use crate::reporting::{ProfileArg, RowsArgs, parse_percent, warn_of_caveats};
 
 /// Show what each function costs to measure, and write a filter that meets a budget
 #[derive(clap::Args)]
@@ -66,7 +66,7 @@ struct Record<'a> {
 pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let profile = args.profile.read()?;
     let totals = Totals::of(&profile);
-    instr_report::caveats(&totals).iter().for_each(output::warn);
+    warn_of_caveats("", &totals);
     let score = Score::new(&totals, args.budget);
     if let Some(path) = &args.output {
         destination::file(path, |out| write_filter(out, &score))?;
@@ -168,7 +168,7 @@ fn write_table(out: &mut dyn Write, score: &Score, rows: Rows) -> io::Result<()>
     if !rest.is_empty() {
         let (functions, share) = (counted(rest.len(), "more function"), units::share(overhead_ns(rest), total_ns));
         writeln!(out)?;
-        write_wrapped(out, &format!("Not shown: {functions} with {share} of the overhead (--top N, --all)."), width)?;
+        write_wrapped(out, &not_shown(format_args!("{functions} with {share} of the overhead")), width)?;
     }
     Ok(())
 }

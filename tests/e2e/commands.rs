@@ -38,7 +38,9 @@ fn record(sandbox: &Sandbox, verb: &str) {
 fn run_reports_and_leaves_only_the_profile(sandbox: &Sandbox) {
     build(sandbox);
     sandbox.make_folder("scratch");
-    let outcome = instr_run(sandbox, &["--tree", "--", "./app"]).env("TMPDIR", sandbox.path("scratch")).succeeds();
+    let outcome = instr_run(sandbox, &["--tree", "--report", "-", "--", "./app"])
+        .env("TMPDIR", sandbox.path("scratch"))
+        .succeeds();
     assert!(outcome.stdout.contains(" step ") && outcome.stdout.contains("actor.c:"), "{outcome}");
     assert_eq!(sandbox.entries("."), ["app", &sandbox.runs(".")[0], "scratch"]);
     assert_eq!(sandbox.entries("scratch"), [""; 0]);
@@ -150,7 +152,9 @@ fn a_closed_pipe_ends_quietly(sandbox: &Sandbox) {
 
 fn every_csv_is_rectangular(sandbox: &Sandbox) {
     record(sandbox, "thread");
-    for command in ["report", "report --tree", "score", "list app", "rewrite app -o app.inst"] {
+    let views = ["report --show ranks", "report --show threads", "report --show balance"];
+    for command in ["report", "report --tree", "score", "list app", "rewrite app -o app.inst"].into_iter().chain(views)
+    {
         let outcome = sandbox.instr(&[]).args(command.split(' ')).args(["--format", "csv"]).succeeds();
         let commas: Vec<_> = outcome.stdout.lines().map(|line| line.matches(',').count()).collect();
         assert!(commas.len() > 1 && commas.iter().all(|&count| count == commas[0]), "{outcome}");

@@ -15,7 +15,7 @@ use instr_report::{csv, json};
 
 use crate::destination;
 use crate::output::{self, Format, FormatArg};
-use crate::reporting::read_profile;
+use crate::reporting::{read_profile, warn_of_caveats};
 use crate::select::read_start;
 use crate::sources::Originals;
 
@@ -32,13 +32,13 @@ pub struct Args {
     /// The original of a rewritten file, if it has moved; or a build of it with debug information
     #[arg(long, value_name = "FILE")]
     binary: Vec<PathBuf>,
-    /// Draw the study in this SVG file
+    /// Draw the study in this SVG file; - prints it instead of the findings
     #[arg(long, value_name = "FILE")]
     plot: Option<PathBuf>,
     /// Coefficients that turn counters into energy, in place of the built-in ones
     #[arg(long, value_name = "FILE")]
     power_model: Option<PathBuf>,
-    /// Write the symbols, hottest first, for lld's --symbol-ordering-file
+    /// Write the symbols, hottest first, for lld's --symbol-ordering-file; - prints them instead of the findings
     #[arg(long, value_name = "FILE")]
     symbol_order: Option<PathBuf>,
     /// The program or library whose symbols to order [default: the one with the most time]
@@ -68,7 +68,10 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
         fs::metadata(path).with_context(|| format!("cannot read {}", path.display()))?;
     }
     let profiles = &args.profiles.iter().map(|path| read_profile(path)).collect::<anyhow::Result<Vec<_>>>()?;
-    profiles.iter().flat_map(|profile| instr_report::caveats(&Totals::of(profile))).for_each(output::warn);
+    for profile in profiles {
+        let label = if profiles.len() > 1 { format!("{}: ", profile.folder.display()) } else { String::new() };
+        warn_of_caveats(&label, &Totals::of(profile));
+    }
     let sources = Originals::new(&args.binary, profiles);
     let analysis = Analysis::new(Request { profiles, scripts: &scripts, power_model: &power_model, sources })?;
     let profile = &profiles[analysis.profile];
@@ -84,6 +87,9 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     }
     if let Some(path) = &args.plot {
         destination::file(path, |out| plot::write(out, &analysis.studies))?;
+    }
+    if args.symbol_order.iter().chain(&args.plot).any(|path| destination::is_standard_output(path)) {
+        return Ok(ExitCode::SUCCESS);
     }
     output::print(|out| match args.format.format {
         _ if args.facts => json::write(out, &analysis.facts),
@@ -126,9 +132,9 @@ fn write_symbol_order(path: &Path, profile: &Profile, module: Option<&str>) -> a
         "no function of `{module}` that has a symbol ran; `instr report` shows the modules, which must not be stripped"
     );
     destination::file(path, |out| symbols.iter().try_for_each(|symbol| writeln!(out, "{symbol}")))?;
+    let file = if destination::is_standard_output(path) { "FILE".into() } else { output::quoted(path) };
     output::note(format_args!(
-        "wrote the order; build {module} with -ffunction-sections -fuse-ld=lld -Wl,--symbol-ordering-file={}",
-        output::quoted(path)
+        "wrote the order; build {module} with -ffunction-sections -fuse-ld=lld -Wl,--symbol-ordering-file={file}"
     ));
     Ok(())
 }

@@ -74,6 +74,7 @@ fn lld_takes_the_symbol_order(sandbox: &Sandbox) {
     sandbox.program("app.inst").arg("drop").succeeds();
     sandbox.instr(&["analyze", "--symbol-order", "order"]).succeeds();
     let order = String::from_utf8(sandbox.read("order")).unwrap();
+    assert_eq!(sandbox.instr(&["analyze", "--symbol-order", "-"]).succeeds().stdout, order);
     sandbox.compile(SERIAL, "ordered", &[&flags[..], &["-Wl,--symbol-ordering-file=order,--fatal-warnings"]].concat());
     let listing = sandbox.tool("nm").args(["-n", "--format=just-symbols", "ordered"]).succeeds().stdout;
     let ours =
