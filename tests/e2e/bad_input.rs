@@ -17,7 +17,7 @@ tests![
     broken_filter,
     go_program,
     packed_program,
-    musl_program_works_or_is_refused_by_name,
+    musl_program,
     a_library_in_a_musl_program_runs_unrecorded,
     report_without_a_profile,
     wrong_usage,
@@ -30,23 +30,22 @@ fn snapshot(sandbox: &Sandbox) -> Vec<(String, Option<Vec<u8>>)> {
     sandbox.entries(".").into_iter().map(|name| (name.clone(), std::fs::read(sandbox.path(name)).ok())).collect()
 }
 
-/// Requires a failure whose message has one of the `clues`, in any case.
+/// Requires a failure whose message has the `clue`.
 #[track_caller]
-fn assert_fails(sandbox: &Sandbox, arguments: &[&str], clues: &[&str]) {
+fn assert_fails(sandbox: &Sandbox, arguments: &[&str], clue: &str) {
     let before = snapshot(sandbox);
     let outcome = sandbox.instr(arguments).run().expect_status(1);
-    let message = outcome.stderr.to_lowercase();
-    assert!(clues.iter().any(|clue| message.contains(clue)), "the error has none of {clues:?}: {outcome}");
+    assert!(outcome.stderr.contains(clue), "the error lacks `{clue}`: {outcome}");
     assert!(outcome.stdout.is_empty(), "errors belong on standard error: {outcome}");
     assert!(snapshot(sandbox) == before, "files changed, leaving {:?}: {outcome}", sandbox.entries("."));
 }
 
 /// Requires `app` to be refused, both when the output would be new and when it would replace a file.
 #[track_caller]
-fn assert_refused(sandbox: &Sandbox, clues: &[&str]) {
+fn assert_refused(sandbox: &Sandbox, clue: &str) {
     sandbox.write("earlier", "an earlier output");
     for output in ["new", "earlier"] {
-        assert_fails(sandbox, &["rewrite", "app", "-o", output], clues);
+        assert_fails(sandbox, &["rewrite", "app", "-o", output], clue);
     }
 }
 
@@ -56,65 +55,64 @@ fn compiled(sandbox: &Sandbox, flags: &[&str]) -> Vec<u8> {
 }
 
 fn missing_file(sandbox: &Sandbox) {
-    assert_refused(sandbox, &["no such file", "not found", "does not exist"]);
+    assert_refused(sandbox, "No such file");
 }
 
 fn folder(sandbox: &Sandbox) {
     sandbox.make_folder("app");
-    assert_refused(sandbox, &["directory", "folder"]);
+    assert_refused(sandbox, "folder");
 }
 
 fn not_elf(sandbox: &Sandbox) {
-    for contents in ["", "Plain text, long enough to be taken for the 64 bytes of a header, but for its first four.\n"]
-    {
-        sandbox.write("app", contents);
-        assert_refused(sandbox, &["not an elf", "not elf", "empty"]);
-    }
+    sandbox.write("app", "");
+    assert_refused(sandbox, "is empty");
+    sandbox.write("app", "Plain text, long enough to be taken for the 64 bytes of a header, but for its first four.\n");
+    assert_refused(sandbox, "not an ELF file");
 }
 
 fn truncated(sandbox: &Sandbox) {
     let whole = compiled(sandbox, &["-O2"]);
     for length in [20, 100, 1000, whole.len() / 2] {
         sandbox.write("app", &whole[..length]);
-        assert_refused(sandbox, &["truncated", "cut short"]);
+        assert_refused(sandbox, "truncated");
     }
 }
 
 fn thirty_two_bit(sandbox: &Sandbox) {
     let flags = ["--target=i386-linux-gnu", "-fuse-ld=lld", "-nostdlib", "-static"];
     sandbox.compile_with("clang-19", "bad_input/bare.c", "app", &flags);
-    assert_refused(sandbox, &["32-bit"]);
+    assert_refused(sandbox, "32-bit");
 }
 
 fn another_architecture(sandbox: &Sandbox) {
     let flags = ["--target=riscv64-linux-gnu", "-fuse-ld=lld", "-nostdlib", "-static"];
     sandbox.compile_with("clang-19", "bad_input/bare.c", "app", &flags);
-    assert_refused(sandbox, &["risc-v", "riscv", "architecture"]);
+    assert_refused(sandbox, "another architecture");
 }
 
 fn object_file(sandbox: &Sandbox) {
     sandbox.compile(PROGRAM, "app", &["-c"]);
-    assert_refused(sandbox, &["object", "relocatable"]);
+    assert_refused(sandbox, "an object file");
 }
 
 fn wrapper_script(sandbox: &Sandbox) {
     sandbox.write_executable("app", "#!/bin/sh\nexec /usr/bin/true \"$@\"\n");
-    assert_refused(sandbox, &["script"]);
+    assert_refused(sandbox, "a script");
 }
 
 fn already_rewritten(sandbox: &Sandbox) {
     sandbox.compile(PROGRAM, "original", &["-O2"]);
     sandbox.rewrite("original", "app", &[]);
-    assert_refused(sandbox, &["already"]);
+    assert_refused(sandbox, "already rewritten");
     sandbox.tool(sandbox.arch.tool("strip")).arg("app").succeeds();
-    assert_refused(sandbox, &["already"]);
+    assert_refused(sandbox, "already rewritten");
 }
 
 fn output_is_the_input(sandbox: &Sandbox) {
     sandbox.compile(PROGRAM, "app", &["-O2"]);
     std::os::unix::fs::symlink("app", sandbox.path("link")).expect("a new link");
     for (input, output) in [("app", "app"), ("app", "./app"), ("link", "app")] {
-        assert_fails(sandbox, &["rewrite", input, "-o", output], &["same", "input", "original"]);
+        assert_fails(sandbox, &["rewrite", input, "-o", output], "the same file");
     }
 }
 
@@ -122,17 +120,17 @@ fn unwritable_output(sandbox: &Sandbox) {
     sandbox.compile(PROGRAM, "app", &["-O2"]);
     // Permissions do not stop root, but nobody can write below a regular file.
     sandbox.write("obstacle", "");
-    assert_fails(sandbox, &["rewrite", "app", "-o", "obstacle/out"], &["obstacle"]);
+    assert_fails(sandbox, &["rewrite", "app", "-o", "obstacle/out"], "obstacle");
 }
 
 fn broken_filter(sandbox: &Sandbox) {
     sandbox.compile(PROGRAM, "app", &["-O2"]);
     let arguments = ["rewrite", "app", "-o", "new", "--filter", "rules"];
-    assert_fails(sandbox, &arguments, &["rules"]);
+    assert_fails(sandbox, &arguments, "cannot read the filter file rules");
     sandbox.write("rules", "# what to leave out\nexclude total\nexclued classify\n");
-    assert_fails(sandbox, &arguments, &["rules:3", "line 3"]);
+    assert_fails(sandbox, &arguments, "rules:3");
     sandbox.write("rules", "SCOREP_REGION_NAMES_BEGIN\n  total\nSCOREP_REGION_NAMES_END\n");
-    assert_fails(sandbox, &arguments, &["rules:2", "line 2"]);
+    assert_fails(sandbox, &arguments, "rules:2");
 }
 
 fn go_program(sandbox: &Sandbox) {
@@ -143,7 +141,7 @@ fn go_program(sandbox: &Sandbox) {
             .env("GOARCH", if sandbox.arch == Arch::Aarch64 { "arm64" } else { "amd64" })
             .env("GOCACHE", &cache)
             .succeeds();
-        assert_refused(sandbox, &[" go ", " go,", " go;", " go's"]);
+        assert_refused(sandbox, "Go code");
     }
 }
 
@@ -160,18 +158,13 @@ fn packed_program(sandbox: &Sandbox) {
     bytes.extend(b"$Info: This file is packed with the UPX executable packer $\n\0UPX!");
     bytes.extend([0; 32]);
     sandbox.write("app", bytes);
-    assert_refused(sandbox, &["upx", "packed"]);
+    assert_refused(sandbox, "UPX");
 }
 
-fn musl_program_works_or_is_refused_by_name(sandbox: &Sandbox) {
+fn musl_program(sandbox: &Sandbox) {
     for link in ["-pie", "-static"] {
         sandbox.compile_with("musl-gcc", "programs/many_threads.c", "app", &["-O2", link]);
-        if sandbox.instr(&["rewrite", "app", "-o", "app.inst"]).run().status == 0 {
-            sandbox.program("app.inst").run().expect_same_as(&sandbox.program("app").succeeds());
-            assert_eq!(sandbox.report(".").calls("step"), 300_000);
-        } else {
-            assert_refused(sandbox, &["musl"]);
-        }
+        assert_refused(sandbox, "musl");
     }
 }
 
@@ -188,8 +181,8 @@ fn a_library_in_a_musl_program_runs_unrecorded(sandbox: &Sandbox) {
 }
 
 fn report_without_a_profile(sandbox: &Sandbox) {
-    assert_fails(sandbox, &["report"], &["no run", "no profile"]);
-    assert_fails(sandbox, &["report", "elsewhere"], &["elsewhere"]);
+    assert_fails(sandbox, &["report"], "no profile");
+    assert_fails(sandbox, &["report", "elsewhere"], "elsewhere");
 }
 
 fn wrong_usage(sandbox: &Sandbox) {

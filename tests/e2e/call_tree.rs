@@ -32,7 +32,7 @@ fn a_killed_process_is_not_finished(sandbox: &Sandbox) {
     let processes = sandbox.report(".").processes;
     assert_eq!(processes.len(), 5);
     // Of the five, only the one that calls `_exit` can mark its end.
-    assert!(processes.iter().filter(|process| process.finished).count() <= 1, "{processes:?}");
+    assert_eq!(processes.iter().filter(|process| process.finished).count(), 1, "{processes:?}");
 }
 
 fn repeat_after_unseen_code(sandbox: &Sandbox, case: &str) -> Report {

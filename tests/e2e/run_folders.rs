@@ -84,7 +84,7 @@ fn report_takes_the_newest_run_and_says_which(sandbox: &Sandbox) {
     }
     let newest = sandbox.runs(".").remove(1);
     let outcome = sandbox.instr(&["report"]).succeeds();
-    assert!(outcome.stderr.contains(&newest) || outcome.stdout.contains(&newest), "expected {newest}: {outcome}");
+    assert!(outcome.stderr.contains(&newest), "expected {newest}: {outcome}");
 }
 
 fn a_child_in_another_folder_joins_the_run(sandbox: &Sandbox) {
