@@ -19,6 +19,13 @@ pub fn write(
     writer.flush()
 }
 
+/// Writes a structure as one row, under the names of its fields.
+pub fn write_one(out: &mut dyn Write, row: &impl Serialize) -> io::Result<()> {
+    let mut writer = csv::Writer::from_writer(out);
+    writer.serialize(row).map_err(keep_kind)?;
+    writer.flush()
+}
+
 /// A cell that no spreadsheet takes for a formula.
 pub fn text(cell: &str) -> Cow<'_, str> {
     let cell = printable(cell);

@@ -71,7 +71,7 @@ impl Results {
         match format {
             Format::Table => self.write_table(out),
             Format::Json => json::write(out, &self.record()),
-            Format::Csv => csv::write(out, &Record::FIELDS, [self.record()]),
+            Format::Csv => csv::write_one(out, &self.record()),
         }
     }
 
@@ -169,25 +169,6 @@ struct Record {
     same_output: bool,
     same_status: bool,
     output: &'static str,
-}
-
-impl Record {
-    const FIELDS: [&str; 14] = [
-        "original_s",
-        "instrumented_s",
-        "ratio",
-        "ratio_low",
-        "ratio_high",
-        "within_noise",
-        "runs",
-        "original_cpu_s",
-        "instrumented_cpu_s",
-        "original_peak_bytes",
-        "instrumented_peak_bytes",
-        "same_output",
-        "same_status",
-        "output",
-    ];
 }
 
 fn slowdown(ratio: f64) -> String {
