@@ -60,7 +60,10 @@ impl Thread {
                 break;
             }
         }
-        if !met_a_frame && self.frames.place() != 0 && (switched || !self.is_under_top_frame(reached)) {
+        if !met_a_frame
+            && self.frames.place() != 0
+            && (switched || !self.is_under_top_frame(position.stack_pointer, reached))
+        {
             self.close_below(usize::MAX);
         }
         // Untimed, an import such as `qsort` would vanish from the paths of its callbacks.
@@ -111,7 +114,7 @@ impl Thread {
         }
         let (top, place) = (*self.frames.top(), Frames::above(self.frames.place(), 1));
         if top.stack_pointer < stack_pointer
-            && let Some(stack) = sys::active_signal_stack().filter(|stack| !stack.contains(&top.stack_pointer))
+            && let Some(stack) = sys::signal_stack_at(stack_pointer).filter(|stack| !stack.contains(&top.stack_pointer))
             && self.frames.make_room_at(place).is_some()
         {
             self.set_top_frame(place, stack.end, top.node, Frame::SPECIAL);
@@ -119,11 +122,11 @@ impl Thread {
         }
     }
 
-    /// Whether a walk that ended in unmeasured code at `reached` was on the top frame's stack, or interrupts it.
-    fn is_under_top_frame(&self, reached: usize) -> bool {
+    /// Whether a walk from `start` to unmeasured code at `reached` was on the top frame's stack, or interrupts it.
+    fn is_under_top_frame(&self, start: usize, reached: usize) -> bool {
         let top = self.frames.top().stack_pointer;
         top - reached <= LARGEST_GAP_ON_A_FIBER
             || self.stack_top(reached).is_some_and(|end| self.stack_top(top) == Some(end))
-            || sys::active_signal_stack().is_some()
+            || sys::signal_stack_at(start).is_some()
     }
 }

@@ -77,6 +77,7 @@ pub fn process() -> Option<&'static Process> {
 }
 
 /// The loader has called the module's initialiser.
+#[inline(never)]
 pub fn note_initialiser() {
     let registered = known_process().filter(|_| may_vanish());
     WILL_BE_FINALISED.store(true, Ordering::Relaxed);

@@ -4,6 +4,7 @@ use core::sync::atomic::Ordering;
 
 use super::arch::{self, CALL_PUSH};
 use super::modules::Loaded;
+use super::process::Process;
 use super::thread::Thread;
 use super::unwind::Position;
 use super::{attach, counters, freestanding, gates, sys};
@@ -64,8 +65,23 @@ fn handle_with_signals_blocked(event: &Event) {
     if matches!(inside, Some(None)) {
         return;
     }
-    let Some(thread) = Thread::current(process) else { return };
-    if inside.is_some() {
+    let mut thread = None;
+    let mut work = || thread = respond(process, event, arrived);
+    match (&inside, Thread::of_control_block()) {
+        (Some(_), _) => work(),
+        (None, Some(known)) => known.own_stack.run(work),
+        (None, None) => process.spare_stack.run(work),
+    }
+    if let Some(thread) = thread {
+        thread.restart_clock(signals);
+    }
+}
+
+/// Returns the running thread with its clock stopped, unless it cannot record.
+#[inline(never)]
+fn respond(process: &'static Process, event: &Event, arrived: u64) -> Option<&'static mut Thread> {
+    let thread = Thread::current(process)?;
+    if process.sandbox.is_on() {
         // A handler's probes must come here to be turned away.
         arch::set_thread_word(0);
     }
@@ -80,7 +96,10 @@ fn handle_with_signals_blocked(event: &Event) {
         thread.code_cache.enable();
     }
     let modules = process.modules.read((attach::tables(), attach::first_function()), &mut thread.code_cache);
-    let Some(()) = thread.arrive(&modules, arrived) else { return arch::set_thread_word(0) };
+    if thread.arrive(&modules, arrived).is_none() {
+        arch::set_thread_word(0);
+        return None;
+    }
     thread.end_unseen_throw(event);
     let elapsed = thread.stop_clock(arrived);
     // SAFETY: The entry hook returns to `here`.
@@ -121,7 +140,7 @@ fn handle_with_signals_blocked(event: &Event) {
     if thread.counts_events() {
         thread.resume_counting(event);
     }
-    thread.restart_clock(signals);
+    Some(thread)
 }
 
 impl Thread {

@@ -5,7 +5,7 @@
 //! carries a copy; the copies share one [`process::Process`].
 //!
 //! Probes call the assembly in [`arch`], which handles an ordinary timed call by itself. Anything else reaches
-//! [`events`], with the program's registers saved and its signals blocked.
+//! [`events`], with the program's registers saved and its signals blocked, and on a stack of its own.
 
 mod align;
 #[cfg_attr(target_arch = "aarch64", path = "aarch64/mod.rs")]
@@ -19,6 +19,7 @@ mod code_cache;
 mod conditions;
 mod counters;
 mod events;
+mod exchange;
 mod fast_path;
 mod forbidden;
 mod frames;
@@ -29,6 +30,7 @@ mod launch;
 mod lodgers;
 mod marker;
 mod modules;
+mod own_stack;
 mod parallel;
 mod perf;
 mod precautions;

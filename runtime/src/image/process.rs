@@ -14,6 +14,7 @@ use super::gates::Gates;
 use super::launch::{self, Launch};
 use super::lodgers;
 use super::modules::Modules;
+use super::own_stack::OwnStack;
 use super::parallel;
 use super::procfs::{Maps, Status};
 use super::sandbox::Sandbox;
@@ -46,6 +47,8 @@ pub struct Process {
     pub sandbox: Sandbox,
     pub forbidden: Forbidden,
     pub succession: Option<Succession>,
+    /// For a thread that has none yet.
+    pub spare_stack: OwnStack,
     /// How many threads have run probes.
     pub threads_seen: AtomicU32,
     /// The program has started a thread.
@@ -99,7 +102,7 @@ impl Process {
         let calibration = Calibration::start();
         let start = sys::allocate(2 * LARGEST_PAGE + size_of::<Self>())?;
         let store = Store::place()?;
-        let (modules, threads) = (Modules::new()?, Threads::new()?);
+        let (modules, threads, spare_stack) = (Modules::new()?, Threads::new()?, OwnStack::new()?);
         // SAFETY: All three parts are fresh pages that are never unmapped, and zeros are a valid `Volatile`.
         let process = unsafe {
             let _ =
@@ -108,6 +111,7 @@ impl Process {
             let launch = Launch::read();
             Self::place(start).write(Self {
                 succession: Succession::find(launch.program_dynamic),
+                spare_stack,
                 launch,
                 calibration,
                 costs: arch::Costs::time(),

@@ -7,8 +7,10 @@ use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use super::arch;
 use super::code_cache::CodeCache;
 use super::counters::Counting;
+use super::exchange::ExchangeInThread;
 use super::frames::{Frame, Frames};
 use super::lodgers::Lodging;
+use super::own_stack::OwnStack;
 use super::parallel;
 use super::process::Process;
 use super::sampler::Sampler;
@@ -24,8 +26,13 @@ pub const ATTACHED: usize = 1 << 63;
 /// How far after the [`Thread`] its countdowns start: one for each function number.
 pub const COUNTDOWNS: usize = 1 << 16;
 const COUNTDOWN_BYTES: usize = size_of::<Countdown>() * MAX_FUNCTIONS as usize;
+/// Before them lie the room for a path, and before that the [`OwnStack`].
+const SPARE_ROOM: usize = COUNTDOWNS - size_of::<Path>();
+const _: () = assert!(size_of::<FirstPage>() + OwnStack::BYTES <= SPARE_ROOM);
 /// No thread id is this large.
 const NO_OWNER: u32 = u32::MAX;
+
+type Path = [u8; 4096];
 
 /// It belongs to the address of a thread control block: whichever thread has that address next takes it over.
 /// So the word that a dead thread leaves in a cached stack stays valid.
@@ -53,6 +60,7 @@ pub struct Thread {
     pub entered: usize,
     pub has_arranged_succession: bool,
     pub lodging: Lodging,
+    pub own_stack: OwnStack,
     /// Where the main thread's stack and this thread's own can be.
     stacks: [core::ops::Range<usize>; 2],
     control_block: usize,
@@ -152,6 +160,7 @@ impl Threads {
                 entered: 0,
                 has_arranged_succession: false,
                 lodging: Lodging::default(),
+                own_stack: OwnStack::below(page as usize + SPARE_ROOM),
                 stacks: [0..0, 0..0],
                 control_block: 0,
                 owner: NO_OWNER,
@@ -173,8 +182,9 @@ impl Thread {
         unsafe { ((arch::thread_word() & !ATTACHED) as *mut Self).as_mut() }
     }
 
+    /// The state that the running thread has or will take over, if there is one yet.
     #[inline]
-    fn of_control_block() -> Option<&'static mut Self> {
+    pub fn of_control_block() -> Option<&'static mut Self> {
         let found = Self::in_word()?;
         if found.lodging.is_shared() { found.find_own_state() } else { Some(found) }
     }
@@ -284,10 +294,9 @@ impl Thread {
         unsafe { &mut *((&raw const *self as usize + COUNTDOWNS) as *mut Countdown).add(function as usize) }
     }
 
-    /// Room for a path, just before the countdowns.
-    pub fn spare_room(&self) -> &'static mut [u8; 4096] {
-        // SAFETY: It was mapped with the thread, and lies well past its first page.
-        unsafe { &mut *((&raw const *self as usize + COUNTDOWNS) as *mut [u8; 4096]).sub(1) }
+    pub fn spare_room(&self) -> &'static mut Path {
+        // SAFETY: It was mapped with the thread, and is its own.
+        unsafe { &mut *((&raw const *self as usize + SPARE_ROOM) as *mut Path) }
     }
 
     /// The end of the ordinary stack that holds the address, if one does.
@@ -325,7 +334,7 @@ impl Thread {
     }
 
     pub fn move_last_probe(&self, from: u64, to: u64) {
-        let _ = self.last_reading().compare_exchange(reading(from).0, reading(to).0, Relaxed, Relaxed);
+        self.last_reading().exchange_in_thread(reading(from).0, reading(to).0);
     }
 
     /// When the thread last ran a timed probe.

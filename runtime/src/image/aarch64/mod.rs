@@ -7,7 +7,7 @@ mod hooks;
 mod operands;
 mod processor;
 
-use core::arch::asm;
+use core::arch::{asm, naked_asm};
 
 pub use self::calibration::Costs;
 pub use self::control_block::*;
@@ -95,6 +95,34 @@ pub unsafe fn syscall(number: usize, [a, b, c, d, e, f]: [usize; 6]) -> usize {
             in("x4") e, in("x5") f, options(nostack));
     }
     result
+}
+
+/// Does the work on the stack below `top`, or if that is 0 on the present one.
+///
+/// # Safety
+/// `top` must be aligned, with enough unused room below it.
+#[unsafe(naked)]
+pub unsafe extern "C" fn call_on_stack<F: FnMut()>(work: &mut F, top: usize) {
+    naked_asm!(
+        ".cfi_startproc",
+        "stp x29, x30, [sp, -16]!",
+        "mov x29, sp",
+        ".cfi_def_cfa x29, 16",
+        ".cfi_offset x29, -16",
+        ".cfi_offset x30, -8",
+        "cmp x1, 0",
+        "csel x1, x1, x29, ne",
+        "mov sp, x1",
+        "bl {call}",
+        "mov sp, x29",
+        "ldp x29, x30, [sp], 16",
+        ".cfi_def_cfa sp, 0",
+        ".cfi_restore x29",
+        ".cfi_restore x30",
+        "ret",
+        ".cfi_endproc",
+        call = sym super::own_stack::call::<F>,
+    )
 }
 
 pub fn owner_in_stat(stat: &[u64; 18]) -> u32 {

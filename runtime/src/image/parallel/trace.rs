@@ -4,11 +4,12 @@
 //! on the writer is *busy*, which sends a handler's probes to the slow path. They go on in a new block, and the write
 //! that they interrupted finds at its end that it does not count.
 
-use core::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicU32, AtomicUsize, compiler_fence};
 
 use instr_events::MOST_COUNTERS;
 
+use crate::image::exchange::ExchangeInThread;
 use crate::image::frames::Frames;
 use crate::image::launch::Settings;
 use crate::image::sys::{self, SignalsBlocked};
@@ -133,7 +134,7 @@ impl Thread {
         let busy_at = self.parallel.trace.busy_at.load(Relaxed);
         let is_above = || {
             self.stack_top(busy_at).is_some_and(|end| (busy_at..end).contains(&stack_pointer))
-                && sys::active_signal_stack().is_none()
+                && sys::signal_stack_at(stack_pointer).is_none()
         };
         if stack_pointer == busy_at || is_above() {
             self.parallel.trace.busy_at.store(0, Relaxed);
@@ -194,7 +195,10 @@ impl Thread {
     fn announce(&self, cursor: &Cursor) {
         if let Some(block) = self.block_at(cursor) {
             // SAFETY: The field is aligned, and a signal handler's probes are its only other writers.
-            unsafe { AtomicU32::from_ptr(&raw mut block.used) }.fetch_max(cursor.used, Release);
+            let used = unsafe { AtomicU32::from_ptr(&raw mut block.used) };
+            // If this fails, a handler has just written.
+            let told = used.load(Relaxed);
+            used.exchange_in_thread(told, told.max(cursor.used));
         }
     }
 
@@ -213,9 +217,7 @@ impl Thread {
             return None;
         }
         self.parallel.trace.cursors[turn as usize ^ 1] = cursor;
-        self.parallel.trace.turn.compare_exchange(turn | Writer::WRITING, turn ^ 1, Release, Relaxed).ok()?;
-        self.announce(&cursor);
-        Some(())
+        self.parallel.trace.turn.exchange_in_thread(turn | Writer::WRITING, turn ^ 1).then(|| self.announce(&cursor))
     }
 
     fn write_blocked(&mut self, now: u64, write: impl FnOnce(&Self, &mut Cursor) -> Option<()>) -> Option<()> {

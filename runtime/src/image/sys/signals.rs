@@ -4,11 +4,10 @@ use core::mem::ManuallyDrop;
 
 use super::{Errno, File, Identity, arch, call, filled, syscall};
 
-/// The alternate signal stack, if the thread is running on it.
-pub fn active_signal_stack() -> Option<core::ops::Range<usize>> {
-    const ON_STACK: u64 = 1;
-    let [start, flags, size] = filled(call::SIGALTSTACK, Some(0)).ok()?;
-    (flags & ON_STACK != 0).then_some(start as usize..(start + size) as usize)
+/// The alternate signal stack, if the stack pointer is on it.
+pub fn signal_stack_at(stack_pointer: usize) -> Option<core::ops::Range<usize>> {
+    let [start, _, size] = filled(call::SIGALTSTACK, Some(0)).ok()?;
+    Some(start as usize..(start + size) as usize).filter(|stack| stack.contains(&stack_pointer))
 }
 
 /// Holds back the program's signal handlers, whose probes would find the runtime's state half changed.

@@ -7,6 +7,7 @@ use super::{CALL_PUSH, THREAD_ID};
 use crate::image::events::{self, Event, Hook};
 use crate::image::fast_path::assemble_hooks;
 use crate::image::freestanding;
+use crate::image::thread::Thread;
 use crate::image::tree::HASH_FACTOR;
 use crate::image::unwind::Position;
 use crate::layout::x86_64::{EXIT_CHECK, EXIT_LIMIT, NUMBER_CARRIER, THREAD_WORD};
@@ -33,9 +34,19 @@ extern "C" fn slow_path(arrival: &Arrival, frame_pointer: usize) {
     events::handle(&Event { hook: arrival.hook, here, caller, destination: arrival.destination, arguments });
 }
 
+/// Of all calling conventions, this one leaves the hook the fewest registers to save.
+extern "win64" fn trace(thread: &mut Thread) -> bool {
+    thread.trace_hook().is_some()
+}
+
+/// The trap, direction and alignment flags, which compiled code expects to be clear.
+const UNUSUAL_FLAGS: u32 = 1 << 8 | 1 << 10 | 1 << 18;
+
 assemble_hooks!(
     include_str!("hooks.s"),
     slow_path = sym slow_path,
+    trace = sym trace,
+    UNUSUAL_FLAGS = const UNUSUAL_FLAGS,
     THREAD_WORD = const THREAD_WORD,
     THREAD_ID = const THREAD_ID,
     EXIT_LIMIT = const EXIT_LIMIT,

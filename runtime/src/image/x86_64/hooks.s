@@ -83,9 +83,9 @@ instr_\name:
 // The end of a fast path.
 .macro finish
     cmp rsp, [rcx + {thread_busy}]
+    je instr_traced
     restore_more
     restore_few
-    je instr_traced
     ret
 .endm
 
@@ -323,8 +323,43 @@ hook jump_away
     go_slow {JUMP_AWAY}
 end_hook jump_away
 
+// Goes on from `finish`, and saves the rest of what `trace` may change. To set the flags would take longer than all that.
 hook traced
-    go_slow {TRACED}
+    lea rsp, [rsp - 64]
+    .cfi_adjust_cfa_offset 64
+    push rbp
+    .cfi_adjust_cfa_offset 8
+    .cfi_offset rbp, -80
+    mov rbp, rsp
+    .cfi_def_cfa_register rbp
+    push r10
+    push r11
+    pushfq
+    xor eax, eax
+    test dword ptr [rsp], {UNUSUAL_FLAGS}
+    jnz 1f
+    sub rsp, 32 + 6 * 16
+    and rsp, -16
+    .irp n, 0, 1, 2, 3, 4, 5
+    movaps [rsp + 32 + 16 * \n], xmm\n
+    .endr
+    call {trace}
+    .irp n, 0, 1, 2, 3, 4, 5
+    movaps xmm\n, [rsp + 32 + 16 * \n]
+    .endr
+1:  test al, al
+    mov r10, [rbp - 8]
+    mov r11, [rbp - 16]
+    leave
+    .cfi_def_cfa rsp, 72
+    .cfi_restore rbp
+    lea rsp, [rsp + 64]
+    .cfi_def_cfa_offset 8
+    restore_more
+    restore_few
+    jz 2f
+    ret
+2:  go_slow {TRACED}
 end_hook traced
 
 hook enter_keeping_flags

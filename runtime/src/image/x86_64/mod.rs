@@ -4,7 +4,7 @@ pub mod gates;
 mod hooks;
 mod operands;
 
-use core::arch::asm;
+use core::arch::{asm, naked_asm};
 
 pub use self::operands::{Operands, ProbeWords, Top, inform_probes, needs_checks, probe_next_exit};
 use super::unwind::Position;
@@ -95,6 +95,31 @@ pub unsafe fn syscall(number: usize, [a, b, c, d, e, f]: [usize; 6]) -> usize {
             in("r8") e, in("r9") f, lateout("rcx") _, lateout("r11") _, options(nostack));
     }
     result
+}
+
+/// Does the work on the stack below `top`, or if that is 0 on the present one.
+///
+/// # Safety
+/// `top` must be aligned, with enough unused room below it.
+#[unsafe(naked)]
+pub unsafe extern "C" fn call_on_stack<F: FnMut()>(work: &mut F, top: usize) {
+    naked_asm!(
+        ".cfi_startproc",
+        "push rbp",
+        ".cfi_def_cfa_offset 16",
+        ".cfi_offset rbp, -16",
+        "mov rbp, rsp",
+        ".cfi_def_cfa_register rbp",
+        "test rsi, rsi",
+        "cmovnz rsp, rsi",
+        "call {call}",
+        "leave",
+        ".cfi_def_cfa rsp, 8",
+        ".cfi_restore rbp",
+        "ret",
+        ".cfi_endproc",
+        call = sym super::own_stack::call::<F>,
+    )
 }
 
 pub fn owner_in_stat(stat: &[u64; 18]) -> u32 {
