@@ -29,6 +29,8 @@ tests![
     the_callers_of_a_call_that_is_always_timed_are_timed,
     in_an_import_that_a_pointer_and_a_jump_reach,
     after_a_jump_that_unmeasured_code_catches,
+    after_early_returns_by_a_throttled_jump,
+    on_a_fiber_that_a_throttled_jump_reaches,
     threads_on_both_sides_of_a_fork_without_perf,
 ];
 
@@ -253,6 +255,29 @@ fn the_callers_of_a_call_that_is_always_timed_are_timed(sandbox: &Sandbox) {
 
 fn after_a_jump_that_unmeasured_code_catches(sandbox: &Sandbox) {
     assert_most_time_in(sandbox, &["--exclude", "unmeasured_catcher"], "unseen_catch", &["main"]);
+}
+
+/// Runs `fixtures/accuracy/jumps.c`, whose jumps must be counted and mostly not timed.
+fn after_many_jumps(sandbox: &Sandbox, arguments: &[&str], later_jumps: u64) -> Report {
+    const JUMPS: u64 = 200_000;
+    sandbox.compile_and_rewrite("accuracy/jumps.c", &["-U_FORTIFY_SOURCE", &format!("-DJUMPS={JUMPS}")]);
+    sandbox.program("app.inst").args(arguments).succeeds();
+    let report = sandbox.report(".");
+    assert_eq!(report.calls("_longjmp"), JUMPS + later_jumps);
+    assert!(report.function("_longjmp").timed_calls < JUMPS / 4, "{report:#?}");
+    report
+}
+
+fn after_early_returns_by_a_throttled_jump(sandbox: &Sandbox) {
+    let report = after_many_jumps(sandbox, &[], 50);
+    assert!(report.function("main").self_ns > report.total_ns() / 2, "{}", report.outline());
+    assert_eq!(report.path(&["main", "fail_rarely"]).calls, 50);
+}
+
+fn on_a_fiber_that_a_throttled_jump_reaches(sandbox: &Sandbox) {
+    let report = after_many_jumps(sandbox, &["fiber"], 101);
+    assert!(report.path(&["on_fiber"]).self_ns > report.total_ns() / 2, "{}", report.outline());
+    assert!(report.function("resume_fiber").inclusive_ns < report.total_ns() / 4, "{}", report.outline());
 }
 
 fn threads_on_both_sides_of_a_fork_without_perf(sandbox: &Sandbox) {

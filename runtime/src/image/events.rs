@@ -100,6 +100,7 @@ fn respond(process: &'static Process, event: &Event, arrived: u64) -> Option<&'s
         arch::set_thread_word(0);
         return None;
     }
+    thread.follow_jumps(event);
     thread.end_unseen_throw(event);
     let elapsed = thread.stop_clock(arrived);
     // SAFETY: The entry hook returns to `here`.

@@ -7,6 +7,7 @@
 use core::sync::atomic::Ordering;
 
 use super::LEAST_SKIP;
+use super::jumps::Jumps;
 use crate::image::arch;
 use crate::image::process::Process;
 use crate::image::thread::Thread;
@@ -39,6 +40,7 @@ pub struct Throttle {
     state: State,
     /// Some countdown is not zero.
     pub(super) has_countdowns: bool,
+    pub(super) jumps: Jumps,
     microsecond: u64,
     allowance: u64,
     budget_parts: u64,

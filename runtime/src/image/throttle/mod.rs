@@ -3,6 +3,7 @@
 mod budget;
 mod callers;
 mod countdowns;
+mod jumps;
 mod watched;
 
 pub use self::budget::Throttle;
@@ -17,7 +18,7 @@ const RAREST_REVIEW: u32 = 512;
 /// So many calls in a row are timed where skipping them has turned out to cost more.
 const CALLS_TO_TIME: u32 = 4096;
 
-/// The runtime has something to do at every call of such a function.
+/// The runtime has something to do at every timed call of such a function.
 const NEEDS_SLOW_PATH: Traits =
     Traits(Traits::FRAMELESS.0 | Traits::ENDS_PROCESS.0 | Traits::STARTS_THREAD.0 | Traits::SWITCHES_STACK.0);
 
@@ -66,7 +67,8 @@ impl Thread {
     pub fn is_always_timed(&self, traits: Traits) -> bool {
         let may_wait = traits.has(Traits::WAITS) || (traits.has(Traits::LOCKS) && self.process.is_threaded());
         self.throttle.is_off()
-            || traits.has(NEEDS_SLOW_PATH | Traits::OPAQUE | Traits::THROWS | Traits::STEP | Traits::PHASE)
+            || traits.has(Traits::OPAQUE | Traits::STEP | Traits::PHASE)
+            || (traits.has(NEEDS_SLOW_PATH | Traits::THROWS) && !self.throttle.jumps.may_skip(traits))
             || (may_wait && Watch::of(traits) == Watch::Never)
             || (traits.has(Traits::POLLS) && !self.process.parallel.mpi.polls_may_go_untimed())
     }
