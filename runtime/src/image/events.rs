@@ -79,6 +79,7 @@ fn handle_with_signals_blocked(event: &Event) {
 
 /// Returns the running thread with its clock stopped, unless it cannot record.
 #[inline(never)]
+#[expect(clippy::mut_from_ref, reason = "as for `Thread::current`")]
 fn respond(process: &'static Process, event: &Event, arrived: u64) -> Option<&'static mut Thread> {
     let thread = Thread::current(process)?;
     if process.sandbox.is_on() {
