@@ -1,8 +1,14 @@
-//! `gdb` and `perf` name the right functions in a rewritten program.
+//! `gdb`, `perf` and the program itself name the right functions in a rewritten program.
 
 use instr_testkit::{Arch, Run, Sandbox};
 
-tests![gdb_backtrace, gdb_backtrace_with_debug_information, gdb_backtrace_of_a_static_program, perf_report];
+tests![
+    gdb_backtrace,
+    gdb_backtrace_with_debug_information,
+    gdb_backtrace_of_a_static_program,
+    perf_report,
+    a_program_names_its_own_frames
+];
 
 const NESTED: &str = "debugging/nested.c";
 
@@ -53,4 +59,13 @@ fn perf_report(sandbox: &Sandbox) {
     let [share, _, symbol] = hottest[..] else { panic!("no samples: {outcome}") };
     let percent: f64 = share.trim_end_matches('%').parse().expect("a percentage");
     assert!(source_name(symbol) == "innermost" && percent > 80.0, "{outcome}");
+}
+
+fn a_program_names_its_own_frames(sandbox: &Sandbox) {
+    for flags in [&["-rdynamic"][..], &["-rdynamic", "-fno-plt"]] {
+        sandbox.compile_and_rewrite("debugging/own_frames.c", flags);
+        let original = sandbox.program("app").succeeds();
+        assert!(original.stdout.contains("(fault_at_entry+0"), "{original}");
+        sandbox.program("app.inst").succeeds().expect_same_as(&original);
+    }
 }

@@ -270,6 +270,7 @@ fn emit(
     let mut short_branches = Vec::new();
     for (index, (site, &route)) in body.scan.sites.iter().zip(&routes.sites).enumerate() {
         cursor.copy_up_to(site.offset);
+        let start = cursor.out.position();
         let is_realigned = || marks.binary_search_by_key(&site.end(), |&(at, _)| at).is_ok();
         if site.kind != Kind::Padding || (cursor.out.line_offset.is_some() && site.length < 8 && !is_realigned()) {
             isa.site(cursor.out, body, site, route, long[index]);
@@ -278,6 +279,10 @@ fn emit(
             short_branches.push((index, cursor.out.links.len() - 1));
         }
         if route.needs_resume_probe {
+            // The return address is to stand for the original's, even where the call has become shorter.
+            if cursor.out.position() - start < site.length.into() {
+                cursor.out.shifts.push((site.end() - 1, cursor.out.position() - 1));
+            }
             isa.resume_probe(cursor.out);
         }
         cursor.done = site.end();

@@ -74,7 +74,7 @@ fn build_at(
         traits: tables.add(&catalog.traits),
         regions: tables.add(&regions.regions),
         rows: tables.add(&regions.rows),
-        shifts: tables.add(regions.shifts.as_deref().unwrap_or_default()),
+        shifts: tables.add(&regions.shifts),
         address: descriptor,
         catalog: tables.add(catalog.names.as_bytes()),
         packed_catalog: tables.add(&catalog.packed_names),
@@ -164,10 +164,11 @@ fn regions(
         Choice::Measured(number) => Some(number),
         _ => None,
     };
-    let mut regions = Regions::new(descriptor, module.isa.call_push(), module.binary);
+    let mut regions = Regions::new(descriptor, module.isa.call_push());
     regions
         .rows
         .reserve(module.pieces.list.iter().map(|piece| piece.rows.len() + 1).sum::<usize>() + 3 * drafts.stubs.len());
+    regions.shifts.reserve(copies(drafts).map(|(_, copy)| copy.draft.shifts.len()).sum());
     let add_originals = |regions: &mut Regions| {
         let pieces = module.pieces.disjoint().iter().enumerate();
         let mut unmeasured = pieces.filter(|(index, piece)| number(*index).is_none() && !piece.unexplained);

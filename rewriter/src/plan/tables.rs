@@ -4,7 +4,6 @@ use instr_runtime::layout::module::{Region, Row, Shift};
 use instr_trampolines::{Draft, OutOfReach};
 
 use super::pieces::Piece;
-use crate::input::{Binary, Slot};
 use crate::unwind::{self, Cfa, Saved};
 
 /// Regions and their rows, added in order of address.
@@ -13,18 +12,12 @@ pub struct Regions {
     call_push: u32,
     pub regions: Vec<Region>,
     pub rows: Vec<Row>,
-    /// `None` in a module that has no use for them.
-    pub shifts: Option<Vec<Shift>>,
+    pub shifts: Vec<Shift>,
 }
 
 impl Regions {
-    pub fn new(descriptor: u64, call_push: u64, binary: &Binary) -> Self {
-        let communicates = |slot: &Slot| {
-            let family = slot.symbol.split('_').next().unwrap_or_default();
-            ["mpi", "pmpi", "shmem"].iter().any(|known| known.eq_ignore_ascii_case(family))
-        };
-        let shifts = binary.slots.values().any(communicates).then(Vec::new);
-        Self { descriptor, call_push: call_push as u32, regions: Vec::new(), rows: Vec::new(), shifts }
+    pub fn new(descriptor: u64, call_push: u64) -> Self {
+        Self { descriptor, call_push: call_push as u32, regions: Vec::new(), rows: Vec::new(), shifts: Vec::new() }
     }
 
     fn place(descriptor: u64, address: u64) -> Result<i32, OutOfReach> {
@@ -62,12 +55,10 @@ impl Regions {
             [draft.entry, draft.offset_of(0)],
         )?;
         self.add_rows(piece, |offset| draft.offset_of(offset));
-        if let Some(shifts) = &mut self.shifts {
-            let [copy, original] = [address, piece.start()].map(|address| Self::place(self.descriptor, address));
-            let (copy, original) = (copy?, original?);
-            let shift = |&(from, to): &(u32, u32)| Shift { start: copy + to as i32, original: original + from as i32 };
-            shifts.extend(draft.shifts.iter().map(shift));
-        }
+        let [copy, original] = [address, piece.start()].map(|address| Self::place(self.descriptor, address));
+        let (copy, original) = (copy?, original?);
+        let shift = |&(from, to): &(u32, u32)| Shift { start: copy + to as i32, original: original + from as i32 };
+        self.shifts.extend(draft.shifts.iter().map(shift));
         Ok(())
     }
 

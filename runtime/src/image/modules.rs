@@ -81,20 +81,30 @@ impl Tables {
         (offset < regions[index].size).then(|| (&regions[index], &rows[regions[index].first_row as usize..end], offset))
     }
 
-    /// Where the original file has the code at `address`. A probe stands for the instruction before it.
-    fn original_address(self, address: usize) -> Option<u64> {
+    /// The place of the original of what is at `address`, and that of the next stretch, which a probe may overshoot.
+    fn original_place(self, address: usize) -> Option<(i32, i32)> {
         let shifts: &[Shift] = self.slice(self.descriptor().shifts);
         let (place, (region, ..)) = (address.wrapping_sub(self.0) as i32, self.region(address)?);
         let after = shifts.partition_point(|shift| shift.start <= place);
-        let original = match shifts[..after].last() {
+        match shifts[..after].last() {
             Some(shift) if shift.start >= region.start => {
                 let next = shifts.get(after).map(|next| next.original).filter(|&next| next > shift.original);
-                (shift.original + (place - shift.start)).min(next.map_or(i32::MAX, |next| next - 1))
+                Some((shift.original + (place - shift.start), next.unwrap_or(i32::MAX)))
             }
-            _ if region.function == Region::UNMEASURED && !shifts.is_empty() => place,
-            _ => return None,
-        };
-        Some(self.descriptor().address.wrapping_add_signed(original.into()))
+            _ => (region.function == Region::UNMEASURED).then_some((place, i32::MAX)),
+        }
+    }
+
+    /// Where the original file has the code at `address`. A probe stands for the instruction before it.
+    fn original_address(self, address: usize) -> Option<u64> {
+        let (place, next) = self.original_place(address)?;
+        Some(self.descriptor().address.wrapping_add_signed(place.min(next - 1).into()))
+    }
+
+    /// Where in memory the original would go on, when a copy does so at `address`.
+    pub fn original_continuation(self, address: usize) -> Option<usize> {
+        let (place, next) = self.original_place(address)?;
+        Some(self.0.wrapping_add_signed(place.min(next) as isize))
     }
 }
 

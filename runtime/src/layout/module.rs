@@ -18,7 +18,7 @@ shared! {
         pub regions: Table,
         /// The regions' [`Row`]s.
         pub rows: Table,
-        /// [`Shift`]s in order of address. Only a module that calls MPI or OpenSHMEM has any.
+        /// [`Shift`]s in order of address.
         pub shifts: Table,
         /// Where the descriptor lies, as the file's addresses go.
         pub address: u64,

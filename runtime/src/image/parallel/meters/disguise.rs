@@ -1,7 +1,18 @@
-//! Keeps the meters out of the answers that a program gets about itself.
+//! Keeps the meters and the copies of functions out of the answers that a program gets about itself.
 
 use super::{MOST_METERS, Meter, Use, entry, meter};
-use crate::image::{gates, sys};
+use crate::image::code_cache::CodeCache;
+use crate::image::{attach, gates, sys};
+
+/// How many addresses a meter keeps on the stack.
+const USUAL_FRAMES: usize = 96;
+
+/// The loader has names only for the originals, so it is asked about those.
+fn in_original(address: usize) -> usize {
+    let Some(process) = attach::known_process() else { return address };
+    let modules = process.modules.read((attach::tables(), attach::first_function()), &mut CodeCache::default());
+    modules.tables_at(address).and_then(|tables| tables.original_continuation(address)).unwrap_or(address)
+}
 
 /// `dladdr`. Programs find their C library by asking it about one of its functions.
 #[cold]
@@ -10,10 +21,10 @@ pub fn describe(mut arguments: [usize; 5], dladdr: &Meter) -> usize {
     let address = arguments[0];
     let mut meters = (0..MOST_METERS).filter_map(|index| Some((entry(index), meter(index)?)));
     let found = meters.find(|&(entry, meter)| address == entry || address.wrapping_sub(meter.function) < meter.size);
-    let Some((entry, &Meter { library, function, .. })) = found else { return dladdr.forward(arguments) };
-    let start = if address == entry { entry } else { function };
-    arguments[0] = function;
+    arguments[0] = found.map_or_else(|| in_original(address), |(_, meter)| meter.function);
     let result = dladdr.forward(arguments);
+    let Some((entry, &Meter { library, function, .. })) = found else { return result };
+    let start = if address == entry { entry } else { function };
     // Of several names for one address, it gives the first.
     if let Some(first) = library.all().find(|symbol| result as i32 != 0 && library.address(symbol) == entry) {
         // SAFETY: The call has filled in a `Dl_info`, whose last two words are the symbol's name and address.
@@ -26,11 +37,11 @@ pub fn describe(mut arguments: [usize; 5], dladdr: &Meter) -> usize {
     result
 }
 
-/// `backtrace`, less the runtime's frames, among which are always this meter's own.
+/// `backtrace`, less the runtime's frames, among which are always this meter's own. The addresses stay those of the
+/// copies, since programs compare them with a return address or with a signal's context.
 #[cold]
 #[inline(never)]
 pub fn backtrace([to, wanted, ..]: [usize; 5], backtrace: &Meter) -> usize {
-    const USUAL_FRAMES: usize = 96;
     const MOST_OWN_FRAMES: usize = 32;
     let Ok(wanted @ 1..) = usize::try_from(wanted as i32) else { return 0 };
     let (mut on_stack, room) = ([0usize; USUAL_FRAMES], wanted + MOST_OWN_FRAMES);
@@ -48,5 +59,25 @@ pub fn backtrace([to, wanted, ..]: [usize; 5], backtrace: &Meter) -> usize {
         let kept = programs.enumerate().map(|(index, address)| *(to as *mut usize).add(index) = address).count();
         mapped.into_iter().for_each(|start| sys::unmap(start, room * size_of::<usize>()));
         kept
+    }
+}
+
+/// `backtrace_symbols` and `backtrace_symbols_fd`. The program's array may be read-only.
+#[cold]
+#[inline(never)]
+pub fn name_frames(mut arguments: [usize; 5], meter: &Meter) -> usize {
+    let (from, count) = (arguments[0] as *const usize, usize::try_from(arguments[1] as i32).unwrap_or(0));
+    let (mut on_stack, bytes) = ([0usize; USUAL_FRAMES], count * size_of::<usize>());
+    let Ok(mapped) = (count > USUAL_FRAMES).then(|| sys::allocate(bytes)).transpose() else {
+        return meter.forward(arguments);
+    };
+    let originals = mapped.map_or(on_stack.as_mut_ptr(), |start| start as *mut usize);
+    arguments[0] = originals as usize;
+    // SAFETY: The program passes that many addresses, there is room for them, and the result does not point there.
+    unsafe {
+        (0..count).for_each(|index| *originals.add(index) = in_original(*from.add(index)));
+        let result = meter.forward(arguments);
+        mapped.into_iter().for_each(|start| sys::unmap(start, bytes));
+        result
     }
 }

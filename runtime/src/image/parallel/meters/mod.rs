@@ -2,7 +2,7 @@
 //!
 //! Unlike a gate, a meter reads no clock and is no function of the profile: it makes the call, and adds the bytes to
 //! the caller's path. Its code is part of the runtime, so only a module that is never unloaded installs meters.
-//! A few count nothing: they hide the meters from the program, or tell the runtime of calls that it must prepare for.
+//! A few count nothing: they hide the meters and the copies from the program, or tell the runtime of calls that it must prepare for.
 
 #[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
 #[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
@@ -160,6 +160,7 @@ fn pass_other(meter: &Meter, call: &Call) -> Outcome {
         Use::Heap(how) => return Outcome::returning(change_heap(how, meter, call)),
         Use::Describe { .. } => return Outcome::returning(disguise::describe(arguments, meter)),
         Use::Backtrace => return Outcome::returning(disguise::backtrace(arguments, meter)),
+        Use::NameFrames => return Outcome::returning(disguise::name_frames(arguments, meter)),
         Use::Announce(traits) => return announce(traits, arguments, meter),
         Use::Print { fixed_arguments } => {
             let mut rest = arch::VariableArguments::new(call, fixed_arguments.into());

@@ -24,6 +24,8 @@ pub enum Use {
         has_extra: bool,
     },
     Backtrace,
+    /// It names the addresses of a backtrace, in strings or in a file.
+    NameFrames,
     /// The runtime may have to prepare for it.
     Announce(Traits),
 }
@@ -119,6 +121,8 @@ const ALWAYS: &[(&str, Use)] = &[
     ("dladdr", Use::Describe { has_extra: false }),
     ("dladdr1", Use::Describe { has_extra: true }),
     ("backtrace", Use::Backtrace),
+    ("backtrace_symbols", Use::NameFrames),
+    ("backtrace_symbols_fd", Use::NameFrames),
     #[cfg(target_arch = "aarch64")]
     ("_dl_allocate_tls", Use::Announce(Traits::PREPARES_THREAD)),
     ("clone", Use::Announce(Traits::CLONE)),
