@@ -14,6 +14,8 @@ pub use run::read_run;
 pub fn scratch() -> PathBuf {
     static POOL: Once = Once::new();
     POOL.call_once(|| rayon::ThreadPoolBuilder::new().num_threads(1).use_current_thread().build_global().unwrap());
+    // No other thread would free what the last input left to be freed in the background.
+    while rayon::yield_now() == Some(rayon::Yield::Executed) {}
     let folder = env::temp_dir().join(format!("instr-fuzz-{}", process::id()));
     let _ = fs::remove_dir_all(&folder);
     fs::create_dir(&folder).unwrap();
