@@ -1,5 +1,6 @@
 //! `instr export`
 
+use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -69,6 +70,9 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
         Target::Html => {
             let findings = super::analyze::usual_findings(&profile)?;
             destination::file(path, |out| html::write(out, totals, &findings))
+        }
+        Target::Cube | Target::Perfetto if destination::is_standard_output(path) && io::stdout().is_terminal() => {
+            bail!("this format is binary, and would garble the terminal; give -o a file's name")
         }
         Target::Cube => destination::file(path, |out| cube::write(out, totals)),
         Target::Tau => destination::folder(path, |folder| tau::write(folder, totals)),

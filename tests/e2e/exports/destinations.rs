@@ -4,7 +4,7 @@ use instr_testkit::Sandbox;
 
 use super::export;
 
-tests![only_an_untouched_export_is_replaced, wrong_requests_say_what_to_do];
+tests![only_an_untouched_export_is_replaced, wrong_requests_say_what_to_do, a_terminal_gets_no_binary];
 
 fn record(sandbox: &Sandbox) {
     sandbox.compile_and_rewrite("exports/versions.c", &[]);
@@ -45,4 +45,11 @@ fn wrong_requests_say_what_to_do(sandbox: &Sandbox) {
         assert!(refusal.stderr.contains(advice), "{refusal}");
     }
     assert!(!sandbox.path("out").exists());
+}
+
+fn a_terminal_gets_no_binary(sandbox: &Sandbox) {
+    record(sandbox);
+    let terminal = sandbox.tool("script").args(["-qec", "\"$INSTR\" export --to cube -o -", "/dev/null"]);
+    let refusal = terminal.env("INSTR", env!("CARGO_BIN_EXE_instr")).run().expect_status(1);
+    assert!(refusal.stdout.contains("give -o a file's name"), "{refusal}");
 }
