@@ -29,6 +29,7 @@ tests![
     the_callers_of_a_call_that_is_always_timed_are_timed,
     in_an_import_that_a_pointer_and_a_jump_reach,
     after_a_jump_that_unmeasured_code_catches,
+    after_a_jump_that_an_import_catches,
     after_early_returns_by_a_throttled_jump,
     on_a_fiber_that_a_throttled_jump_reaches,
     threads_on_both_sides_of_a_fork_without_perf,
@@ -255,6 +256,15 @@ fn the_callers_of_a_call_that_is_always_timed_are_timed(sandbox: &Sandbox) {
 
 fn after_a_jump_that_unmeasured_code_catches(sandbox: &Sandbox) {
     assert_most_time_in(sandbox, &["--exclude", "unmeasured_catcher"], "unseen_catch", &["main"]);
+}
+
+fn after_a_jump_that_an_import_catches(sandbox: &Sandbox) {
+    let source = "accuracy/catching_library.c";
+    sandbox.compile(source, "libcatching.so", &["-O2", "-DLIBRARY", "-shared", "-fPIC"]);
+    sandbox.compile_and_rewrite(source, &["-L.", "-lcatching", "-Wl,-rpath,$ORIGIN"]);
+    sandbox.program("app.inst").succeeds();
+    let report = sandbox.report(".");
+    assert!(report.path(&["main", "protect"]).self_ns > report.total_ns() / 2, "{}", report.outline());
 }
 
 /// Runs `fixtures/accuracy/jumps.c`, whose jumps must be counted and mostly not timed.

@@ -19,6 +19,7 @@ tests![
     packed_program,
     musl_program,
     a_library_in_a_musl_program_runs_unrecorded,
+    a_file_named_like_musl_is_not_taken_for_it,
     report_without_a_profile,
     wrong_usage,
 ];
@@ -178,6 +179,14 @@ fn a_library_in_a_musl_program_runs_unrecorded(sandbox: &Sandbox) {
     let run_with = |folder| sandbox.program("app").env("LD_LIBRARY_PATH", folder).run();
     let measured = run_with("out").expect_one_complaint_more_than(&run_with(".").expect_status(0));
     assert!(measured.stderr.contains("musl"), "{measured}");
+}
+
+fn a_file_named_like_musl_is_not_taken_for_it(sandbox: &Sandbox) {
+    sandbox.compile("faults/plugin.c", "libc.so", &["-O2", "-shared", "-fPIC"]);
+    sandbox.tool("ln").args(["-s", "libc.so", "libown.so"]).succeeds();
+    sandbox.compile_and_rewrite(PROGRAM, &["-Wl,--no-as-needed", "./libown.so"]);
+    sandbox.program("app.inst").run().expect_same_as(&sandbox.program("app").run());
+    assert_eq!(sandbox.report(".").calls("main"), 1);
 }
 
 fn report_without_a_profile(sandbox: &Sandbox) {

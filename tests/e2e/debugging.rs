@@ -1,4 +1,4 @@
-//! `gdb`, `perf` and the program itself name the right functions in a rewritten program.
+//! `gdb`, `perf` and the program itself name the right functions in a rewritten program, and Valgrind accepts it.
 
 use instr_testkit::{Arch, Run, Sandbox};
 
@@ -7,6 +7,7 @@ tests![
     gdb_backtrace_with_debug_information,
     gdb_backtrace_of_a_static_program,
     perf_report,
+    memcheck_finds_no_error_in_threads,
     a_program_names_its_own_frames
 ];
 
@@ -59,6 +60,12 @@ fn perf_report(sandbox: &Sandbox) {
     let [share, _, symbol] = hottest[..] else { panic!("no samples: {outcome}") };
     let percent: f64 = share.trim_end_matches('%').parse().expect("a percentage");
     assert!(source_name(symbol) == "innermost" && percent > 80.0, "{outcome}");
+}
+
+fn memcheck_finds_no_error_in_threads(sandbox: &Sandbox) {
+    sandbox.compile_and_rewrite("programs/small_stacks.c", &["-pthread"]);
+    let checked = sandbox.launched(&["valgrind", "--quiet", "--error-exitcode=9"], "app.inst").run();
+    checked.expect_same_as(&sandbox.program("app").succeeds());
 }
 
 fn a_program_names_its_own_frames(sandbox: &Sandbox) {

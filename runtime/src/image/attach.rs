@@ -39,7 +39,7 @@ const ROOM_TO_READ_MAPS: usize = 512 << 10;
 
 static PROCESS: AtomicPtr<Process> = AtomicPtr::new(core::ptr::null_mut());
 static FIRST_FUNCTION: AtomicU32 = AtomicU32::new(0);
-static DISABLED: AtomicBool = AtomicBool::new(false);
+pub static DISABLED: AtomicBool = AtomicBool::new(false);
 /// The loader will call the module's finaliser before it unmaps it.
 static WILL_BE_FINALISED: AtomicBool = AtomicBool::new(false);
 

@@ -7,7 +7,7 @@ use super::modules::Loaded;
 use super::process::Process;
 use super::thread::Thread;
 use super::unwind::Position;
-use super::{attach, counters, freestanding, gates, sys};
+use super::{attach, counters, freestanding, gates, own_stack, sys};
 use crate::layout::module::Traits;
 
 /// See `Hooks` in the tool's half of this crate.
@@ -56,6 +56,11 @@ fn handle_with_signals_blocked(event: &Event) {
         return arch::set_thread_word(0);
     }
     let arrived = arch::ticks();
+    let is_loader = matches!(event.hook, Hook::Load | Hook::Unload);
+    if !is_loader && attach::known_process().is_some_and(|process| Thread::is_turned_away(process, arrived)) {
+        return;
+    }
+    own_stack::probe_way();
     let signals = sys::SignalsBlocked::new();
     if event.hook == Hook::Load && !counters::is_rehearsal(event) {
         attach::note_initialiser();
@@ -72,9 +77,22 @@ fn handle_with_signals_blocked(event: &Event) {
         (None, Some(known)) => known.own_stack.run(work),
         (None, None) => process.spare_stack.run(work),
     }
-    if let Some(thread) = thread {
-        thread.restart_clock(signals);
+    match thread {
+        Some(thread) => thread.restart_clock(signals),
+        // Other threads would go on reading the module's tables.
+        None if event.hook == Hook::Unload => unload(process),
+        None => {}
     }
+}
+
+#[cold]
+#[inline(never)]
+fn unload(process: &Process) {
+    gates::close_own(process);
+    if process.modules.unload(attach::tables()) {
+        process.mark_end();
+    }
+    freestanding::release_heap(&process.lock());
 }
 
 /// Returns the running thread with its clock stopped, unless it cannot record.
@@ -102,7 +120,7 @@ fn respond(process: &'static Process, event: &Event, arrived: u64) -> Option<&'s
         return None;
     }
     thread.follow_jumps(event);
-    thread.end_unseen_throw(event);
+    thread.end_unseen_throw(&modules, event);
     let elapsed = thread.stop_clock(arrived);
     // SAFETY: The entry hook returns to `here`.
     let entering = (event.hook == Hook::Enter).then(|| unsafe { arch::entered_function(event.here.pc) });
@@ -122,11 +140,7 @@ fn respond(process: &'static Process, event: &Event, arrived: u64) -> Option<&'s
     }
     drop(modules);
     if event.hook == Hook::Unload {
-        gates::close_own(process);
-        if process.modules.unload(attach::tables()) {
-            process.mark_end();
-        }
-        freestanding::release_heap(&process.lock());
+        unload(process);
     }
     thread.sampler.skip_own_ticks();
     thread.publish();
@@ -146,25 +160,6 @@ fn respond(process: &'static Process, event: &Event, arrived: u64) -> Option<&'s
 }
 
 impl Thread {
-    /// If unmeasured code caught what the top frame threw, the time since then is not the thrower's.
-    fn end_unseen_throw(&mut self, event: &Event) {
-        let (top, traits) = (self.frames.top().stack_pointer, self.top_traits());
-        if !(traits.has(Traits::THROWS) && traits.has(Traits::IMPORT)) || self.frames.signal_stack.is_some() {
-            return;
-        }
-        let stack_pointer = event.caller.stack_pointer - CALL_PUSH;
-        match event.hook {
-            Hook::Enter | Hook::Leave
-                if stack_pointer > top && self.stack_top(stack_pointer) == self.stack_top(top) =>
-            {
-                self.close_below(stack_pointer);
-            }
-            Hook::Enter if stack_pointer < top && !traits.has(Traits::SWITCHES_STACK) => self.close(),
-            Hook::Unload => self.close_below(usize::MAX),
-            _ => {}
-        }
-    }
-
     fn enter(&mut self, modules: &Loaded, number: u32, event: &Event) -> Option<()> {
         let caller = event.caller;
         let function = self.tree.function_cell(number, modules)?;

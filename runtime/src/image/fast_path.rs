@@ -30,6 +30,7 @@ macro_rules! assemble_hooks {
             core::arch::global_asm!(
                 $source,
                 $($own_operands)*
+                disabled = sym crate::image::attach::DISABLED,
                 ENTER = const Hook::Enter as usize,
                 LEAVE = const Hook::Leave as usize,
                 RESUME = const Hook::Resume as usize,

@@ -13,6 +13,7 @@ mod align;
 mod arch;
 mod attach;
 mod attribution;
+mod catches;
 mod clock;
 mod coarse_clock;
 mod code_cache;

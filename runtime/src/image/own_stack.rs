@@ -22,6 +22,9 @@ impl OwnStack {
     /// # Safety
     /// `top` must be aligned, and nothing else may ever use the [`Self::BYTES`] below it.
     pub unsafe fn below(top: usize) -> Self {
+        // Memcheck would take the move for a huge frame, and all memory in between for a part of that.
+        const REGISTER_STACK: usize = 0x1501;
+        arch::tell_valgrind(&[REGISTER_STACK, top - Self::BYTES, top, 0, 0, 0]);
         Self { top, is_in_use: AtomicBool::new(false) }
     }
 
@@ -37,6 +40,15 @@ impl OwnStack {
             self.is_in_use.store(false, Release);
         }
     }
+}
+
+/// Touches the program's stack as deep as the way to an [`OwnStack`] goes. If it overflows, it does so here, before
+/// signals are blocked: the program's handler may never return.
+#[inline(never)]
+pub fn probe_way() {
+    let mut room = core::mem::MaybeUninit::<[u8; 128]>::uninit();
+    // SAFETY: It is a local.
+    unsafe { core::hint::black_box(room.as_mut_ptr()).cast::<u8>().write_volatile(0) };
 }
 
 /// What [`arch::call_on_stack`] calls.

@@ -3,7 +3,7 @@
 use alloc::format;
 use core::cell::UnsafeCell;
 use core::ops::{Deref, DerefMut};
-use core::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
 
 use super::arch::{self, LARGEST_PAGE};
 use super::clock::Calibration;
@@ -51,6 +51,8 @@ pub struct Process {
     pub spare_stack: OwnStack,
     /// How many threads have run probes.
     pub threads_seen: AtomicU32,
+    /// The time before which a new thread is not to ask for its state.
+    pub no_memory_until: AtomicU64,
     /// The program has started a thread.
     pub threaded: AtomicBool,
     /// See [`lodgers`].
@@ -84,7 +86,7 @@ impl Process {
             // SAFETY: `create`, in the same build of the runtime, put the state there for good.
             Some((start, name)) if name.starts_with(marker.as_bytes()) => Ok(unsafe { &*Self::place(start) }),
             Some(_) => Err(INCOMPATIBLE),
-            None if maps.named().any(|(_, path)| is_musl(path)) => Err("cannot record: it needs glibc, not musl"),
+            None if runs_on_musl(&maps) => Err("cannot record: it needs glibc, not musl"),
             None if arch::thread_word() != 0 => Err("cannot record a module: it needs glibc, /proc and memfd_create"),
             None => {
                 let forbidden = Forbidden::find()?;
@@ -120,6 +122,7 @@ impl Process {
                 sandbox: Sandbox::default(),
                 forbidden,
                 threads_seen: AtomicU32::new(0),
+                no_memory_until: AtomicU64::new(0),
                 threaded: AtomicBool::new(false),
                 has_lodgers: AtomicBool::new(false),
                 cells: store.cells,
@@ -185,6 +188,7 @@ impl Process {
             guarded.threads.iter().for_each(|thread| thread.disown());
             guarded.counters.forget_parent();
             self.threads_seen.store(0, Ordering::Relaxed);
+            self.no_memory_until.store(0, Ordering::Relaxed);
             self.threaded.store(false, Ordering::Relaxed);
             self.begin(&mut guarded);
             self.modules.announce_again(&mut guarded.store);
@@ -254,9 +258,10 @@ impl Process {
 }
 
 /// It can load a library that needs no C library, and may keep thread-local data where glibc leaves the thread's word.
-fn is_musl(path: &[u8]) -> bool {
-    let name = path.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
-    name == b"libc.so" || name.starts_with(b"ld-musl-")
+fn runs_on_musl(maps: &Maps) -> bool {
+    let names = || maps.named().filter_map(|(_, path)| path.rsplit(|&byte| byte == b'/').next());
+    names().any(|name| name == b"libc.so" || name.starts_with(b"ld-musl-"))
+        && !names().any(|name| name.starts_with(b"ld-linux") || name.starts_with(b"ld-2."))
 }
 
 pub struct Lock<'a>(&'a Process);

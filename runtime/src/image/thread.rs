@@ -202,10 +202,18 @@ impl Thread {
         match known {
             Some(thread) if thread.library_id == library_id => Some(thread),
             _ => Self::adopt(process, known).or_else(|| {
+                const PAUSE_NS: u64 = 100_000_000;
                 process.header().gaps |= gap::NO_MEMORY;
+                process.no_memory_until.store(arch::ticks() + process.calibration.ticks_in(PAUSE_NS), Relaxed);
                 None
             }),
         }
+    }
+
+    /// Whether the running thread has no state, and memory for one has just been refused. To ask again at every probe
+    /// would slow it a hundred times.
+    pub fn is_turned_away(process: &Process, now: u64) -> bool {
+        now < process.no_memory_until.load(Relaxed) && Self::in_word().is_none()
     }
 
     #[cold]

@@ -6,11 +6,13 @@ use super::{assert_says, assert_whole, build_trials};
 
 tests![
     any_limit_on_address_space_spares_the_program,
+    threads_without_memory_seldom_ask_again,
     few_descriptors_are_enough,
     running_out_of_descriptors_loses_nothing,
     a_file_size_limit_in_mid_run_keeps_what_came_before,
     a_complaint_that_cannot_be_written_kills_nobody,
     small_and_unlimited_stacks_work,
+    an_overflow_in_a_probe_leaves_no_signal_blocked,
 ];
 
 fn under(sandbox: &Sandbox, limit: &str, program: &str, arguments: &[&str]) -> Outcome {
@@ -35,6 +37,16 @@ fn any_limit_on_address_space_spares_the_program(sandbox: &Sandbox) {
     let step = if sandbox.is_machine { 4096 } else { 768 };
     let recorded: Vec<bool> = (4096..=16384).step_by(step).map(is_recorded).collect();
     assert!(recorded.is_sorted() && !recorded[0] && recorded[recorded.len() - 1], "{recorded:?}");
+}
+
+fn threads_without_memory_seldom_ask_again(sandbox: &Sandbox) {
+    sandbox.compile("faults/busy_threads.c", "app", &["-O2", "-pthread"]);
+    sandbox.rewrite("app", "app.inst", &["--include", "main", "--include", "step"]);
+    let launcher = ["strace", "-f", "--failed-only", "--trace=mmap", "-o", "log", "prlimit", "--as=30000000"];
+    assert_eq!(sandbox.launched(&launcher, "app.inst").succeeds().stdout, "done\n");
+    let refusals = String::from_utf8_lossy(&sandbox.read("log")).matches("ENOMEM").count();
+    assert!((1..2000).contains(&refusals), "{refusals} refusals");
+    assert_says(&sandbox.report("."), "memory");
 }
 
 fn few_descriptors_are_enough(sandbox: &Sandbox) {
@@ -75,5 +87,12 @@ fn small_and_unlimited_stacks_work(sandbox: &Sandbox) {
     for limit in ["--stack=49152:", "--stack=unlimited:"] {
         under(sandbox, limit, "app.inst", &["thread"]).expect_same_as(&original);
         assert_whole(&sandbox.report(limit.trim_matches('-')), 2);
+    }
+}
+
+fn an_overflow_in_a_probe_leaves_no_signal_blocked(sandbox: &Sandbox) {
+    sandbox.compile_and_rewrite("faults/overflow.c", &["-pthread", "-U_FORTIFY_SOURCE", "-Wl,-z,now"]);
+    for program in ["app", "app.inst"] {
+        assert_eq!(sandbox.program(program).succeeds().stdout, "1 0\n");
     }
 }

@@ -62,6 +62,7 @@ hook enter
     other_pairs ldp
     restore_first_pair
 .Lenter_slow:
+    check_enabled .Lenter_done
     restore_links_and go_slow {ENTER}
 
     // Where a clock drives sampling, the thread's word sends every call here to look at it. A watched import's probe
@@ -77,6 +78,7 @@ hook enter
     and x17, x17, ~(1 << 63)
     str x16, [x17, {thread_entered}]
     str x17, [x30, {THREAD_WORD}]
+.Lenter_done:
     restore_links_and_return
 end_hook enter
 
@@ -99,7 +101,7 @@ hook \name
     orr x17, x17, x16
     mrs x16, tpidr_el0
     str x17, [x16, {THREAD_WORD}]
-    restore_links_and_return
+8:  restore_links_and_return
     .cfi_adjust_cfa_offset WORK
 6:  begin_traced x17, 4f
     close_frames (LINKS + WORK), 4f
@@ -107,7 +109,8 @@ hook \name
     restore_links_and go_slow {TRACED}
     .cfi_adjust_cfa_offset WORK
 4:  restore_work
-5:  restore_links_and go_slow \hook
+5:  check_enabled 8b
+    restore_links_and go_slow \hook
 end_hook \name
 .endm
 

@@ -105,6 +105,8 @@ pub unsafe fn syscall(number: usize, [a, b, c, d, e, f]: [usize; 6]) -> usize {
 pub unsafe extern "C" fn call_on_stack<F: FnMut()>(work: &mut F, top: usize) {
     naked_asm!(
         ".cfi_startproc",
+        // Otherwise gdb ends a backtrace where the stack pointer goes the wrong way.
+        ".cfi_signal_frame",
         "stp x29, x30, [sp, -16]!",
         "mov x29, sp",
         ".cfi_def_cfa x29, 16",
@@ -123,6 +125,15 @@ pub unsafe extern "C" fn call_on_stack<F: FnMut()>(work: &mut F, top: usize) {
         ".cfi_endproc",
         call = sym super::own_stack::call::<F>,
     )
+}
+
+/// Passes a request and its arguments to Valgrind. A processor takes the instructions for ones that do nothing.
+pub fn tell_valgrind(request: &[usize; 6]) {
+    // SAFETY: Valgrind reads the request, and answers in one register.
+    unsafe {
+        asm!("ror x12, x12, 3", "ror x12, x12, 13", "ror x12, x12, 51", "ror x12, x12, 61", "orr x10, x10, x10",
+            in("x4") request, out("x3") _, options(nostack));
+    }
 }
 
 pub fn owner_in_stat(stat: &[u64; 18]) -> u32 {

@@ -104,6 +104,13 @@ instr_\name:
     .cfi_adjust_cfa_offset -{PUSHED}
 .endm
 
+// For the frequent hooks, so that a module which cannot record runs no slower than one that does.
+.macro check_enabled otherwise
+    adr x16, {disabled}
+    ldrb w16, [x16]
+    cbnz w16, \otherwise
+.endm
+
 .macro go_slow_pushed hook
     mov x16, \hook + (1 << PROBE_PUSHED)
     b instr_save_all

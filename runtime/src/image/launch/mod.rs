@@ -87,5 +87,11 @@ fn printable(path: &[u8]) -> String {
 
 /// The line for a file or folder that cannot be written.
 pub fn cannot_record(path: &[u8], error: Errno) -> String {
-    format!("cannot record in {}: {error}; set INSTR_OUT to a writable folder with room", printable(path))
+    let way_out = match error {
+        Errno::NO_MEMORY => "raise `ulimit -v`",
+        Errno::TOO_MANY_FILES => "raise `ulimit -n`",
+        Errno::TOO_LARGE => "raise that limit",
+        _ => "set INSTR_OUT to a writable folder with room",
+    };
+    format!("cannot record in {}: {error}; {way_out}", printable(path))
 }

@@ -19,7 +19,7 @@ impl SignalsBlocked {
 
     pub fn new() -> Self {
         // A blocked fault kills the process, and a program may handle its own stack overflow or seccomp trap.
-        const FAULTS: u64 = 1 << (7 - 1) | 1 << (11 - 1) | 1 << (31 - 1);
+        const FAULTS: u64 = 1 << (11 - 1) | 1 << (31 - 1);
         let (blocked, mut before) = (!FAULTS, 0);
         // SAFETY: Both sets are one word, as the last argument says.
         let done =

@@ -33,11 +33,16 @@ impl Thread {
         // The program starts at the very top of its stack.
         let stack = self.stack_top(here - 1);
         let has_returned = event.hook == Hook::Resume && here > top && stack.is_some() && stack == self.stack_top(top);
-        let jumps = &mut self.throttle.jumps;
         if is_longjmp(traits) && has_returned {
-            jumps.early_returns = jumps.early_returns.saturating_add(1);
-        } else if (stack.is_none() || traits.has(Traits::SWITCHES_STACK)) && !jumps.has_other_uses {
-            jumps.has_other_uses = true;
+            self.throttle.jumps.early_returns = self.throttle.jumps.early_returns.saturating_add(1);
+        } else if stack.is_none() || traits.has(Traits::SWITCHES_STACK) {
+            self.doubt_jumps();
+        }
+    }
+
+    /// Has every later jump timed.
+    pub fn doubt_jumps(&mut self) {
+        if !core::mem::replace(&mut self.throttle.jumps.has_other_uses, true) {
             self.time_again(is_longjmp);
         }
     }

@@ -46,6 +46,14 @@ instr_\name:
     .cfi_adjust_cfa_offset -16
 .endm
 
+// For the frequent hooks, so that a module which cannot record runs no slower than one that does.
+.macro go_slow_if_enabled hook
+    cmp byte ptr [rip + {disabled}], 0
+    je 9f
+    ret
+9:  go_slow \hook
+.endm
+
 // Turns the thread's word in rcx into the Thread, unless the thread or the module is new, or the process forked.
 .macro find_thread otherwise
     btr rcx, 63
@@ -224,7 +232,7 @@ hook enter
     restore_more
 .Lenter_slow:
     restore_few
-    go_slow {ENTER}
+    go_slow_if_enabled {ENTER}
 
     // Where the coarse clock drives sampling, the thread's word sends every call here to look at it. A watched
     // import's probe does so anyway; see throttle/watched.rs. Either way the next exit is to look again.
@@ -289,7 +297,7 @@ hook \name
 7:  or_trace 6b, 5f
 4:  restore_more
 5:  restore_few
-    go_slow \hook
+    go_slow_if_enabled \hook
 end_hook \name
 .endm
 

@@ -105,6 +105,8 @@ pub unsafe fn syscall(number: usize, [a, b, c, d, e, f]: [usize; 6]) -> usize {
 pub unsafe extern "C" fn call_on_stack<F: FnMut()>(work: &mut F, top: usize) {
     naked_asm!(
         ".cfi_startproc",
+        // Otherwise gdb ends a backtrace where the stack pointer goes the wrong way.
+        ".cfi_signal_frame",
         "push rbp",
         ".cfi_def_cfa_offset 16",
         ".cfi_offset rbp, -16",
@@ -120,6 +122,15 @@ pub unsafe extern "C" fn call_on_stack<F: FnMut()>(work: &mut F, top: usize) {
         ".cfi_endproc",
         call = sym super::own_stack::call::<F>,
     )
+}
+
+/// Passes a request and its arguments to Valgrind. A processor takes the instructions for ones that do nothing.
+pub fn tell_valgrind(request: &[usize; 6]) {
+    // SAFETY: Valgrind reads the request, and answers in one register.
+    unsafe {
+        asm!("rol rdi, 3", "rol rdi, 13", "rol rdi, 61", "rol rdi, 51", "xchg rbx, rbx",
+            in("rax") request, out("rdx") _, options(nostack));
+    }
 }
 
 pub fn owner_in_stat(stat: &[u64; 18]) -> u32 {
