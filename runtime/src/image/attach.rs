@@ -3,11 +3,11 @@
 use alloc::format;
 use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64, AtomicUsize, Ordering};
 
-use super::launch::{self, Launch, filter, folder};
+use super::launch::{self, Launch, create, filter, folder};
 use super::modules::Tables;
 use super::parallel::phases;
 use super::process::Process;
-use super::sys::{self, Errno, File};
+use super::sys::{self, Errno};
 use super::thread::{ATTACHED, COUNTDOWNS};
 use super::{arch, gates};
 use crate::layout::module::{Descriptor, Traits};
@@ -186,7 +186,7 @@ fn write_catalog(launch: &Launch, tables: Tables) -> sys::Result<()> {
     let Ok(run) = launch.folder else { return Ok(()) };
     let folder = launch::join(&[run, MODULES_FOLDER.as_bytes()]);
     folder::make_or_keep(&folder)?;
-    match File::open(&launch::join(&[&folder, catalog_file(tables.descriptor().id).as_bytes()]), File::NEW) {
+    match create::file(&launch::join(&[&folder, catalog_file(tables.descriptor().id).as_bytes()])) {
         Err(Errno::EXISTS) => Ok(()),
         opened => opened?.write_at(0, tables.packed_catalog()),
     }

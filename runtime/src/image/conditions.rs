@@ -3,7 +3,7 @@
 use alloc::format;
 use alloc::vec::Vec;
 
-use super::launch::join;
+use super::launch::{create, join};
 use super::procfs::{self, Environment};
 use super::sys::{self, File};
 use crate::layout::process::Conditions;
@@ -13,7 +13,7 @@ use crate::layout::run::LABELS_FILE;
 pub fn store_labels(environment: &Environment, folder: &[u8]) {
     if let Some(labels) = environment.get("INSTR_LABELS") {
         // A folder that cannot be written is reported when the process makes its own file there.
-        let _ = File::open(&join(&[folder, LABELS_FILE.as_bytes()]), File::NEW).map(|file| file.write_at(0, labels));
+        let _ = create::file(&join(&[folder, LABELS_FILE.as_bytes()])).map(|file| file.write_at(0, labels));
     }
 }
 

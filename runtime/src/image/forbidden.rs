@@ -11,12 +11,12 @@ use super::sys;
 
 /// With every argument at its largest, none of these does anything.
 #[rustfmt::skip]
-const TRIED: [usize; 30] = {
+const TRIED: [usize; 31] = {
     use call::*;
     [
         PRCTL, PERF_EVENT_OPEN, MEMFD_CREATE, MREMAP, MKDIRAT, UNLINKAT, READLINKAT, GETDENTS, FSTATFS, FLOCK, FCNTL,
         IOCTL, PWRITE, WRITEV, UNAME, GETEUID, GETTID, TGKILL, GETRLIMIT, GETRUSAGE, SIGALTSTACK, SIGTIMEDWAIT, FUTEX,
-        NANOSLEEP, SCHED_YIELD, CLOCK_GETTIME, GETPID, FSTAT, WAIT, MADVISE,
+        NANOSLEEP, SCHED_YIELD, CLOCK_GETTIME, GETPID, FSTAT, FCHMODAT, WAIT, MADVISE,
     ]
 };
 

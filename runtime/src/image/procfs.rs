@@ -12,9 +12,14 @@ pub fn own(file: impl core::fmt::Display) -> Vec<u8> {
     format!("/proc/{}/{file}", if first_has_ended { "thread-self" } else { "self" }).into_bytes()
 }
 
+/// A path that leads to an open file, whatever has since been put under its name.
+pub fn name_of(file: &File) -> Vec<u8> {
+    own(format_args!("fd/{}", file.0))
+}
+
 /// The absolute path of an open file, with no links in it.
 pub fn path_of(file: &File) -> sys::Result<Vec<u8>> {
-    sys::read_link(&own(format_args!("fd/{}", file.0)))
+    sys::read_link(&name_of(file))
 }
 
 pub fn number(text: &[u8], radix: u32) -> Option<u64> {

@@ -9,6 +9,7 @@ tests![
     a_disk_that_fills_keeps_what_came_before,
     a_disk_that_has_room_again_gets_everything,
     a_read_only_folder_costs_one_line,
+    no_umask_shuts_the_runtime_out,
     a_deleted_starting_folder_costs_one_line,
     a_folder_deleted_in_mid_run_costs_one_line,
     no_complaint_goes_into_a_data_file,
@@ -61,6 +62,16 @@ fn a_read_only_folder_costs_one_line(sandbox: &Sandbox) {
     let original = build_trials(sandbox);
     let outcome = with_disk(sandbox, "ro", "$@").run().expect_one_complaint_more_than(&original);
     assert!(outcome.stderr.contains("read-only") && outcome.stderr.contains("INSTR_OUT"), "{outcome}");
+}
+
+fn no_umask_shuts_the_runtime_out(sandbox: &Sandbox) {
+    let original = build_trials(sandbox);
+    // The user namespace takes away root's right to ignore permissions.
+    let launcher = ["unshare", "--user", "sh", "-c", "umask 777 && exec $@", "sh"];
+    sandbox.launched(&launcher, "app.inst").env("INSTR_OUT", "new/out").run().expect_same_as(&original);
+    assert_whole(&sandbox.report("new/out"), 1);
+    let open_to_others = sandbox.tool("find").args(["new", "-perm", "/077"]).succeeds();
+    assert_eq!(open_to_others.stdout, "");
 }
 
 fn a_deleted_starting_folder_costs_one_line(sandbox: &Sandbox) {

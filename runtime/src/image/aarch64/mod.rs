@@ -37,6 +37,7 @@ pub mod call {
     pub const MKDIRAT: usize = 34;
     pub const UNLINKAT: usize = 35;
     pub const FSTATFS: usize = 44;
+    pub const FCHMODAT: usize = 53;
     pub const OPENAT: usize = 56;
     pub const CLOSE: usize = 57;
     pub const GETDENTS: usize = 61;
@@ -134,6 +135,10 @@ pub fn tell_valgrind(request: &[usize; 6]) {
         asm!("ror x12, x12, 3", "ror x12, x12, 13", "ror x12, x12, 51", "ror x12, x12, 61", "orr x10, x10, x10",
             in("x4") request, out("x3") _, options(nostack));
     }
+}
+
+pub fn mode_in_stat(stat: &[u64; 18]) -> u32 {
+    stat[2] as u32
 }
 
 pub fn owner_in_stat(stat: &[u64; 18]) -> u32 {

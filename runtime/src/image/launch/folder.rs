@@ -3,7 +3,7 @@
 use alloc::format;
 use alloc::vec::Vec;
 
-use super::join;
+use super::{create, join};
 use crate::image::arch::{O_DIRECTORY, O_NOFOLLOW};
 use crate::image::procfs::{self, Maps};
 use crate::image::sys::{self, Errno, File};
@@ -16,7 +16,7 @@ const RANKS_FOLDER: &[u8] = b"ranks";
 pub fn open(out: &[u8], program: &[u8], run: &[u8]) -> sys::Result<Vec<u8>> {
     let parent = File::open(out, O_DIRECTORY).or_else(|_| {
         let slashes = (1..out.len()).filter(|&at| out[at] == b'/');
-        slashes.for_each(|end| _ = sys::make_folder(&out[..end]));
+        slashes.for_each(|end| _ = create::folder(&out[..end]));
         make_or_keep(out).and_then(|()| File::open(out, O_DIRECTORY))
     })?;
     // Ranks that run different programs would each make a folder.
@@ -29,7 +29,7 @@ pub fn open(out: &[u8], program: &[u8], run: &[u8]) -> sys::Result<Vec<u8>> {
     make_or_keep(&path)?;
     // In a shared folder, someone else may have planted a link or a folder under the name.
     let folder = File::open(&path, O_DIRECTORY | O_NOFOLLOW)?;
-    match File::open(&join(&[&path, NAME_FILE.as_bytes()]), File::NEW) {
+    match create::file(&join(&[&path, NAME_FILE.as_bytes()])) {
         Ok(file) if file.identity()?.owner != folder.identity()?.owner => return Err(Errno::NOT_PERMITTED),
         Ok(file) => file.write_at(0, run)?,
         Err(Errno::EXISTS) if folder.identity()?.owner != sys::effective_user() => return Err(Errno::NOT_PERMITTED),
@@ -41,7 +41,7 @@ pub fn open(out: &[u8], program: &[u8], run: &[u8]) -> sys::Result<Vec<u8>> {
 
 /// A link is not kept: whoever else can write there may have planted it.
 pub fn make_or_keep(path: &[u8]) -> sys::Result<()> {
-    match sys::make_folder(path) {
+    match create::folder(path) {
         Err(Errno::EXISTS) => File::open(path, O_DIRECTORY | O_NOFOLLOW).map(drop),
         made => made,
     }
@@ -78,7 +78,7 @@ pub fn all_in(out: &[u8]) -> Vec<Vec<u8>> {
 pub fn claim_rank(folder: &[u8], rank: u32, process: &[u8]) -> sys::Result<bool> {
     make_or_keep(&join(&[folder, RANKS_FOLDER]))?;
     let claim = join(&[folder, RANKS_FOLDER, format!("{rank}").as_bytes()]);
-    match File::open(&claim, File::NEW) {
+    match create::file(&claim) {
         Ok(file) => file.write_at(0, process).map(|()| true),
         Err(Errno::EXISTS) => Ok(sys::read_plain_file(&claim)? == process),
         Err(error) => Err(error),

@@ -1,5 +1,6 @@
 //! What a process learns once, at its start: its settings, and the run that it belongs to.
 
+pub mod create;
 pub mod filter;
 pub mod folder;
 mod lineage;

@@ -5,7 +5,7 @@ use alloc::vec::Vec;
 use core::mem::ManuallyDrop;
 
 use crate::image::arch::call;
-use crate::image::launch::{self, folder};
+use crate::image::launch::{self, create, folder};
 use crate::image::procfs::Maps;
 use crate::image::sys::{self, Errno, File, Identity};
 use crate::layout::run::{EXTENSION, HOSTS_FOLDER};
@@ -39,7 +39,7 @@ impl Backing {
         // A process id recurs after `exec`, in another namespace, or in time.
         let mut attempts = (0u32..).map(|repeat| {
             let path: Vec<u8> = launch::join(&[&folder, format!("{}-{repeat}.{EXTENSION}\0", sys::pid()).as_bytes()]);
-            File::open_terminated(&path, File::NEW).map(|file| (file, path))
+            create::file(&path).map(|file| (file, path))
         });
         let (file, path) = attempts.find(|opened| !matches!(opened, Err(Errno::EXISTS))).ok_or(Errno::EXISTS)??;
         file.write_at(0, zeros).inspect_err(|_| sys::remove_file(&path))?;

@@ -15,6 +15,11 @@ pub fn make_folder(path: &[u8]) -> Result<()> {
     unsafe { syscall(call::MKDIRAT, [CURRENT_FOLDER, terminated(path).as_ptr() as usize, 0o777]) }.map(drop)
 }
 
+pub fn set_mode(path: &[u8], mode: u32) -> Result<()> {
+    // SAFETY: The path is terminated.
+    unsafe { syscall(call::FCHMODAT, [CURRENT_FOLDER, terminated(path).as_ptr() as usize, mode as usize]) }.map(drop)
+}
+
 pub fn remove_file(path: &[u8]) {
     // SAFETY: The path is terminated.
     let _ = unsafe { syscall(call::UNLINKAT, [CURRENT_FOLDER, terminated(path).as_ptr() as usize, 0]) };
@@ -81,6 +86,11 @@ impl File {
     pub fn identity(&self) -> Result<Identity> {
         let stat = filled::<18>(call::FSTAT, Some(self.0))?;
         Ok(Identity { device: stat[0], inode: stat[1], owner: arch::owner_in_stat(&stat) })
+    }
+
+    /// The permission bits.
+    pub fn mode(&self) -> Result<u32> {
+        filled::<18>(call::FSTAT, Some(self.0)).map(|stat| arch::mode_in_stat(&stat) & 0o7777)
     }
 
     /// Takes an exclusive lock, on file systems that have them. Closing releases it. It gives up after two seconds,

@@ -66,6 +66,7 @@ pub mod call {
     pub const MKDIRAT: usize = 258;
     pub const UNLINKAT: usize = 263;
     pub const READLINKAT: usize = 267;
+    pub const FCHMODAT: usize = 268;
     pub const PERF_EVENT_OPEN: usize = 298;
     pub const PRLIMIT: usize = 302;
     pub const SECCOMP: usize = 317;
@@ -131,6 +132,10 @@ pub fn tell_valgrind(request: &[usize; 6]) {
         asm!("rol rdi, 3", "rol rdi, 13", "rol rdi, 61", "rol rdi, 51", "xchg rbx, rbx",
             in("rax") request, out("rdx") _, options(nostack));
     }
+}
+
+pub fn mode_in_stat(stat: &[u64; 18]) -> u32 {
+    stat[3] as u32
 }
 
 pub fn owner_in_stat(stat: &[u64; 18]) -> u32 {

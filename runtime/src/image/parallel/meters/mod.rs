@@ -2,7 +2,8 @@
 //!
 //! Unlike a gate, a meter reads no clock and is no function of the profile: it makes the call, and adds the bytes to
 //! the caller's path. Its code is part of the runtime, so only a module that is never unloaded installs meters.
-//! A few count nothing: they hide the meters and the copies from the program, or tell the runtime of calls that it must prepare for.
+//! A few count nothing: they hide the meters and the copies from the program, or tell the runtime of calls that it
+//! must prepare for.
 
 #[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
 #[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
