@@ -69,7 +69,7 @@ fn runs_in(folder: &Path) -> io::Result<Vec<PathBuf>> {
 
 /// Judged by content, because people rename the runs that they keep.
 fn is_run(folder: &Path) -> bool {
-    folder.join(HOSTS_FOLDER).is_dir() && folder.join(MODULES_FOLDER).is_dir()
+    folder.join(HOSTS_FOLDER).is_dir() && (folder.join(MODULES_FOLDER).is_dir() || folder.join(NAME_FILE).is_file())
 }
 
 /// A host's folder changes when a process makes its file there. The run's own also changes when someone adds notes.

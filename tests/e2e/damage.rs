@@ -13,6 +13,7 @@ tests![
     a_lost_countdown_adds_no_calls,
     a_catalog_that_fails_its_checksum_is_reported,
     a_catalog_that_unpacks_to_endless_lines,
+    a_run_that_was_copied_without_its_catalogs,
     ranks_that_no_job_has,
     communicators_that_no_job_has,
 ];
@@ -108,6 +109,12 @@ fn a_catalog_that_unpacks_to_endless_lines(sandbox: &Sandbox) {
     sandbox.tool("sh").args(["-c", "yes '' | head -c 100M | gzip -1 >lines"]).succeeds();
     recording.catalogs().iter().for_each(|path| sandbox.write(path, sandbox.read("lines")));
     recording.assert_opens_with_gap("is damaged");
+}
+
+fn a_run_that_was_copied_without_its_catalogs(sandbox: &Sandbox) {
+    let recording = Recording::new(sandbox);
+    sandbox.tool("rm").args(["-r", &format!("{}/modules", recording.run)]).succeeds();
+    recording.assert_opens_with_gap("have no name");
 }
 
 fn ranks_that_no_job_has(sandbox: &Sandbox) {
