@@ -66,7 +66,7 @@ const ONLY_ON_THE_HOST: &[&str] = &[
     "unusual_builds::the_loader_may_be_run",
     // Only the host has Valgrind and strace.
     "debugging::memcheck",
-    "faults::limits::threads_without_memory",
+    "faults::limits::threads_leave_memory",
     // The compilers refuse the option for aarch64.
     "unusual_builds::split_stacks",
     "unusual_builds::stripped_basic_block_sections",

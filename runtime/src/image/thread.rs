@@ -139,7 +139,12 @@ impl Threads {
     }
 
     pub fn make(&mut self, process: &'static Process) -> Option<&'static mut Thread> {
-        let page = sys::allocate(COUNTDOWNS + COUNTDOWN_BYTES).ok()? as *mut FirstPage;
+        const BYTES: usize = COUNTDOWNS + COUNTDOWN_BYTES;
+        // Under `ulimit -v`, what these take is lost to the program.
+        if self.count > 0 && ((self.count + 1) * BYTES) as u64 > sys::limit(Limit::AddressSpace) / 4 {
+            return None;
+        }
+        let page = sys::allocate(BYTES).ok()? as *mut FirstPage;
         // SAFETY: The memory is fresh and never freed, and zeros are valid buckets and frames.
         unsafe {
             (&raw mut (*page).thread).write(Thread {

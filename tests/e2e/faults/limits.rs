@@ -6,7 +6,7 @@ use super::{assert_says, assert_whole, build_trials};
 
 tests![
     any_limit_on_address_space_spares_the_program,
-    threads_without_memory_seldom_ask_again,
+    threads_leave_memory_to_the_program_and_seldom_ask_again,
     few_descriptors_are_enough,
     running_out_of_descriptors_loses_nothing,
     a_file_size_limit_in_mid_run_keeps_what_came_before,
@@ -39,13 +39,13 @@ fn any_limit_on_address_space_spares_the_program(sandbox: &Sandbox) {
     assert!(recorded.is_sorted() && !recorded[0] && recorded[recorded.len() - 1], "{recorded:?}");
 }
 
-fn threads_without_memory_seldom_ask_again(sandbox: &Sandbox) {
+fn threads_leave_memory_to_the_program_and_seldom_ask_again(sandbox: &Sandbox) {
     sandbox.compile("faults/busy_threads.c", "app", &["-O2", "-pthread"]);
     sandbox.rewrite("app", "app.inst", &["--include", "main", "--include", "step"]);
-    let launcher = ["strace", "-f", "--failed-only", "--trace=mmap", "-o", "log", "prlimit", "--as=30000000"];
+    let launcher = ["strace", "-f", "--trace=getrlimit", "-o", "log", "prlimit", "--as=30000000"];
     assert_eq!(sandbox.launched(&launcher, "app.inst").succeeds().stdout, "done\n");
-    let refusals = String::from_utf8_lossy(&sandbox.read("log")).matches("ENOMEM").count();
-    assert!((1..2000).contains(&refusals), "{refusals} refusals");
+    let questions = String::from_utf8_lossy(&sandbox.read("log")).matches("RLIMIT_AS").count();
+    assert!((1..2000).contains(&questions), "it asked {questions} times");
     assert_says(&sandbox.report("."), "memory");
 }
 

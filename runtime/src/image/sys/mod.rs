@@ -137,6 +137,7 @@ pub enum Limit {
     Stack = 3,
     Core = 4,
     Descriptors = 7,
+    AddressSpace = 9,
 }
 
 pub fn limit(which: Limit) -> u64 {
