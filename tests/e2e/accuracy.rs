@@ -29,9 +29,12 @@ tests![
     the_callers_of_a_call_that_is_always_timed_are_timed,
     in_an_import_that_a_pointer_and_a_jump_reach,
     after_a_jump_that_unmeasured_code_catches,
-    after_a_jump_that_an_import_catches,
+    after_a_jump_that_a_library_catches,
+    after_a_throttled_jump_that_a_library_catches,
+    after_an_exception_that_a_library_catches,
     after_early_returns_by_a_throttled_jump,
     on_a_fiber_that_a_throttled_jump_reaches,
+    on_a_fiber_that_is_carved_from_the_stack,
     threads_on_both_sides_of_a_fork_without_perf,
 ];
 
@@ -258,13 +261,53 @@ fn after_a_jump_that_unmeasured_code_catches(sandbox: &Sandbox) {
     assert_most_time_in(sandbox, &["--exclude", "unmeasured_catcher"], "unseen_catch", &["main"]);
 }
 
-fn after_a_jump_that_an_import_catches(sandbox: &Sandbox) {
-    let source = "accuracy/catching_library.c";
+/// The ways of `fixtures/accuracy/catching_library.cpp` into its library, and whose time the library's work then is.
+const CATCHERS: [(&str, &str); 6] = [
+    ("plain", "protect"),
+    ("nested", "protect"),
+    ("tail", "protect"),
+    ("retry", "retry"),
+    ("pointer", "main"),
+    ("deeper", "protect_then"),
+];
+
+/// Builds that fixture, and gives a function that reports on one run of it.
+fn catching_library(sandbox: &Sandbox, throw: &str) -> impl Fn(&[&str]) -> Report {
+    let source = "accuracy/catching_library.cpp";
     sandbox.compile(source, "libcatching.so", &["-O2", "-DLIBRARY", "-shared", "-fPIC"]);
-    sandbox.compile_and_rewrite(source, &["-L.", "-lcatching", "-Wl,-rpath,$ORIGIN"]);
-    sandbox.program("app.inst").succeeds();
-    let report = sandbox.report(".");
-    assert!(report.path(&["main", "protect"]).self_ns > report.total_ns() / 2, "{}", report.outline());
+    sandbox.compile_and_rewrite(source, &[throw, "-U_FORTIFY_SOURCE", "-L.", "-lcatching", "-Wl,-rpath,$ORIGIN"]);
+    |arguments| {
+        sandbox.program("app.inst").args(arguments).env("INSTR_OUT", arguments[0]).succeeds();
+        sandbox.report(arguments[0])
+    }
+}
+
+#[track_caller]
+fn assert_has_most_time(report: &Report, function: &str) {
+    assert!(report.function(function).self_ns > report.total_ns() / 2, "not {function}:\n{}", report.outline());
+}
+
+#[track_caller]
+fn assert_right_or_estimated(report: &Report, function: &str) {
+    let hottest = report.functions.iter().max_by_key(|function| function.self_ns).expect("functions");
+    assert!(hottest.name == function || hottest.estimated, "not {function}:\n{}", report.outline());
+}
+
+fn after_a_jump_that_a_library_catches(sandbox: &Sandbox) {
+    let run = catching_library(sandbox, "-DJUMP");
+    CATCHERS.into_iter().for_each(|(way, catcher)| assert_has_most_time(&run(&[way]), catcher));
+}
+
+fn after_a_throttled_jump_that_a_library_catches(sandbox: &Sandbox) {
+    let run = catching_library(sandbox, "-DJUMP");
+    CATCHERS.into_iter().for_each(|(way, catcher)| assert_right_or_estimated(&run(&[way, "throttled"]), catcher));
+}
+
+fn after_an_exception_that_a_library_catches(sandbox: &Sandbox) {
+    let run = catching_library(sandbox, "-UJUMP");
+    let [known @ .., (deeper, catcher)] = CATCHERS;
+    known.into_iter().for_each(|(way, catcher)| assert_has_most_time(&run(&[way]), catcher));
+    assert_right_or_estimated(&run(&[deeper]), catcher);
 }
 
 /// Runs `fixtures/accuracy/jumps.c`, whose jumps must be counted and mostly not timed.
@@ -288,6 +331,10 @@ fn on_a_fiber_that_a_throttled_jump_reaches(sandbox: &Sandbox) {
     let report = after_many_jumps(sandbox, &["fiber"], 101);
     assert!(report.path(&["on_fiber"]).self_ns > report.total_ns() / 2, "{}", report.outline());
     assert!(report.function("resume_fiber").inclusive_ns < report.total_ns() / 4, "{}", report.outline());
+}
+
+fn on_a_fiber_that_is_carved_from_the_stack(sandbox: &Sandbox) {
+    assert_has_most_time(&after_many_jumps(sandbox, &["fiber", "carved"], 101), "on_fiber");
 }
 
 fn threads_on_both_sides_of_a_fork_without_perf(sandbox: &Sandbox) {

@@ -8,7 +8,9 @@ tests![
     gdb_backtrace_of_a_static_program,
     perf_report,
     memcheck_finds_no_error_in_threads,
-    a_program_names_its_own_frames
+    a_program_names_its_own_frames,
+    a_crash_handler_needs_little_more_stack,
+    gfortran_names_the_lines_of_a_crash,
 ];
 
 const NESTED: &str = "debugging/nested.c";
@@ -69,10 +71,32 @@ fn memcheck_finds_no_error_in_threads(sandbox: &Sandbox) {
 }
 
 fn a_program_names_its_own_frames(sandbox: &Sandbox) {
-    for flags in [&["-rdynamic"][..], &["-rdynamic", "-fno-plt"]] {
+    for flags in [&["-rdynamic"][..], &["-rdynamic", "-fno-plt"], &["-rdynamic", "-O0"]] {
         sandbox.compile_and_rewrite("debugging/own_frames.c", flags);
         let original = sandbox.program("app").succeeds();
         assert!(original.stdout.contains("(fault_at_entry+0"), "{original}");
         sandbox.program("app.inst").succeeds().expect_same_as(&original);
+    }
+}
+
+fn a_crash_handler_needs_little_more_stack(sandbox: &Sandbox) {
+    sandbox.compile("debugging/crash_handler.c", "app", &["-O2", "-Wl,-z,now"]);
+    sandbox.rewrite("app", "app.inst", &["--include", "main"]);
+    let used = |program| sandbox.program(program).succeeds().stdout.trim().parse::<usize>().expect("a size");
+    let (original, measured) = (used("app"), used("app.inst"));
+    assert!(measured < original + 768, "{measured} bytes against {original}");
+}
+
+fn gfortran_names_the_lines_of_a_crash(sandbox: &Sandbox) {
+    let places = |program| -> Vec<String> {
+        let crash = sandbox.program(program).run();
+        crash.stderr.lines().filter(|line| line.contains("crash.f90:")).map(str::to_owned).collect()
+    };
+    for level in ["-O0", "-O2"] {
+        sandbox.compile("debugging/crash.f90", "app", &[level, "-g"]);
+        sandbox.rewrite("app", "app.inst", &[]);
+        let original = places("app");
+        assert!(original.len() >= 3, "{original:?}");
+        assert_eq!(places("app.inst"), original);
     }
 }

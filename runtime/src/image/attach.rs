@@ -3,6 +3,7 @@
 use alloc::format;
 use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64, AtomicUsize, Ordering};
 
+use super::code_cache::CodeCache;
 use super::launch::{self, Launch, create, filter, folder};
 use super::modules::Tables;
 use super::parallel::phases;
@@ -190,4 +191,12 @@ fn write_catalog(launch: &Launch, tables: Tables) -> sys::Result<()> {
         Err(Errno::EXISTS) => Ok(()),
         opened => opened?.write_at(0, tables.packed_catalog()),
     }
+}
+
+/// Where the original has what a copy has at `address`. The loader and debug information know only the originals.
+#[inline(never)]
+pub fn in_original(address: usize) -> usize {
+    let Some(process) = known_process() else { return address };
+    let modules = process.modules.read((tables(), first_function()), &mut CodeCache::default());
+    modules.tables_at(address).and_then(|tables| tables.original_continuation(address)).unwrap_or(address)
 }

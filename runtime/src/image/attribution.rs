@@ -236,8 +236,11 @@ impl Thread {
             if core::mem::take(&mut in_callee) && import != 0 && self.tree.function(import).countdown != 0 {
                 path.add_caller(import);
             }
-            // A function that was never throttled is here only in the few instructions outside its timed part.
-            if function.countdown != 0 && !(function.opener != 0 && activation.stack_pointer == top) {
+            // A function that was never throttled is here only in the few instructions outside its timed part, unless
+            // an untimed jump has gone down the stack to resume it.
+            let may_be_untimed =
+                function.countdown != 0 || (function.opener == 0 && self.throttle.jumps.may_go_unseen());
+            if may_be_untimed && !(function.opener != 0 && activation.stack_pointer == top) {
                 path.add_caller(cell);
             }
         }

@@ -223,7 +223,7 @@ impl Thread {
         if !return_will_be_seen {
             // Left open, the frames would collect the caller's time without end.
             while self.frames.top().stack_pointer == stack_pointer {
-                self.frames.top().function_cell().into_iter().for_each(|cell| self.tree.function(cell).cut_short = 1);
+                self.mark_as_estimate(self.frames.top());
                 self.close();
             }
             self.close_bare_separator();

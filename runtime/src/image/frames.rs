@@ -82,8 +82,8 @@ impl Frames {
         place + frames * FRAME_BYTES
     }
 
-    pub fn places_up_to(top: u32) -> impl Iterator<Item = u32> {
-        (0..=top).step_by(FRAME_BYTES as usize)
+    pub fn places_up_to(top: u32) -> impl DoubleEndedIterator<Item = u32> {
+        (0..=top / FRAME_BYTES).map(|index| index * FRAME_BYTES)
     }
 
     pub fn drop_top(&mut self) {

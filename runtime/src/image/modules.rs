@@ -6,7 +6,7 @@ use core::sync::atomic::{AtomicU32, AtomicUsize, Ordering};
 use super::code_cache::CodeCache;
 use super::search::partition_point;
 use super::store::Store;
-use super::sys;
+use super::{arch, sys};
 use crate::MARK;
 use crate::layout::module::{Descriptor, MAX_FUNCTIONS, Region, Row, Shift, Table, Traits};
 use crate::layout::process::{self as cells, CELL_BYTES, Kind, Link};
@@ -103,8 +103,13 @@ impl Tables {
 
     /// Where in memory the original would go on, when a copy does so at `address`.
     pub fn original_continuation(self, address: usize) -> Option<usize> {
-        let (place, next) = self.original_place(address)?;
-        Some(self.0.wrapping_add_signed(place.min(next) as isize))
+        self.region(address)?;
+        // The copy may lack padding that follows a call, and a return address lies before that.
+        // SAFETY: The address is in a region.
+        let back =
+            usize::from(unsafe { arch::direct_callee(address).is_some() || arch::follows_indirect_call(address) });
+        let (place, next) = self.original_place(address - back)?;
+        Some(self.0.wrapping_add_signed((place + back as i32).min(next) as isize))
     }
 }
 

@@ -219,6 +219,17 @@ pub unsafe fn direct_callee(return_address: usize) -> Option<usize> {
     (call & BRANCH_OPCODE == BL).then(|| branch_target(return_address - 4, call))
 }
 
+/// Whether the instruction before an address is a call through a pointer, authenticated or not.
+///
+/// # Safety
+/// As for [`direct_callee`].
+pub unsafe fn follows_indirect_call(address: usize) -> bool {
+    const BLR: u32 = 0xd63f_0000;
+    const BLR_OPCODE: u32 = 0xfeff_f000;
+    // SAFETY: No region starts in the first bytes of a mapping.
+    (unsafe { instruction(address - 4) }) & BLR_OPCODE == BLR
+}
+
 /// Where the jump at a function's entry leads, if there is one, as at a patched entry, a veneer or a PLT entry.
 ///
 /// # Safety

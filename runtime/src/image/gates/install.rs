@@ -6,7 +6,7 @@ use core::sync::atomic::{AtomicBool, Ordering};
 
 use super::loader::{self, Symbol, Symbols};
 use super::patch::{self, AddressSpace, Redirection};
-use super::{Gate, Gates, Handlers, arrivals, code, file_id, names, own};
+use super::{Gate, Gates, Handlers, arrivals, code, crash_reports, file_id, names, own};
 use crate::image::arch::page_bytes;
 use crate::image::modules::Tables;
 use crate::image::parallel::{Action, Family};
@@ -151,6 +151,7 @@ fn redirect(process: &Process, libraries: &[(Symbols, Family)], is_new_module: b
         }));
         let mut words = patch::words(redirections, objects.clone());
         words.extend(permanent.and_then(|own| file_id::words(own, attach::tables().replaced_file())).iter().flatten());
+        words.extend(permanent.and_then(|_| crash_reports::word(objects.clone())));
         words.extend(arrivals::watch(objects));
         // SAFETY: Each replacement does what its function does.
         unsafe { space.write(&words, page_bytes()) }.ok()

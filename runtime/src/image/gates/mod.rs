@@ -6,6 +6,7 @@
 
 mod arrivals;
 pub mod code;
+mod crash_reports;
 mod file_id;
 mod install;
 pub mod loader;

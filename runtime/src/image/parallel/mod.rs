@@ -189,7 +189,7 @@ fn carry_out(action: &Action, gate: &Gate, call: &mut Call, thread: &mut Thread)
 ///
 /// # Safety
 /// `function` must be such a function, and the arguments must be valid for it.
-unsafe fn ask<const N: usize>(function: usize, arguments: [usize; N]) -> usize {
+pub unsafe fn ask<const N: usize>(function: usize, arguments: [usize; N]) -> usize {
     let at = |index: usize| arguments.get(index).copied().unwrap_or(0);
     // SAFETY: Passed on to the caller. Five arguments fit in registers on every architecture.
     unsafe {

@@ -40,7 +40,7 @@ pub struct Throttle {
     state: State,
     /// Some countdown is not zero.
     pub(super) has_countdowns: bool,
-    pub(super) jumps: Jumps,
+    pub jumps: Jumps,
     microsecond: u64,
     allowance: u64,
     budget_parts: u64,

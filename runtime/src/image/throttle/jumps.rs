@@ -22,7 +22,11 @@ fn is_longjmp(traits: Traits) -> bool {
 
 impl Jumps {
     pub fn may_skip(&self, traits: Traits) -> bool {
-        is_longjmp(traits) && self.early_returns >= EVIDENCE && !self.has_other_uses
+        is_longjmp(traits) && self.may_go_unseen()
+    }
+
+    pub fn may_go_unseen(&self) -> bool {
+        self.early_returns >= EVIDENCE && !self.has_other_uses
     }
 }
 

@@ -278,6 +278,25 @@ pub unsafe fn direct_callee(return_address: usize) -> Option<usize> {
     (opcode == 0xe8).then(|| return_address.wrapping_add_signed(i32::from_le_bytes(distance) as isize))
 }
 
+/// Whether the bytes before an address can be a call through a pointer.
+///
+/// # Safety
+/// The address must lie in a module's region.
+pub unsafe fn follows_indirect_call(address: usize) -> bool {
+    const NO_BASE: u8 = 5;
+    (2..=7).any(|length| {
+        // SAFETY: No region starts in the first bytes of a mapping.
+        let [opcode, operand, index] = unsafe { code::<3>(address - length) };
+        let (mode, has_index) = (operand >> 6, operand >> 6 != 3 && operand & 7 == 4);
+        let displacement = match (mode, if has_index { index } else { operand } & 7) {
+            (1, _) => 1,
+            (2, _) | (0, NO_BASE) => 4,
+            _ => 0,
+        };
+        opcode == 0xff && operand >> 3 & 7 == 2 && length == 2 + usize::from(has_index) + displacement
+    })
+}
+
 /// Where the jump at a function's entry leads, if there is one, as at a patched entry or a PLT entry.
 ///
 /// # Safety

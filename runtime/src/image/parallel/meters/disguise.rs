@@ -1,18 +1,8 @@
 //! Keeps the meters and the copies of functions out of the answers that a program gets about itself.
 
 use super::{MOST_METERS, Meter, Use, entry, meter};
-use crate::image::code_cache::CodeCache;
-use crate::image::{attach, gates, sys};
-
-/// How many addresses a meter keeps on the stack.
-const USUAL_FRAMES: usize = 96;
-
-/// The loader has names only for the originals, so it is asked about those.
-fn in_original(address: usize) -> usize {
-    let Some(process) = attach::known_process() else { return address };
-    let modules = process.modules.read((attach::tables(), attach::first_function()), &mut CodeCache::default());
-    modules.tables_at(address).and_then(|tables| tables.original_continuation(address)).unwrap_or(address)
-}
+use crate::image::attach::in_original;
+use crate::image::{gates, sys};
 
 /// `dladdr`. Programs find their C library by asking it about one of its functions.
 #[cold]
@@ -42,6 +32,7 @@ pub fn describe(mut arguments: [usize; 5], dladdr: &Meter) -> usize {
 #[cold]
 #[inline(never)]
 pub fn backtrace([to, wanted, ..]: [usize; 5], backtrace: &Meter) -> usize {
+    const USUAL_FRAMES: usize = 96;
     const MOST_OWN_FRAMES: usize = 32;
     let Ok(wanted @ 1..) = usize::try_from(wanted as i32) else { return 0 };
     let (mut on_stack, room) = ([0usize; USUAL_FRAMES], wanted + MOST_OWN_FRAMES);
@@ -62,22 +53,20 @@ pub fn backtrace([to, wanted, ..]: [usize; 5], backtrace: &Meter) -> usize {
     }
 }
 
-/// `backtrace_symbols` and `backtrace_symbols_fd`. The program's array may be read-only.
+/// `backtrace_symbols` and `backtrace_symbols_fd`. The program's array may be read-only, and a crash handler's stack
+/// is small.
 #[cold]
 #[inline(never)]
 pub fn name_frames(mut arguments: [usize; 5], meter: &Meter) -> usize {
     let (from, count) = (arguments[0] as *const usize, usize::try_from(arguments[1] as i32).unwrap_or(0));
-    let (mut on_stack, bytes) = ([0usize; USUAL_FRAMES], count * size_of::<usize>());
-    let Ok(mapped) = (count > USUAL_FRAMES).then(|| sys::allocate(bytes)).transpose() else {
-        return meter.forward(arguments);
-    };
-    let originals = mapped.map_or(on_stack.as_mut_ptr(), |start| start as *mut usize);
-    arguments[0] = originals as usize;
+    let bytes = count * size_of::<usize>();
+    let Ok(originals) = sys::allocate(bytes) else { return meter.forward(arguments) };
+    arguments[0] = originals;
     // SAFETY: The program passes that many addresses, there is room for them, and the result does not point there.
     unsafe {
-        (0..count).for_each(|index| *originals.add(index) = in_original(*from.add(index)));
+        (0..count).for_each(|index| *(originals as *mut usize).add(index) = in_original(*from.add(index)));
         let result = meter.forward(arguments);
-        mapped.into_iter().for_each(|start| sys::unmap(start, bytes));
+        sys::unmap(originals, bytes);
         result
     }
 }
