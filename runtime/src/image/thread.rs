@@ -108,9 +108,12 @@ impl Threads {
     }
 
     fn claim(&mut self, process: &'static Process, control_block: usize, tid: u32) -> Option<&'static mut Thread> {
+        const FEW_STATES: usize = 64;
+        const LOOKS: usize = 8;
         let bucket = control_block % Self::BUCKETS;
         let thread = self.find(control_block).or_else(|| {
-            let thread = self.remove_abandoned().or_else(|| self.make(process))?;
+            let soon_found = self.remove_abandoned(if self.count > FEW_STATES { LOOKS } else { 0 });
+            let thread = soon_found.or_else(|| self.make(process)).or_else(|| self.remove_abandoned(self.count))?;
             thread.control_block = control_block;
             thread.next = core::mem::replace(&mut self.buckets[bucket], thread);
             Some(thread)
@@ -119,12 +122,13 @@ impl Threads {
         Some(thread)
     }
 
-    /// Where stacks come and go at ever new addresses, their states would pile up. This looks at a few.
-    fn remove_abandoned(&mut self) -> Option<&'static mut Thread> {
-        const FEW_STATES: usize = 64;
-        const LOOKS: usize = 8;
+    /// Where stacks come and go at ever new addresses, their states would pile up. This looks at about so many.
+    fn remove_abandoned(&mut self, most_looks: usize) -> Option<&'static mut Thread> {
         let mut looks = 0;
-        while self.count > FEW_STATES && looks < LOOKS {
+        for _ in 0..Self::BUCKETS {
+            if looks >= most_looks {
+                break;
+            }
             self.search = (self.search + 1) % Self::BUCKETS;
             let mut link = &mut self.buckets[self.search];
             while let Some(thread) = Self::chain(*link).next() {

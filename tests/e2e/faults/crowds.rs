@@ -27,7 +27,7 @@ fn ten_thousand_short_threads_are_all_there(sandbox: &Sandbox) {
     sandbox.compile_and_rewrite("faults/crowds.c", &[]);
     let count = sandbox.affordable(10_000);
     for way in ["threads", "churn"] {
-        let report = record(sandbox, "app.inst", &[way, &count.to_string()], 2048);
+        let report = record(sandbox, "app.inst", &[way, &count.to_string()], 4096);
         assert_eq!((report.calls("step"), report.processes[0].threads.into()), (10 * count, count + 1));
     }
 }
