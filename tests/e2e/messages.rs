@@ -76,7 +76,9 @@ fn every_form_under_mpich(sandbox: &Sandbox) {
 }
 
 fn polls(sandbox: &Sandbox, mpi: Mpi) {
-    sandbox.compile_with(mpi.c, "parallel/polls.c", "app", &["-O2"]);
+    // A tenth as many leave some ten samples, and chance then decides how the time is shared.
+    let probes = format!("-DPROBES={}", sandbox.affordable(20_000_000));
+    sandbox.compile_with(mpi.c, "parallel/polls.c", "app", &["-O2", &probes]);
     sandbox.rewrite("app", "app.inst", &[]);
     for (arguments, may_go_untimed) in [(&[][..], true), (&["with threads"], false)] {
         let output = mpi.launch(sandbox, 1, "app.inst").args(arguments).succeeds();
@@ -90,7 +92,7 @@ fn polls(sandbox: &Sandbox, mpi: Mpi) {
         assert_eq!(report.path(&["seldom", "MPI_Iprobe"]).calls, 10);
         let (callers, probes) = (report.function("probe"), report.function("MPI_Iprobe"));
         // An emulator changes what is slow.
-        assert!(sandbox.arch != Arch::HOST || probes.self_ns > callers.self_ns / 8, "{}", report.outline());
+        assert!(sandbox.arch != Arch::HOST || probes.self_ns > callers.self_ns / 8, "{probes:?} {callers:?}");
     }
 }
 
