@@ -197,7 +197,12 @@ fn polls_do_not_fill_the_trace(sandbox: &Sandbox) {
     let cases = Cases::new(sandbox, Mpi::OPEN_MPI, "hidden.c", 2);
     let run =
         || cases.launch("app.inst", "polling").envs(&[("INSTR_TRACE", "deps"), ("INSTR_TRACE_MB", "1")]).succeeds();
-    let finding = persistently(run, |_| cases.expected("polling"));
+    let finding = persistently(run, |_| {
+        let finding = cases.expected("polling");
+        // Each of five waits lasts 100 ms, and none may be lost.
+        assert_undisturbed(finding.saving_ns > 405_000_000, &finding);
+        finding
+    });
     assert!(finding.proven && finding.evidence.contains("in MPI_Test"), "{finding:#?}");
     assert!(cases.findings("polling", "overlap").is_empty());
     let report = sandbox.report("polling");

@@ -39,6 +39,10 @@ fn a_late_receive_holds_up_a_large_send(sandbox: &Sandbox) {
         });
         expect(sandbox, ("early-receiver", 2, traced), |[]| {});
     }
+    expect(sandbox, ("late-post", 2, true), |[finding]| {
+        finding.assert_is("late-receiver", "post_late", &line("late post"), 720);
+        assert!(finding.evidence.contains(&line("early send")), "{finding:#?}");
+    });
 }
 
 fn a_trace_shows_an_imbalance_that_moves(sandbox: &Sandbox) {

@@ -1,6 +1,8 @@
 //! Finds in a trace who waited for whom, and what the late rank was doing.
 
+use std::cell::Cell;
 use std::ops::Range;
+use std::rc::Rc;
 
 use instr_profile::{Call, Collective, Communicator, Event, EventKind, FunctionId, Message};
 use rustc_hash::FxHashMap;
@@ -31,11 +33,21 @@ pub struct Traced {
 type Meeting = (Communicator, u64);
 
 /// When a member made a call.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 struct Arrival {
     member: usize,
-    site: Site,
+    node: usize,
     time_ns: u64,
+    /// The trace gives it as the call returns, when its partners may have their copies already.
+    address: Rc<Cell<Option<u64>>>,
+}
+
+/// A wait, and the time that each node caused.
+struct Blame {
+    kind: Kind,
+    waiter: Arrival,
+    late: Arrival,
+    causes: Vec<(usize, f64)>,
 }
 
 /// A call of MPI that has not returned.
@@ -48,8 +60,8 @@ struct OpenCall {
     latest: Option<(Kind, Arrival)>,
     meetings: Vec<Meeting>,
     sends: Vec<u64>,
-    /// Waits for this call, to be tallied once its address is known.
-    caused: Vec<(Kind, Tally)>,
+    /// Waits in or for this call, to be tallied once its address is known.
+    blames: Vec<Blame>,
 }
 
 #[derive(Default)]
@@ -58,7 +70,7 @@ struct Lane {
     last_ns: u64,
     history: History,
     call: Option<OpenCall>,
-    /// The latest unbroken series of polls or probes.
+    /// The latest series of polls or probes, shortened at its start by its long pauses.
     polling: Range<u64>,
     /// The node of the last of them.
     poll: usize,
@@ -124,11 +136,11 @@ impl Replay<'_, '_> {
             EventKind::Send(Message { id: Some(id), .. }) => {
                 let Some(call) = self.lanes[member].activate() else { return };
                 call.sends.push(id);
-                self.sends.insert(id, (call.arrival, u64::MAX));
+                self.sends.insert(id, (call.arrival.clone(), u64::MAX));
             }
             EventKind::Post(post) => {
                 let lane = &mut self.lanes[member];
-                let arrival = lane.activate().map(|call| call.arrival);
+                let arrival = lane.activate().map(|call| call.arrival.clone());
                 lane.posts.extend(arrival.map(|arrival| (post.request, arrival)));
             }
             EventKind::Receive(message) => self.receive(member, message),
@@ -141,9 +153,9 @@ impl Replay<'_, '_> {
                 self.lanes[member].activate().into_iter().for_each(|call| call.meetings.extend(meeting));
             }
             EventKind::Call(Call { site, .. }) => {
-                let Some(OpenCall { arrival, .. }) = &mut self.lanes[member].call else { return };
-                let caller = &self.tree.nodes[self.tree.nodes[arrival.site.node].parent];
-                arrival.site.address = site.address.filter(|_| site.function == caller.function);
+                let Some(OpenCall { arrival, .. }) = &self.lanes[member].call else { return };
+                let caller = &self.tree.nodes[self.tree.nodes[arrival.node].parent];
+                arrival.address.set(site.address.filter(|_| site.function == caller.function));
             }
             EventKind::Polls { span_ns, work_ns } => {
                 let lane = &mut self.lanes[member];
@@ -161,9 +173,9 @@ impl Replay<'_, '_> {
         lane.stack.push(node);
         let role = self.tree.nodes[node].role;
         if lane.call.is_none() && matches!(role, Role::Start | Role::Communication(_)) {
-            let (arrival, depth) = (Arrival { member, site: Site { node, address: None }, time_ns }, lane.stack.len());
-            let (meetings, sends, caused) = Default::default();
-            lane.call = Some(OpenCall { arrival, depth, is_active: false, latest: None, meetings, sends, caused });
+            let (arrival, depth) = (Arrival { member, node, time_ns, address: Rc::default() }, lane.stack.len());
+            let (meetings, sends, blames) = Default::default();
+            lane.call = Some(OpenCall { arrival, depth, is_active: false, latest: None, meetings, sends, blames });
             if role == Role::Communication(Exchange::Finish) {
                 self.join(member, FINISH, self.lanes.len(), None);
             }
@@ -172,7 +184,7 @@ impl Replay<'_, '_> {
 
     fn join(&mut self, member: usize, meeting: Meeting, size: usize, request: Option<u64>) {
         let Some(call) = self.lanes[member].activate() else { return };
-        self.meetings.entry(meeting).or_insert((call.arrival, size)).0 = call.arrival;
+        self.meetings.entry(meeting).or_insert_with(|| (call.arrival.clone(), size)).0 = call.arrival.clone();
         match request {
             None => call.meetings.push(meeting),
             Some(request) => _ = self.lanes[member].joined.insert(request, meeting),
@@ -184,12 +196,11 @@ impl Replay<'_, '_> {
         let posted = message.request.and_then(|request| lane.posts.remove(&request));
         let sent = message.id.and_then(|id| self.sends.remove(&id));
         let (Some(call), Some((sent, returned_ns))) = (lane.activate(), sent) else { return };
-        call.needs(Kind::Sender, sent);
-        let posted = posted.unwrap_or(call.arrival);
+        call.needs(Kind::Sender, &sent);
+        let posted = posted.unwrap_or_else(|| call.arrival.clone());
         // Only a blocking send can still be in its call because the receive has not been posted.
-        if self.tree.nodes[sent.site.node].role == Role::Communication(Exchange::Send) && posted.time_ns <= returned_ns
-        {
-            self.blame(Kind::Receiver, sent, posted);
+        if self.tree.nodes[sent.node].role == Role::Communication(Exchange::Send) && posted.time_ns <= returned_ns {
+            self.blame(Kind::Receiver, sent.time_ns, sent, posted);
         }
     }
 
@@ -199,51 +210,46 @@ impl Replay<'_, '_> {
         let depth = lane.stack.len();
         lane.stack.pop();
         let Some(mut call) = lane.call.take_if(|call| call.depth == depth) else { return };
-        let (Arrival { site, time_ns: entered_ns, .. }, polling) = (call.arrival, lane.polling.clone());
-        let started_ns = if entered_ns <= polling.end + LEAST_WAIT_NS { polling.start } else { entered_ns };
-        let role = self.tree.nodes[site.node].role;
+        let Arrival { node, time_ns: entered_ns, .. } = call.arrival;
+        let started_ns = lane.start_of_wait(entered_ns);
+        let role = self.tree.nodes[node].role;
         if role == Role::Start {
             lane.history.close(time_ns);
             lane.met_all_ns = time_ns;
             return;
         }
         if !call.is_active {
-            lane.history.add(site.node, time_ns.saturating_sub(entered_ns));
+            lane.history.add(node, time_ns.saturating_sub(entered_ns));
             lane.polling = if role == Role::Communication(Exchange::Receive) { started_ns..time_ns } else { 0..0 };
-            lane.poll = site.node;
+            lane.poll = node;
             return;
         }
         lane.polling = 0..0;
         self.publish(&mut call, time_ns);
         let mut busy_from_ns = entered_ns;
         if let Some((kind, late)) = call.latest {
-            let cause = self.blame(kind, Arrival { time_ns: started_ns, ..call.arrival }, late);
+            let cause = self.blame(kind, started_ns, call.arrival, late.clone());
             let lane = &mut self.lanes[member];
-            if let Some((node, blamed_ns)) = cause {
+            if let Some((chief, blamed_ns)) = cause {
                 busy_from_ns = entered_ns.max(started_ns + blamed_ns);
-                lane.history.inherit(node, busy_from_ns);
+                lane.history.inherit(chief, busy_from_ns);
             }
             lane.met_ns.insert(late.member, late.time_ns);
             lane.met_all_ns = if kind == Kind::Collective { late.time_ns } else { lane.met_all_ns };
         }
-        self.lanes[member].history.add(site.node, time_ns.saturating_sub(busy_from_ns));
+        self.lanes[member].history.add(node, time_ns.saturating_sub(busy_from_ns));
         self.lanes[member].history.close(time_ns);
     }
 
     /// Tells what is waiting for a call that it has returned, and learns whom its collective operations waited for.
     fn publish(&mut self, call: &mut OpenCall, returned_ns: u64) {
         for id in &call.sends {
-            self.sends.entry(*id).and_modify(|sent| *sent = (call.arrival, returned_ns));
+            self.sends.entry(*id).and_modify(|sent| sent.1 = returned_ns);
         }
-        for (kind, tally) in call.caused.drain(..) {
-            self.tallies.entry((kind, call.arrival.site)).or_default().add(tally);
-        }
+        call.blames.drain(..).for_each(|blame| self.tally(blame));
         for meeting in std::mem::take(&mut call.meetings) {
             let Some((latest, remaining)) = self.meetings.get_mut(&meeting) else { continue };
-            if latest.member == call.arrival.member && latest.time_ns == call.arrival.time_ns {
-                *latest = call.arrival;
-            }
-            call.needs(Kind::Collective, *latest);
+            call.needs(Kind::Collective, latest);
             *remaining = remaining.saturating_sub(1);
             if *remaining == 0 {
                 self.meetings.remove(&meeting);
@@ -253,8 +259,8 @@ impl Replay<'_, '_> {
 
     /// Shares a wait out among the nodes that made the other member late, and gives the chief one and their sum.
     /// What that member spent on transfers of its own is nobody's fault.
-    fn blame(&mut self, kind: Kind, waiter: Arrival, late: Arrival) -> Option<(usize, u64)> {
-        let wait = waiter.time_ns..late.time_ns;
+    fn blame(&mut self, kind: Kind, from_ns: u64, waiter: Arrival, late: Arrival) -> Option<(usize, u64)> {
+        let wait = from_ns..late.time_ns;
         if wait.end < wait.start + LEAST_WAIT_NS || waiter.member == late.member {
             return None;
         }
@@ -268,13 +274,30 @@ impl Replay<'_, '_> {
         for (&node, excess) in excesses.iter().filter(|(_, excess)| kind == Kind::Collective || excess.is_common) {
             *self.caused.entry(node).or_default() += scale * excess.direct_ns.clamp(0.0, excess.all_ns);
         }
-        let causes = excesses.iter().map(|(&node, excess)| (node, scale * excess.all_ns));
-        let tally = Tally::one(waiter.member, waiter.site, late.member, causes.clone());
-        match &mut self.lanes[late.member].call {
-            Some(call) if call.arrival.time_ns == late.time_ns => call.caused.push((kind, tally)),
-            _ => self.tallies.entry((kind, late.site)).or_default().add(tally),
+        let causes = Vec::from_iter(excesses.iter().map(|(&node, excess)| (node, scale * excess.all_ns)));
+        let blamed_ns = causes.iter().map(|(_, time)| time).sum::<f64>() as u64;
+        self.tally(Blame { kind, waiter, late, causes });
+        Some((chief, blamed_ns))
+    }
+
+    /// Counts a wait, or leaves that to one of its two calls that has yet to return.
+    fn tally(&mut self, blame: Blame) {
+        let is_open = |end: &&Arrival| {
+            self.lanes[end.member].call.as_ref().is_some_and(|call| Rc::ptr_eq(&call.arrival.address, &end.address))
+        };
+        let unfinished = [&blame.late, &blame.waiter].into_iter().find(is_open).map(|end| end.member);
+        if let Some(call) = unfinished.and_then(|member| self.lanes[member].call.as_mut()) {
+            return call.blames.push(blame);
         }
-        Some((chief, causes.map(|(_, time)| time).sum::<f64>() as u64))
+        let Blame { kind, waiter, late, causes } = blame;
+        let tally = Tally::one(waiter.member, waiter.site(), late.member, causes.into_iter());
+        self.tallies.entry((kind, late.site())).or_default().add(tally);
+    }
+}
+
+impl Arrival {
+    fn site(&self) -> Site {
+        Site { node: self.node, address: self.address.get() }
     }
 }
 
@@ -289,6 +312,17 @@ impl Lane {
         node
     }
 
+    /// A call goes on with the wait of the polls before it. Any long series has interrupts in it, so a pause ends one
+    /// only by outlasting it. The pause itself may be work, and does not count.
+    fn start_of_wait(&self, entered_ns: u64) -> u64 {
+        let Range { start, end } = self.polling;
+        match entered_ns.saturating_sub(end) {
+            ..=LEAST_WAIT_NS => start,
+            pause_ns if pause_ns <= end.saturating_sub(start) => start + pause_ns,
+            _ => entered_ns,
+        }
+    }
+
     /// The open call, which has turned out to communicate.
     fn activate(&mut self) -> Option<&mut OpenCall> {
         let call = self.call.as_mut()?;
@@ -300,9 +334,9 @@ impl Lane {
 }
 
 impl OpenCall {
-    fn needs(&mut self, kind: Kind, other: Arrival) {
-        if self.latest.is_none_or(|(_, latest)| latest.time_ns < other.time_ns) {
-            self.latest = Some((kind, other));
+    fn needs(&mut self, kind: Kind, other: &Arrival) {
+        if self.latest.as_ref().is_none_or(|(_, latest)| latest.time_ns < other.time_ns) {
+            self.latest = Some((kind, other.clone()));
         }
     }
 }
