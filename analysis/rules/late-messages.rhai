@@ -45,7 +45,8 @@ for it in run.delays {
     if same < 0 {
         found.push(finding);
     } else {
-        found[same].saving_ns += saving;
+        let known = found[same].saving_ns;
+        found[same].saving_ns = max(known, min(known + saving, it.room_ns));
     }
 }
 for finding in found {

@@ -34,6 +34,9 @@ fn evidence(step, name, is_watched, is_proven) {
     let blocked = `Rank ${step.rank} spends ${duration(step.blocked_ns)} in ${count(step.calls)} calls of ${name}: ` +
         `${duration(step.waiting_ns)} for its partner to come, and the rest on the transfer, which only a library ` +
         "that works in the background can hide. ";
+    if step.polling_ns > step.blocked_ns / 10 {
+        blocked += `Before those calls it polls for ${duration(step.polling_ns)}. `;
+    }
     blocked + if is_watched {
         `Then it works for ${duration(step.window_ns)} before it needs ${buffer}${access}. ` +
             if is_proven {

@@ -208,6 +208,19 @@ impl Lane {
         self.calls.get(transfer.finished? as usize)
     }
 
+    /// The time in the polls that lead up to a call which finishes something, less that of its own place's calls.
+    pub fn polling_before(&self, index: u32) -> u64 {
+        let call = &self.calls[index as usize];
+        let is_empty_poll = |it: &Call| matches!(it.manner, Manner::Poll { .. }) && it.finishes.is_empty();
+        let pairs = self.calls[..index as usize].iter().zip(&self.calls[1..=index as usize]).rev();
+        let time_ns = |(poll, next): (&Call, &Call)| {
+            let left_out_ns = next.resumed_ns.saturating_sub(poll.library_ns.end);
+            let traced_ns = if poll.place == call.place { 0 } else { poll.duration_ns() };
+            traced_ns + left_out_ns.saturating_sub(next.polled_work_ns.into())
+        };
+        pairs.take_while(|(poll, _)| !call.finishes.is_empty() && is_empty_poll(poll)).map(time_ns).sum()
+    }
+
     /// The indices of the transfers that these calls finished.
     pub fn finished_by(&self, calls: Range<u32>) -> &[u32] {
         let first_of =

@@ -36,6 +36,8 @@ pub struct Step {
     pub blocked_ns: u64,
     /// The part of that before the partner came.
     pub waiting_ns: u64,
+    /// In polls and probes that lead up to the calls.
+    pub polling_ns: u64,
     /// The least work between the call and the access that limits the move, and where that access is.
     pub window_ns: u64,
     pub access: Option<Place>,
@@ -291,6 +293,7 @@ impl<'a> Search<'a> {
             calls: calls().count() as u64,
             blocked_ns: calls().map(|(_, call)| call.duration_ns()).sum(),
             waiting_ns: calls().map(|(index, _)| study.model.waits_ns[number][index as usize]).sum(),
+            polling_ns: calls().map(|(index, _)| lane.polling_before(index)).sum(),
             window_ns,
             access: limit.and_then(|limit| instruction(limit.site?)),
             earlier_regions: limit.and_then(|limit| limit.site).map_or(0, |spot| spot.earlier_regions),

@@ -2,13 +2,14 @@
 
 use std::fs;
 
-use instr_testkit::Sandbox;
+use instr_testkit::{Finding, Mpi, Sandbox, assert_undisturbed, marked_line};
 
 use super::{build_ranks, exactly, expect, line, persistently, run_ranks};
 
 tests![
     a_late_send_is_found_and_an_early_one_is_not,
     a_late_receive_holds_up_a_large_send,
+    a_wait_is_as_long_as_the_program_saw_it,
     a_trace_shows_an_imbalance_that_moves,
     waits_with_no_one_cause_point_at_the_collective_call,
     a_stripped_program_gets_an_address,
@@ -43,6 +44,31 @@ fn a_late_receive_holds_up_a_large_send(sandbox: &Sandbox) {
         finding.assert_is("late-receiver", "post_late", &line("late post"), 720);
         assert!(finding.evidence.contains(&line("early send")), "{finding:#?}");
     });
+}
+
+fn a_wait_is_as_long_as_the_program_saw_it(sandbox: &Sandbox) {
+    const SOURCE: &str = "analyze/waits.c";
+    sandbox.compile_with(Mpi::OPEN_MPI.c, SOURCE, "app", &["-O1", "-g"]);
+    sandbox.rewrite("app", "app.inst", &[]);
+    let run = |mode: &str| {
+        let launch = Mpi::OPEN_MPI.launch(sandbox, 2, "app.inst").arg(mode).env("OMPI_MCA_mpi_yield_when_idle", "1");
+        let waited_ns: f64 =
+            launch.env("INSTR_OUT", mode).env("INSTR_TRACE", "1").succeeds().stdout.trim().parse().unwrap();
+        (waited_ns, sandbox.findings(&[mode]).into_iter().find(|finding| finding.rule == "late-sender"))
+    };
+    let probes = ["probe", "matched", "status"].map(|mode| (mode, mode));
+    for (mode, mark) in probes.into_iter().chain(["burst", "spread", "two-paths"].map(|mode| (mode, "receive"))) {
+        let judge = |(waited_ns, finding): (f64, Option<Finding>)| {
+            let is_close = |it: &Finding| (0.85..1.05).contains(&(it.saving_ns as f64 / waited_ns));
+            assert_undisturbed(finding.as_ref().is_some_and(is_close), (mode, waited_ns, &finding));
+            let finding = finding.unwrap();
+            assert_eq!(finding.location, Some(marked_line(SOURCE, "send")), "{mode}");
+            assert!(finding.evidence.contains(&marked_line(SOURCE, mark)), "{mode}: {finding:#?}");
+        };
+        persistently(|| run(mode), judge);
+    }
+    let (looped_ns, finding) = run("working");
+    assert!(finding.as_ref().is_none_or(|it| (it.saving_ns as f64) < looped_ns / 2.0), "{finding:#?}");
 }
 
 fn a_trace_shows_an_imbalance_that_moves(sandbox: &Sandbox) {

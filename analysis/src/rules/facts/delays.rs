@@ -63,13 +63,15 @@ pub struct Delay {
     /// The call that waits most, and the rank that does.
     pub shows_in: Place,
     pub waiting_rank: u32,
-    /// The mean over the ranks that wait.
+    /// That rank's, or in a collective operation the mean over the ranks that wait.
     pub wait_ns: u64,
     /// The index of the imbalance that is behind it.
     pub imbalance: Option<usize>,
     /// It comes from a trace, and not from sums.
     pub proven: bool,
     pub saving_ns: u64,
+    /// The most that the other ranks' work lets this and calls like it save together.
+    pub room_ns: u64,
 }
 
 impl Tally {
@@ -106,7 +108,7 @@ impl Tally {
                 let others = (0..wait.times.len()).filter(|&member| member != waiter);
                 (Kind::Collective, best(others, |&member| -wait.times[member])?, wait.node)
             }
-            Role::Communication(exchange @ (Exchange::Receive | Exchange::Send)) => {
+            Role::Communication(exchange @ (Exchange::Receive | Exchange::Probe | Exchange::Send)) => {
                 let (kind, direction) =
                     if exchange == Exchange::Send { (Kind::Receiver, 1) } else { (Kind::Sender, 0) };
                 let messages =
@@ -169,7 +171,12 @@ impl Judge<'_> {
         for delay in delays {
             let spot = |it: &Delay| (it.kind, Place { after: None, ..it.place });
             match merged.iter_mut().find(|known| spot(known) == spot(&delay)) {
-                Some(known) => known.saving_ns = known.saving_ns.saturating_add(delay.saving_ns),
+                Some(known) => {
+                    known.saving_ns = known.saving_ns.saturating_add(delay.saving_ns).min(known.room_ns);
+                    if known.kind == Kind::Collective || known.waiting_rank == delay.waiting_rank {
+                        known.wait_ns = known.wait_ns.saturating_add(delay.wait_ns);
+                    }
+                }
                 None => merged.push(delay),
             }
         }
@@ -189,14 +196,15 @@ impl Judge<'_> {
             return None;
         }
         let work = team.work(tree, ROOT);
-        let saving_ns = if kind == Kind::Collective {
-            tally.by_waiter.values().sum::<f64>() / team.members.len() as f64
+        let (saving_ns, room_ns) = if kind == Kind::Collective {
+            (tally.by_waiter.values().sum::<f64>() / team.members.len() as f64, team.span_ns)
         } else {
             // The run cannot become shorter than the work of the ranks that are not late.
             let latecomers = large(&tally.by_late);
             let all_are_late = latecomers.len() == work.len();
             let others = (0..work.len()).filter(|member| all_are_late || !latecomers.contains_key(member));
-            wait_ns.min(team.span_ns - most(others.map(|member| work[member])))
+            let room_ns = team.span_ns - most(others.map(|member| work[member]));
+            (wait_ns.min(room_ns), room_ns)
         };
         let own_times = |node: usize| team.values(tree, node, |share| share.self_ns);
         let (times, is_paced) = (own_times(node), tree.nodes[node].is_paced());
@@ -222,10 +230,11 @@ impl Judge<'_> {
             is_exchange,
             shows_in: at(chief(&tally.by_site)?)?,
             waiting_rank: team.members[waiter].number,
-            wait_ns: wait_ns as u64,
+            wait_ns: if kind == Kind::Collective { wait_ns } else { tally.by_waiter[&waiter] } as u64,
             imbalance: self.imbalances.iter().position(|it| tree.upwards(node).any(|outer| outer == it.node)),
             proven,
             saving_ns: saving_ns as u64,
+            room_ns: room_ns as u64,
         })
     }
 }

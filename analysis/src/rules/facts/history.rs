@@ -1,14 +1,20 @@
 //! What a rank did lately, so that its lateness can be put down to the work that a waiting rank did not have.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
+use super::tree::{ROOT, Tree};
+
 /// Bounds the cost of one comparison, which keeps an analysis linear in the length of the trace.
-const MOST_SLICES: usize = 256;
+const MOST_SLICES: usize = 512;
 /// A node with less than this part of the time between two calls of MPI is left out.
 const LEAST_PART: u64 = 100;
+/// Unless such nodes have this part of it together.
+const MOST_PART_LEFT_OUT: u64 = 20;
+/// Old stretches are joined into ones that are this many times as far back as they are long.
+const AGE_TO_LENGTH: u64 = 4;
 
 /// A node's part of a stretch of time.
 struct Slice {
@@ -50,15 +56,55 @@ impl History {
     }
 
     /// Ends the present stretch.
-    pub fn close(&mut self, now_ns: u64) {
+    pub fn close(&mut self, tree: &Tree, now_ns: u64) {
         let stretch = self.closed_ns..now_ns.max(self.closed_ns);
         let least_ns = (stretch.end - stretch.start) / LEAST_PART;
+        let left_out_ns: u64 = self.open.values().filter(|&&length_ns| length_ns <= least_ns).sum();
+        if left_out_ns > (stretch.end - stretch.start) / MOST_PART_LEFT_OUT {
+            self.give_small_parts_to_callers(tree, least_ns);
+        }
         let large = self.open.drain().filter(|&(_, length_ns)| length_ns > least_ns);
         let slices =
             large.map(|(node, length_ns)| Slice { stretch: stretch.clone(), node, length_ns, is_inherited: false });
         self.slices.extend(slices);
-        self.slices.drain(..self.slices.len().saturating_sub(MOST_SLICES));
         self.closed_ns = stretch.end;
+        if self.slices.len() > MOST_SLICES {
+            self.join_old_stretches();
+            // The room that this leaves pays for the next time.
+            self.slices.drain(..self.slices.len().saturating_sub(MOST_SLICES / 2));
+        }
+    }
+
+    fn give_small_parts_to_callers(&mut self, tree: &Tree, least_ns: u64) {
+        // A caller has a lower number than its callees.
+        let mut parts = BTreeMap::from_iter(self.open.drain());
+        while let Some((node, length_ns)) = parts.pop_last() {
+            match tree.nodes[node].parent {
+                parent if parent != ROOT && length_ns <= least_ns => *parts.entry(parent).or_default() += length_ns,
+                _ => self.add(node, length_ns),
+            }
+        }
+    }
+
+    /// Keeps a burst of short calls from pushing out the work before it.
+    fn join_old_stretches(&mut self) {
+        let mut joined: Vec<Slice> = Vec::new();
+        let mut first = 0;
+        for slice in self.slices.drain(..) {
+            let (end, longest_ns) =
+                (slice.stretch.end, self.closed_ns.saturating_sub(slice.stretch.end) / AGE_TO_LENGTH);
+            let fits =
+                |old: &Slice| old.stretch == slice.stretch || end.saturating_sub(old.stretch.start) <= longest_ns;
+            first = if joined.get(first).is_some_and(fits) { first } else { joined.len() };
+            let (group, start) = (first..joined.len(), joined.get(first).unwrap_or(&slice).stretch.start);
+            joined[group.clone()].iter_mut().for_each(|old| old.stretch.end = end);
+            match joined[group].iter_mut().find(|old| (old.node, old.is_inherited) == (slice.node, slice.is_inherited))
+            {
+                Some(old) => old.length_ns += slice.length_ns,
+                None => joined.push(Slice { stretch: start..end, ..slice }),
+            }
+        }
+        self.slices.extend(joined);
     }
 
     /// Adds a stretch of waiting for another rank's work in `node`.

@@ -7,6 +7,7 @@ mod functions;
 mod history;
 mod imbalance;
 mod phases;
+mod polling;
 mod replay;
 mod roles;
 mod team;

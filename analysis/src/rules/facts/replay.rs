@@ -1,7 +1,6 @@
 //! Finds in a trace who waited for whom, and what the late rank was doing.
 
 use std::cell::Cell;
-use std::ops::Range;
 use std::rc::Rc;
 
 use instr_profile::{Call, Collective, Communicator, Event, EventKind, FunctionId, Message};
@@ -9,12 +8,13 @@ use rustc_hash::FxHashMap;
 
 use super::delays::{Kind, Site, Tally};
 use super::history::History;
+use super::polling::Polling;
 use super::roles::{Exchange, Role};
 use super::team::Team;
 use super::tree::{ROOT, Tree};
 use crate::rules::statistics::best;
 
-/// A shorter wait is lost in the cost of the call. Polls with no more between them are one wait.
+/// A shorter wait is lost in the cost of the call.
 const LEAST_WAIT_NS: u64 = 20_000;
 /// A trace that ends earlier in the run than this says too little about it.
 const LEAST_COVERAGE: f64 = 0.5;
@@ -58,6 +58,8 @@ struct OpenCall {
     is_active: bool,
     /// The last of the senders or members that it needed.
     latest: Option<(Kind, Arrival)>,
+    /// When the first of the requests that it completes was made, or else the call itself.
+    asked_ns: u64,
     meetings: Vec<Meeting>,
     sends: Vec<u64>,
     /// Waits in or for this call, to be tallied once its address is known.
@@ -70,12 +72,11 @@ struct Lane {
     last_ns: u64,
     history: History,
     call: Option<OpenCall>,
-    /// The latest series of polls or probes, shortened at its start by its long pauses.
-    polling: Range<u64>,
-    /// The node of the last of them.
-    poll: usize,
+    polling: Polling,
+    last_poll: Option<Arrival>,
     posts: FxHashMap<u64, Arrival>,
-    joined: FxHashMap<u64, Meeting>,
+    /// By request, with the time of the call that made it.
+    joined: FxHashMap<u64, (Meeting, u64)>,
     /// When it last met all members, and each one.
     met_all_ns: u64,
     met_ns: FxHashMap<usize, u64>,
@@ -134,13 +135,13 @@ impl Replay<'_, '_> {
             EventKind::Enter(function) => self.enter(member, function, time_ns),
             EventKind::Leave(_) => self.leave(member, time_ns),
             EventKind::Send(Message { id: Some(id), .. }) => {
-                let Some(call) = self.lanes[member].activate() else { return };
+                let Some(call) = self.lanes[member].activate(self.tree) else { return };
                 call.sends.push(id);
                 self.sends.insert(id, (call.arrival.clone(), u64::MAX));
             }
             EventKind::Post(post) => {
                 let lane = &mut self.lanes[member];
-                let arrival = lane.activate().map(|call| call.arrival.clone());
+                let arrival = lane.activate(self.tree).map(|call| call.arrival.clone());
                 lane.posts.extend(arrival.map(|arrival| (post.request, arrival)));
             }
             EventKind::Receive(message) => self.receive(member, message),
@@ -149,8 +150,12 @@ impl Replay<'_, '_> {
                 self.join(member, (communicator, number), size, request);
             }
             EventKind::Complete { request } => {
-                let meeting = self.lanes[member].joined.remove(&request);
-                self.lanes[member].activate().into_iter().for_each(|call| call.meetings.extend(meeting));
+                let joined = self.lanes[member].joined.remove(&request);
+                let Some((call, (meeting, asked_ns))) = self.lanes[member].activate(self.tree).zip(joined) else {
+                    return;
+                };
+                call.meetings.push(meeting);
+                call.asked_ns = call.asked_ns.min(asked_ns);
             }
             EventKind::Call(Call { site, .. }) => {
                 let Some(OpenCall { arrival, .. }) = &self.lanes[member].call else { return };
@@ -158,9 +163,10 @@ impl Replay<'_, '_> {
                 arrival.address.set(site.address.filter(|_| site.function == caller.function));
             }
             EventKind::Polls { span_ns, work_ns } => {
-                let lane = &mut self.lanes[member];
-                lane.polling.end = lane.polling.end.saturating_add(span_ns).min(time_ns);
-                lane.history.transfer(self.tree.nodes[lane.poll].parent, lane.poll, span_ns.saturating_sub(work_ns));
+                let Lane { polling, last_poll: Some(poll), history, .. } = &mut self.lanes[member] else { return };
+                let idle_ns = span_ns.saturating_sub(work_ns);
+                polling.extend(polling.end_ns().saturating_add(span_ns).min(time_ns), idle_ns);
+                history.transfer(self.tree.nodes[poll.node].parent, poll.node, idle_ns);
             }
             EventKind::Abandon { request } => _ = self.lanes[member].posts.remove(&request),
             _ => {}
@@ -175,7 +181,16 @@ impl Replay<'_, '_> {
         if lane.call.is_none() && matches!(role, Role::Start | Role::Communication(_)) {
             let (arrival, depth) = (Arrival { member, node, time_ns, address: Rc::default() }, lane.stack.len());
             let (meetings, sends, blames) = Default::default();
-            lane.call = Some(OpenCall { arrival, depth, is_active: false, latest: None, meetings, sends, blames });
+            lane.call = Some(OpenCall {
+                arrival,
+                depth,
+                is_active: false,
+                latest: None,
+                asked_ns: time_ns,
+                meetings,
+                sends,
+                blames,
+            });
             if role == Role::Communication(Exchange::Finish) {
                 self.join(member, FINISH, self.lanes.len(), None);
             }
@@ -183,11 +198,12 @@ impl Replay<'_, '_> {
     }
 
     fn join(&mut self, member: usize, meeting: Meeting, size: usize, request: Option<u64>) {
-        let Some(call) = self.lanes[member].activate() else { return };
+        let Some(call) = self.lanes[member].activate(self.tree) else { return };
         self.meetings.entry(meeting).or_insert_with(|| (call.arrival.clone(), size)).0 = call.arrival.clone();
+        let asked_ns = call.arrival.time_ns;
         match request {
             None => call.meetings.push(meeting),
-            Some(request) => _ = self.lanes[member].joined.insert(request, meeting),
+            Some(request) => _ = self.lanes[member].joined.insert(request, (meeting, asked_ns)),
         }
     }
 
@@ -195,9 +211,10 @@ impl Replay<'_, '_> {
         let lane = &mut self.lanes[member];
         let posted = message.request.and_then(|request| lane.posts.remove(&request));
         let sent = message.id.and_then(|id| self.sends.remove(&id));
-        let (Some(call), Some((sent, returned_ns))) = (lane.activate(), sent) else { return };
+        let (Some(call), Some((sent, returned_ns))) = (lane.activate(self.tree), sent) else { return };
         call.needs(Kind::Sender, &sent);
         let posted = posted.unwrap_or_else(|| call.arrival.clone());
+        call.asked_ns = call.asked_ns.min(posted.time_ns);
         // Only a blocking send can still be in its call because the receive has not been posted.
         if self.tree.nodes[sent.node].role == Role::Communication(Exchange::Send) && posted.time_ns <= returned_ns {
             self.blame(Kind::Receiver, sent.time_ns, sent, posted);
@@ -211,34 +228,42 @@ impl Replay<'_, '_> {
         lane.stack.pop();
         let Some(mut call) = lane.call.take_if(|call| call.depth == depth) else { return };
         let Arrival { node, time_ns: entered_ns, .. } = call.arrival;
-        let started_ns = lane.start_of_wait(entered_ns);
         let role = self.tree.nodes[node].role;
         if role == Role::Start {
-            lane.history.close(time_ns);
+            lane.history.close(self.tree, time_ns);
             lane.met_all_ns = time_ns;
             return;
         }
+        let is_probe = role == Role::Communication(Exchange::Probe);
+        if is_probe || (!call.is_active && role == Role::Communication(Exchange::Receive)) {
+            lane.polling.add(entered_ns..time_ns, is_probe);
+            lane.last_poll = Some(call.arrival.clone());
+        }
         if !call.is_active {
-            lane.history.add(node, time_ns.saturating_sub(entered_ns));
-            lane.polling = if role == Role::Communication(Exchange::Receive) { started_ns..time_ns } else { 0..0 };
-            lane.poll = node;
-            return;
+            return lane.history.add(node, time_ns.saturating_sub(entered_ns));
         }
-        lane.polling = 0..0;
         self.publish(&mut call, time_ns);
-        let mut busy_from_ns = entered_ns;
-        if let Some((kind, late)) = call.latest {
-            let cause = self.blame(kind, started_ns, call.arrival, late.clone());
-            let lane = &mut self.lanes[member];
-            if let Some((chief, blamed_ns)) = cause {
-                busy_from_ns = entered_ns.max(started_ns + blamed_ns);
-                lane.history.inherit(chief, busy_from_ns);
-            }
-            lane.met_ns.insert(late.member, late.time_ns);
-            lane.met_all_ns = if kind == Kind::Collective { late.time_ns } else { lane.met_all_ns };
-        }
+        let busy_from_ns = self.end_wait(call).map_or(entered_ns, |until_ns| until_ns.max(entered_ns));
         self.lanes[member].history.add(node, time_ns.saturating_sub(busy_from_ns));
-        self.lanes[member].history.close(time_ns);
+        self.lanes[member].history.close(self.tree, time_ns);
+    }
+
+    /// Blames the last partner of a call that has returned, and gives the time up to which that explains the wait.
+    fn end_wait(&mut self, call: OpenCall) -> Option<u64> {
+        let (kind, late) = call.latest?;
+        let Arrival { member, time_ns: entered_ns, .. } = call.arrival;
+        let lane = &mut self.lanes[member];
+        let (polled_ns, blocked_ns) =
+            (lane.polling.claim(call.asked_ns, late.time_ns), late.time_ns.saturating_sub(entered_ns));
+        let waiter = lane.last_poll.clone().filter(|_| polled_ns > blocked_ns).unwrap_or(call.arrival);
+        let from_ns = late.time_ns.saturating_sub(polled_ns + blocked_ns);
+        let cause = self.blame(kind, from_ns, waiter, late.clone());
+        let lane = &mut self.lanes[member];
+        lane.met_ns.insert(late.member, late.time_ns);
+        lane.met_all_ns = if kind == Kind::Collective { late.time_ns } else { lane.met_all_ns };
+        let (chief, blamed_ns) = cause?;
+        lane.history.inherit(chief, entered_ns.max(from_ns + blamed_ns));
+        Some(from_ns + blamed_ns)
     }
 
     /// Tells what is waiting for a call that it has returned, and learns whom its collective operations waited for.
@@ -312,22 +337,11 @@ impl Lane {
         node
     }
 
-    /// A call goes on with the wait of the polls before it. Any long series has interrupts in it, so a pause ends one
-    /// only by outlasting it. The pause itself may be work, and does not count.
-    fn start_of_wait(&self, entered_ns: u64) -> u64 {
-        let Range { start, end } = self.polling;
-        match entered_ns.saturating_sub(end) {
-            ..=LEAST_WAIT_NS => start,
-            pause_ns if pause_ns <= end.saturating_sub(start) => start + pause_ns,
-            _ => entered_ns,
-        }
-    }
-
     /// The open call, which has turned out to communicate.
-    fn activate(&mut self) -> Option<&mut OpenCall> {
+    fn activate(&mut self, tree: &Tree) -> Option<&mut OpenCall> {
         let call = self.call.as_mut()?;
         if !std::mem::replace(&mut call.is_active, true) {
-            self.history.close(call.arrival.time_ns);
+            self.history.close(tree, call.arrival.time_ns);
         }
         Some(call)
     }

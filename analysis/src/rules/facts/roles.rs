@@ -29,6 +29,8 @@ pub enum Exchange {
     Collective,
     /// A message, or the completion of a request.
     Receive,
+    /// A message, which a later call is to receive.
+    Probe,
     /// A receiver.
     Send,
     /// The end of the other ranks.
@@ -88,7 +90,8 @@ fn communication(verb: &Verb) -> Role {
         _ if has_any("barrier bcast broadcast reduce gather scatter alltoall scan win_fence sync to_all collect") => {
             Exchange::Collective
         }
-        _ if has_any("recv probe wait test") => Exchange::Receive,
+        _ if has_any("probe") => Exchange::Probe,
+        _ if has_any("recv wait test request_get_status") => Exchange::Receive,
         _ if has_any("send") => Exchange::Send,
         _ => Exchange::Other,
     })

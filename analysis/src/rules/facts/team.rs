@@ -140,7 +140,8 @@ impl Team {
         for node in &tree.nodes {
             let Role::Communication(exchange) = node.role else { continue };
             let sends = |member: &Member| node.share(member.thread).messages_sent > 0;
-            let is_own_part = matches!(exchange, Exchange::Receive | Exchange::Send) && !self.members.iter().all(sends);
+            let is_own_part = matches!(exchange, Exchange::Receive | Exchange::Probe | Exchange::Send)
+                && !self.members.iter().all(sends);
             let time_ns = node.share(self.members[member].thread).self_ns as f64;
             (all_ns, waiting_ns) = (all_ns + time_ns, waiting_ns + if is_own_part { time_ns } else { 0.0 });
         }
@@ -266,7 +267,7 @@ impl Team {
                 (Over::Threads, Role::Opener | Role::OpenMp) => 0.0,
                 (Over::Ranks, Role::Communication(exchange)) => match exchange {
                     Exchange::Collective => peak(|share| share.bytes) * self.members.len().min(8) as f64,
-                    Exchange::Receive => peak(|share| share.bytes) + most_sent,
+                    Exchange::Receive | Exchange::Probe => peak(|share| share.bytes) + most_sent,
                     Exchange::Send => peak(|share| share.bytes),
                     Exchange::Finish | Exchange::Other => f64::INFINITY,
                 },
