@@ -14,6 +14,8 @@ const ON_A_MACHINE: &[&str] = &[
     "advice::",
     "analyze::balance::rivals_for_a_core",
     "analyze::counters::",
+    // Under `qemu-user` the clock moves in steps of a microsecond, which is longer than a poll.
+    "analyze::waits::a_wait_is_as_long",
     // The limit or the filter on system calls would apply to the emulator.
     "faults::crowds::a_thousand_children",
     "faults::crowds::a_thread_that_inherits",

@@ -22,6 +22,8 @@ use crate::layout::trace::Record;
 const LONGEST_PAUSE_NS: u64 = 10_000;
 /// So much of a pause is the loop around the poll, and its recording.
 const LOOP_NS: u64 = 100;
+/// On a slow processor those take longer, about as long as this many timed probes.
+const LOOP_PROBES: u64 = 8;
 
 /// What a thread keeps of its last untimed poll. An architecture may make those of a single request in assembly.
 #[derive(Default)]
@@ -78,7 +80,8 @@ impl Thread {
         let (series, calibration) = (&mut self.parallel.poll.series, &self.process.calibration);
         let pause = arch::ticks().saturating_sub(series.ended);
         let extends = pause <= calibration.ticks_in(LONGEST_PAUSE_NS);
-        series.work += if extends { pause.saturating_sub(calibration.ticks_in(LOOP_NS)) } else { 0 };
+        let looping = calibration.ticks_in(LOOP_NS).max(LOOP_PROBES * self.process.costs.probe);
+        series.work += if extends { pause.saturating_sub(looping) } else { 0 };
         extends
     }
 }
