@@ -70,7 +70,9 @@ fn ranks_on_one_host_share_its_energy(sandbox: &Sandbox) {
 
 fn lld_takes_the_symbol_order(sandbox: &Sandbox) {
     let flags = ["-O2", "-ffunction-sections", "-fuse-ld=lld"];
-    sandbox.compile_and_rewrite(SERIAL, &flags);
+    sandbox.compile(SERIAL, "app", &flags);
+    // Its time is then `fill`'s own.
+    sandbox.rewrite("app", "app.inst", &["--exclude", "memset"]);
     sandbox.program("app.inst").arg("drop").succeeds();
     sandbox.instr(&["analyze", "--symbol-order", "order"]).succeeds();
     let order = String::from_utf8(sandbox.read("order")).unwrap();
