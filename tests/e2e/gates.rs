@@ -161,5 +161,6 @@ fn a_child_that_shares_its_parents_thread_pointer(sandbox: &Sandbox) {
 fn killed_children_that_shared_it(sandbox: &Sandbox) {
     sandbox.compile_and_rewrite("faults/killed_lodgers.c", &[]);
     sandbox.program("app.inst").succeeds();
-    assert_eq!(sandbox.report(".").calls("after"), 100);
+    let report = sandbox.report(".");
+    assert_eq!((report.calls("after"), &report.gaps[..]), (1000, &[][..]));
 }

@@ -2,7 +2,8 @@
 
 #![expect(clippy::mut_from_ref, reason = "a `Thread` is found through the process, but is its owner's alone")]
 
-use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use core::sync::atomic::Ordering::{Relaxed, Release};
+use core::sync::atomic::{AtomicU64, fence};
 
 use super::arch;
 use super::code_cache::CodeCache;
@@ -114,8 +115,10 @@ impl Threads {
         let thread = self.find(control_block).or_else(|| {
             let soon_found = self.remove_abandoned(if self.count > FEW_STATES { LOOKS } else { 0 });
             let thread = soon_found.or_else(|| self.make(process)).or_else(|| self.remove_abandoned(self.count))?;
-            thread.control_block = control_block;
-            thread.next = core::mem::replace(&mut self.buckets[bucket], thread);
+            (thread.control_block, thread.next) = (control_block, self.buckets[bucket]);
+            // Lodgers search with no lock, and can be killed here.
+            fence(Release);
+            self.buckets[bucket] = thread;
             Some(thread)
         })?;
         thread.owner = tid;

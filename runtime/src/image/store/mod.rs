@@ -4,6 +4,9 @@
 mod backing;
 mod snapshots;
 
+use core::ops::Range;
+use core::sync::atomic::{Ordering, compiler_fence};
+
 use self::backing::Backing;
 use super::arch::call;
 use super::launch::Launch;
@@ -25,6 +28,18 @@ impl Cells {
         // SAFETY: The mapping never moves or shrinks, and any bytes are a valid cell. A thread's cells are used by
         // that thread alone, with its signals blocked, and the references are short-lived.
         unsafe { &mut *((self.0 + offset as usize) as *mut T) }
+    }
+
+    /// `unused` is claimed, and holds no cell yet.
+    fn map_file(self, file: &File, unused: Range<usize>) -> sys::Result<()> {
+        // SAFETY: This part of the claim is unused.
+        unsafe { file.map(self.0 + unused.start, unused.len(), sys::SHARED | sys::FIXED, unused.start) }.map(drop)
+    }
+
+    /// Writes the new blocks before it maps them: a store to a hole on a full disk would be a SIGBUS.
+    fn extend_file(self, file: &File, unused: Range<usize>) -> sys::Result<()> {
+        with_zeros(|zeros| unused.clone().step_by(GRANULE).try_for_each(|offset| file.write_at(offset, zeros)))?;
+        self.map_file(file, unused)
     }
 }
 
@@ -68,10 +83,12 @@ impl Store {
         self.leave_parent();
         if let Some(Ok((mut backing, file))) = created {
             let in_memory = launch.settings.snapshots.unwrap_or_else(|| backing::is_on_network(&file));
-            backing.mapped_at = match !in_memory && self.map_file(&file, GRANULE).is_ok() {
-                true => self.cells.0,
+            backing.mapped_at = if !in_memory && self.cells.map_file(&file, 0..GRANULE).is_ok() {
+                self.note_shared(GRANULE);
+                self.cells.0
+            } else {
                 // SAFETY: The kernel picks the place. This mapping only shows the file's name in `/proc`.
-                false => unsafe { file.map(0, GRANULE, sys::PRIVATE, 0) }.unwrap_or(0),
+                unsafe { file.map(0, GRANULE, sys::PRIVATE, 0) }.unwrap_or(0)
             };
             self.file = Some(backing);
         }
@@ -120,17 +137,32 @@ impl Store {
         self.file.iter_mut().for_each(Backing::keep_open);
     }
 
+    /// Prepares for a holder of the lock that can be killed alone. One that dies in a claim leaves the room taken and
+    /// unknown, so that the store cannot grow past it. If this fails, so does the later claim, which says so.
+    pub fn claim_ahead(&mut self) {
+        let _ = self.claim(self.mapped + LARGEST_STEP);
+    }
+
+    /// Past the claim, whoever is killed here leaves the store as the next caller can use it.
     fn grow(&mut self, bytes: usize) -> sys::Result<()> {
-        self.claim(self.mapped + bytes)?;
-        if self.shared == self.mapped
-            && let Some(mut backing) = self.file.take()
-        {
-            let extended = backing.with_file(|file| self.extend_file(file, bytes));
-            self.file = Some(backing);
-            let Err(error) = extended else { return Ok(()) };
-            self.note_failure(error);
+        let (cells, start, end) = (self.cells, self.mapped, self.mapped + bytes);
+        self.claim(end)?;
+        let backing = self.file.as_mut().filter(|_| self.shared >= start);
+        match backing.map(|backing| backing.with_file(|file| cells.extend_file(file, start..end))) {
+            Some(Ok(())) => {
+                self.note_shared(end);
+                return Ok(());
+            }
+            Some(Err(error)) => self.note_failure(error),
+            None => {}
         }
         self.extend_in_memory(bytes)
+    }
+
+    fn note_shared(&mut self, bytes: usize) {
+        (self.header().file_bytes, self.shared) = (bytes as u32, bytes);
+        compiler_fence(Ordering::SeqCst);
+        self.mapped = bytes;
     }
 
     fn claim(&mut self, bytes: usize) -> sys::Result<()> {
@@ -164,22 +196,6 @@ impl Store {
         };
         self.header().gaps |= if is_mapped { 0 } else { gap::UNTHROTTLED };
         is_mapped
-    }
-
-    /// Writes the new blocks before it maps them: a store to a hole on a full disk would be a SIGBUS.
-    fn extend_file(&mut self, file: &File, bytes: usize) -> sys::Result<()> {
-        let mut offsets = (self.mapped..self.mapped + bytes).step_by(GRANULE);
-        with_zeros(|zeros| offsets.try_for_each(|offset| file.write_at(offset, zeros)))?;
-        self.map_file(file, bytes)
-    }
-
-    fn map_file(&mut self, file: &File, bytes: usize) -> sys::Result<()> {
-        // SAFETY: This part of the claim is unused.
-        unsafe { file.map(self.cells.0 + self.mapped, bytes, sys::SHARED | sys::FIXED, self.mapped) }?;
-        self.mapped += bytes;
-        self.shared = self.mapped;
-        self.header().file_bytes = self.mapped as u32;
-        Ok(())
     }
 
     /// The memory is shared so that [`Self::map_again`] works, and populated so that its faults are not the program's.
