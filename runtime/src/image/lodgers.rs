@@ -63,7 +63,10 @@ impl Thread {
     /// From now on the slow path asks who is running. A lodger soon gets there, since its stack is unfamiliar.
     pub fn allow_for_lodgers(&mut self) -> Option<()> {
         self.process.has_lodgers.store(true, Relaxed);
-        self.process.lock().store.claim_ahead();
+        // In a sandbox nothing can be claimed, and a signal handler could find the lock held.
+        if !self.process.sandbox.is_on() {
+            self.process.lock().store.claim_ahead();
+        }
         if self.lodging.decoy.is_none() {
             let decoy = self.process.lock().threads.make(self.process)?;
             // The hooks always find news.
